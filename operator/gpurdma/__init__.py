@@ -1,0 +1,7 @@
+"""Tries GPUDirect RDMA on every Kubernetes node and labels what works.
+
+The commands and the `GpuRdmaCapability` resource are the interface. Submodules are private.
+"""
+
+__version__ = "0.1.0"
+__all__ = ["__version__"]

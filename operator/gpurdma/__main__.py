@@ -1,0 +1,3 @@
+from gpurdma.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The DaemonSet's loop: when to probe, and what to publish."""

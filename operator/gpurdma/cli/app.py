@@ -1,0 +1,62 @@
+"""The entry point. A command's module is imported only when it runs, so `probe` never pays for kopf."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpurdma import __version__
+
+COMMANDS = {
+    "probe": "gpurdma.cli.probe",
+    "topo": "gpurdma.cli.topo",
+    "explain": "gpurdma.cli.explain",
+    "status": "gpurdma.cli.status",
+    "reprobe": "gpurdma.cli.reprobe",
+    "agent": "gpurdma.cli.agent",
+    "operator": "gpurdma.cli.operator",
+    "prune": "gpurdma.cli.prune",
+}
+"""Each module has a function named after its command."""
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gpurdma {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Try GPUDirect RDMA, label the nodes where it works, and say why where it does not."""
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """kubectl users put flags such as --context before the command, too."""
+    if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version"):
+        for index, word in enumerate(arguments):
+            is_value = index > 0 and arguments[index - 1].startswith("-") and "=" not in arguments[index - 1]
+            if word in COMMANDS and not is_value:
+                return [word, *arguments[:index], *arguments[index + 1 :]]
+    return arguments
+
+
+def main() -> None:
+    arguments = _command_first(sys.argv[1:])
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_top)
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        app.command(name)(getattr(importlib.import_module(COMMANDS[name]), name))
+    as_plugin = Path(sys.argv[0]).name == "kubectl-gpurdma"
+    app(arguments, prog_name="kubectl gpurdma" if as_plugin else "gpurdma")

@@ -1,0 +1,40 @@
+"""What every command shares: formats, exit codes and errors."""
+
+import json
+import sys
+from enum import StrEnum
+from typing import Annotated, NoReturn
+
+import typer
+
+from gpurdma.model.text import printable
+from gpurdma.model.vocabulary import NodePath
+
+WRONG_CALL = 2
+EXIT_CODES: dict[NodePath, int] = {"dmabuf": 0, "peermem": 0, "partial": 1, "none": 1, "unknown": 3}
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    MARKDOWN = "markdown"
+
+
+FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+
+
+def fail(message: str) -> NoReturn:
+    """End with one line on standard error."""
+    print(f"error: {printable(message)}", file=sys.stderr)
+    raise typer.Exit(WRONG_CALL)
+
+
+def print_data(data: object, output: Format) -> None:
+    """Print as JSON or YAML. Both escape whatever is not plain ASCII."""
+    if output is Format.YAML:
+        import yaml
+
+        sys.stdout.write(yaml.safe_dump(data, sort_keys=False))
+    else:
+        print(json.dumps(data, indent=2))

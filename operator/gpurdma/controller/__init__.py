@@ -1,0 +1,1 @@
+"""The operator: labels Nodes and keeps the agent DaemonSet."""

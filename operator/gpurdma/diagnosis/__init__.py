@@ -1,0 +1,1 @@
+"""Pure functions from observations to verdict, findings and advice."""

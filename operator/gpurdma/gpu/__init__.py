@@ -1,0 +1,1 @@
+"""GPU runtimes behind one small protocol. Only workers import this."""

@@ -1,0 +1,56 @@
+"""What all parts of the resource share: camelCase names, bounds and timestamps."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+
+class Model(BaseModel):
+    # Unknown fields are kept, so that a report from a newer version passes through whole.
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, extra="allow", frozen=True, defer_build=True
+    )
+
+    def but(self, **changes: object) -> Self:
+        """A copy with these fields changed."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
+        return self.model_copy(update=changes)
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form, in which what is not known is absent."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def at_most(**limit: int) -> Any:
+    """A bound for the CRD alone: a bigger machine must still be readable on the command line."""
+    return Field(json_schema_extra=dict(limit))
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError as error:
+        raise ValueError("the time is out of range") from error
+
+
+def format_time(moment: datetime) -> str:
+    return _in_utc(moment).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+Time = Annotated[
+    datetime,
+    AfterValidator(_in_utc),
+    PlainSerializer(format_time, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time", "maxLength": 40}),
+]
+Word = Annotated[str, at_most(maxLength=64)]
+Line = Annotated[str, at_most(maxLength=256)]
+Text = Annotated[str, at_most(maxLength=1024)]
+Count = Annotated[int, Field(ge=0, le=1_000_000)]

@@ -1,0 +1,102 @@
+"""The CustomResourceDefinition, generated from the models. `python -m gpurdma.model.crd` prints it."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import yaml
+
+from gpurdma.model.resource import Capability
+from gpurdma.model.vocabulary import GROUP, KIND, PLURAL, VERSION
+
+Schema = dict[str, Any]
+
+COLUMNS = [
+    ("Path", "string", ".status.path"),
+    ("GPUs", "integer", ".status.gpusCapable"),
+    ("Distance", "string", ".status.distance"),
+    ("Reason", "string", ".status.reason"),
+    ("Probed", "date", ".status.lastProbeTime"),
+]
+
+
+def _structural(node: Schema, definitions: Schema) -> Schema:
+    """Kubernetes wants no references, no unions and no null: inline and collapse them."""
+    node = {key: value for key, value in node.items() if key not in ("title", "default")}
+    if reference := node.pop("$ref", None):
+        return _structural(definitions[reference.rpartition("/")[2]] | node, definitions)
+    if choices := node.pop("anyOf", None):
+        # The only union of two real types is integer or number, and the last is the wider.
+        widest = [choice for choice in choices if choice.get("type") != "null"][-1]
+        return _structural(widest | node, definitions)
+    if "properties" in node:
+        node["properties"] = {key: _structural(sub, definitions) for key, sub in node["properties"].items()}
+    if "items" in node:
+        node["items"] = _structural(node["items"], definitions)
+    if node.get("additionalProperties") is True:
+        del node["additionalProperties"]
+    if "enum" in node:
+        node["maxLength"] = max(map(len, node["enum"]))
+    return node
+
+
+@cache
+def schema() -> Schema:
+    generated = Capability.model_json_schema()
+    fields = _structural(generated, generated["$defs"])["properties"]
+    return {
+        "description": "Whether a node's NICs can reach its GPUs' memory, as tried on that node.",
+        "type": "object",
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": fields["spec"],
+            "status": fields["status"],
+        },
+    }
+
+
+def definition() -> Schema:
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "selectableFields": [{"jsonPath": ".status.path"}],
+        "additionalPrinterColumns": [
+            {"name": name, "type": kind, "jsonPath": path} for name, kind, path in COLUMNS
+        ],
+        "schema": {"openAPIV3Schema": schema()},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Cluster",
+            "names": {
+                "kind": KIND,
+                "listKind": f"{KIND}List",
+                "plural": PLURAL,
+                "singular": KIND.lower(),
+                "shortNames": ["capability", "gpurdma"],
+            },
+            "versions": [version],
+        },
+    }
+
+
+class _WithoutAnchors(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def manifest() -> str:
+    body = yaml.dump(definition(), Dumper=_WithoutAnchors, sort_keys=False, width=120)
+    return "# Generated from the models by `make generate`.\n" + body
+
+
+if __name__ == "__main__":
+    sys.stdout.write(manifest())

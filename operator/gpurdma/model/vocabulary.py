@@ -1,0 +1,51 @@
+"""The words of a report. Free of pydantic, so that workers start quickly and stay small."""
+
+from typing import Final, Literal, get_args
+
+GROUP: Final = "gpurdma.io"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = "gpurdma.io/v1alpha1"
+KIND: Final = "GpuRdmaCapability"
+PLURAL: Final = "gpurdmacapabilities"
+
+NodePath = Literal["dmabuf", "peermem", "partial", "none", "unknown"]
+Route = Literal["dmabuf", "peermem"]
+Evidence = Literal["transfer", "registration"]
+Distance = Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
+Severity = Literal["error", "warning", "info"]
+Result = Literal["ok", "failed", "skipped"]
+Mapping = Literal["default", "pcie"]
+Stage = Literal[
+    "load", "init", "allocate", "export", "open", "register", "connect", "write", "read", "compare"
+]
+
+ROUTES: Final[tuple[Route, ...]] = get_args(Route)
+DISTANCES: Final[tuple[Distance, ...]] = get_args(Distance)
+"""Nearest first."""
+SHARES_SWITCH: Final[tuple[Distance, ...]] = ("PIX", "PXB")
+CAPABLE_PATHS: Final[tuple[NodePath, ...]] = ("dmabuf", "peermem")
+
+# Values of `error` that are ours. All others are an errno, a signal or a vendor's status.
+TIMEOUT: Final = "Timeout"
+"""A call did not return, and the worker was killed."""
+CRASHED: Final = "Crashed"
+"""The worker ended early, and not by a signal."""
+WORKER_STUCK: Final = "WorkerStuck"
+"""An earlier worker outlived SIGKILL, so no new one was started."""
+NO_COMPLETION: Final = "NoCompletion"
+"""The NIC accepted a transfer and never completed it."""
+MISMATCH: Final = "Mismatch"
+LIBRARY_MISSING: Final = "LibraryMissing"
+SYMBOL_MISSING: Final = "SymbolMissing"
+NOT_VISIBLE: Final = "NotVisible"
+"""sysfs has the device, and its library does not list it."""
+NO_PROVIDER: Final = "NoProvider"
+"""The RDMA device's node opens, and libibverbs has no provider that accepts it."""
+NO_GID: Final = "NoGid"
+NOT_VRAM: Final = "NotVram"
+"""The GPU has no memory of its own, or gave us the host's."""
+GPU_BUSY: Final = "GpuBusy"
+MIG_UNAVAILABLE: Final = "MigUnavailable"
+
+PROBE_LOCKS_BYTES: Final = 4 << 20
+"""More than one worker ever locks: its host buffer, its queues and the GPU region."""

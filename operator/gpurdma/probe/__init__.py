@@ -1,0 +1,1 @@
+"""Plans the pairs, runs workers under deadlines and collects observations."""
