@@ -1,0 +1,85 @@
+"""Programs and headers, fetched on first use, so that a fresh machine needs only Python."""
+
+import asyncio
+import fcntl
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = ROOT / ".lab"
+KUBERNETES_VERSION = "1.34.3"
+
+_PROGRAMS = {
+    "etcd": ("etcd==3.4.16", "etcd"),
+    "kube-apiserver": (f"kubernetes-server=={KUBERNETES_VERSION}", "kube-apiserver"),
+    "kube-scheduler": (f"kubernetes-server=={KUBERNETES_VERSION}", "kube-scheduler"),
+    "kube-controller-manager": (f"kubernetes-server=={KUBERNETES_VERSION}", "kube-controller-manager"),
+    "kubectl": (f"kubernetes-client=={KUBERNETES_VERSION}", "kubectl"),
+    "kubelet": (f"kubernetes-node=={KUBERNETES_VERSION}", "kubelet"),
+    "helm": ("kubernetes-helm==4.2.0", "helm"),
+    "helm3": ("kubernetes-helm==3.19.0", "helm"),
+}
+
+
+def tool(name: str) -> Path:
+    """The path of a program."""
+    if name in ("prometheus", "promtool"):
+        # conda-forge's Prometheus comes without promtool.
+        return Path(shutil.which(name) or _once(CACHE / "prometheus", _unpack_prometheus) / "usr/bin" / name)
+    spec, program = _PROGRAMS[name]
+    return package(spec) / "bin" / program
+
+
+def package(spec: str) -> Path:
+    """The prefix of the newest package that matches, installed without its dependencies."""
+
+    def install(prefix: Path) -> None:
+        # In a thread of its own, as the caller may be running an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, _install(spec, prefix)).result()
+
+    return _once(CACHE / "conda" / re.sub(r"[^\w.]+", "-", spec), install)
+
+
+def _once(prefix: Path, fill: Callable[[Path], None]) -> Path:
+    complete = prefix / ".complete"
+    if not complete.exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                prefix.mkdir()
+                fill(prefix)
+                complete.touch()
+    return prefix
+
+
+def _unpack_prometheus(prefix: Path) -> None:
+    """Unpacked and not installed, which needs no root and starts no service."""
+    if not shutil.which("apt-get"):
+        raise LookupError("put prometheus and promtool on PATH: there is no apt-get to fetch them with")
+    subprocess.run(["apt-get", "download", "prometheus"], cwd=prefix, check=True, capture_output=True)
+    # Newer releases have it in a package of its own.
+    subprocess.run(["apt-get", "download", "promtool"], cwd=prefix, capture_output=True)
+    for archive in prefix.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", archive, prefix], check=True)
+        archive.unlink()
+
+
+async def _install(spec: str, prefix: Path) -> None:
+    import rattler
+
+    gateway = rattler.Gateway(cache_dir=CACHE / "conda" / "repodata")
+    found = await gateway.query(
+        ["conda-forge"], [rattler.Subdir.current(), "noarch"], [spec], recursive=False
+    )
+    records = [record for subdir in found for record in subdir]
+    if not records:
+        raise LookupError(f"conda-forge has no package {spec} for {rattler.Subdir.current()}")
+    newest = max(records, key=lambda record: (record.version, record.build_number))
+    await rattler.install([newest], prefix, cache_dir=CACHE / "conda" / "packages", show_progress=False)
