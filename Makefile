@@ -1,0 +1,70 @@
+BIN := .venv/bin
+VENV := .venv/installed
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' operator/gpurdma/__init__.py)
+HELM = "$$($(BIN)/python -c 'from tests.lab.tools import tool; print(tool("helm"))')"
+BUILDER ?= docker
+
+TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverbs-providers libibverbs-dev \
+	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2
+NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs
+
+.PHONY: help demo test test-node test-gpu bench lint generate image release packages node-packages venv
+
+help: ## List the targets
+	@sed -n 's/^\([a-z%-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
+
+demo: $(VENV) ## Run the chart on a local control plane; KEEP=1 leaves it up until Ctrl-C
+	@$(BIN)/python -m tests.lab.demo $(if $(KEEP),--keep)
+
+test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
+	@$(MAKE) --no-print-directory venv
+	$(BIN)/pytest -m "not node and not gpu" $(ARGS)
+
+test-node: node-packages ## The image and the chart under a real kubelet, in a guest; needs root
+	@$(MAKE) --no-print-directory venv
+	$(BIN)/pytest tests/node $(ARGS)
+
+test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
+	$(BIN)/pytest -m gpu $(ARGS)
+
+bench: bench-scale ## The operator at 500 and 5,000 nodes
+
+bench-%: $(VENV) ## Any benchmark in tests/bench, by its name
+	$(BIN)/python -m tests.bench.$(subst -,_,$*) $(ARGS)
+
+lint: $(VENV) ## ruff, mypy and the import contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A generator that fails must not leave its file empty.
+generated = $(BIN)/python -m $(1) > .venv/generated && cat .venv/generated > $(2)
+
+generate: $(VENV) ## Write the CRD, the chart's generated files and the reference pages
+	$(call generated,gpurdma.model.crd,crds/gpurdmacapabilities.yaml)
+	$(call generated,gpurdma.diagnosis.reference,docs/findings.md)
+	$(BIN)/python -m scripts.generate_chart
+
+image: ## Build and push IMAGE=REGISTRY/gpurdma; BUILD_ARGS go to the builder
+	$(if $(IMAGE),,$(error Name the repository to push to: make image IMAGE=registry.example.com/gpurdma))
+	$(BUILDER) build --build-arg VERSION=$(VERSION) $(BUILD_ARGS) --tag $(IMAGE):$(VERSION) .
+	$(BUILDER) push $(IMAGE):$(VERSION)
+
+release: DIST ?= dist
+release: $(VENV) ## Build the wheel, the sdist and the packaged chart into dist/
+	$(BIN)/python -m build --no-isolation --outdir "$(DIST)"
+	$(HELM) package charts/gpurdma --destination "$(DIST)"
+
+packages:
+	@scripts/install-packages $(TEST_PACKAGES)
+
+node-packages:
+	@scripts/install-packages $(TEST_PACKAGES) $(NODE_PACKAGES)
+
+venv: $(VENV)
+	@:
+
+$(VENV): requirements/dev.txt requirements/runtime.txt pyproject.toml
+	@scripts/make-venv
+	@touch $@
