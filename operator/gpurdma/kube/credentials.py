@@ -1,0 +1,176 @@
+"""Where the API server is and who we are to it, looked up in kubectl's order. There is no default address."""
+
+import logging
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class ClusterError(Exception):
+    """The cluster cannot be used. The message is one line, for a person."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    server: str
+    tls: ssl.SSLContext
+    header: str | None = field(default=None, repr=False)
+    token_file: Path | None = None
+    server_name: str | None = None
+    proxy: str | None = None
+
+    def authorization(self) -> str | None:
+        """The kubelet replaces a pod's token before it expires, so the file is read each time."""
+        if self.token_file is None:
+            return self.header
+        try:
+            return f"Bearer {self.token_file.read_text().strip()}"
+        except OSError as error:
+            raise ClusterError(f"cannot read the token {self.token_file}: {error.strerror}") from error
+
+
+def find_credentials(kubeconfig: Path | None = None, context: str | None = None) -> Credentials:
+    if files := _kubeconfig_files(kubeconfig):
+        return from_kubeconfig(files, context)
+    if context:
+        raise ClusterError(f"there is no kubeconfig to hold the context {context}")
+    if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"), SERVICE_ACCOUNT)
+    raise ClusterError("no cluster is configured: pass --kubeconfig or set KUBECONFIG")
+
+
+def _kubeconfig_files(given: Path | None) -> list[Path]:
+    listed = os.environ.get("KUBECONFIG", "").split(os.pathsep)
+    named = [given] if given else [Path(name) for name in listed if name]
+    try:
+        files = [file.expanduser() for file in named or [Path("~/.kube/config")]]
+        found = [file for file in files if file.exists()]
+    except (OSError, RuntimeError) as error:
+        # A pod's user may have no home, or one that it cannot enter.
+        if named:
+            raise ClusterError(f"cannot read the kubeconfig: {error}") from error
+        return []
+    if named and not found:
+        raise ClusterError(f"the kubeconfig {os.pathsep.join(map(str, named))} does not exist")
+    return found
+
+
+def from_pod(host: str, port: str, account: Path) -> Credentials:
+    try:
+        tls = _verifying(str(account / "ca.crt"))
+    except OSError as error:
+        raise ClusterError(f"no kubeconfig, and no service account is mounted at {account}") from error
+    address = f"[{host}]" if ":" in host else host
+    return Credentials(f"https://{address}:{port}", tls, token_file=account / "token")
+
+
+def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
+    # Imported here: they cost 20 MB, and an agent in a pod never needs them.
+    import tempfile
+
+    from kubernetes.client import Configuration
+    from kubernetes.config import load_kube_config
+
+    where = os.pathsep.join(map(str, files))
+    loaded = Configuration()
+    loaded.host, loaded.proxy = "", None
+    try:
+        documents = {file: document for file in files if (document := _read(file))}
+        chosen = _choose_context(list(documents.values()), context, where)
+        # The loader writes inline keys to files. They last only until OpenSSL has read them.
+        with tempfile.TemporaryDirectory() as scratch, _logged_errors() as complaints:
+            paths = os.pathsep.join(map(str, documents))
+            load_kube_config(paths, chosen, loaded, temp_file_path=scratch)  # type: ignore[no-untyped-call]
+            tls = _tls(loaded)
+    except ClusterError:
+        raise
+    except Exception as error:  # The loader checks little, so a wrong file can raise anything.
+        raise ClusterError(f"cannot use the kubeconfig {where}: {_one_line(error)}") from error
+    if complaints:
+        raise ClusterError(f"the credential plugin of context {chosen} failed: {_one_line(complaints[0])}")
+    if not loaded.host:
+        raise ClusterError(f"the context {chosen} in {where} names no server")
+    server = loaded.host if "://" in loaded.host else f"https://{loaded.host}"
+    header = loaded.api_key.get("BearerToken")
+    proxy = loaded.proxy or _proxy_from_environment(server)
+    return Credentials(server, tls, header and header.strip(), None, loaded.tls_server_name, proxy)
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """As for kubectl: HTTPS_PROXY, but not for loopback or for the hosts and networks in NO_PROXY."""
+    from urllib.parse import urlsplit
+
+    from requests.utils import get_environ_proxies
+
+    address = urlsplit(server)
+    if address.hostname in ("localhost", "::1") or (address.hostname or "").startswith("127."):
+        return None
+    proxy: str | None = get_environ_proxies(server).get(address.scheme)
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+
+
+def _read(file: Path) -> dict[str, Any] | None:
+    import yaml
+
+    try:
+        document = yaml.safe_load(file.read_bytes())
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a key.
+        raise ClusterError(f"the kubeconfig {file} is not valid YAML") from error
+    if document is not None and not isinstance(document, dict):
+        raise ClusterError(f"{file} is not a kubeconfig")
+    return document
+
+
+def _choose_context(documents: list[dict[str, Any]], asked: str | None, where: str) -> str:
+    """kubectl takes the first file's current context. The loader would take the last's: another cluster."""
+    name = asked or next((each["current-context"] for each in documents if each.get("current-context")), None)
+    if not name:
+        raise ClusterError(f"the kubeconfig {where} has no current context: pass --context")
+    if not any(entry["name"] == name for each in documents for entry in each.get("contexts") or []):
+        raise ClusterError(f"the kubeconfig {where} has no context {name}")
+    return str(name)
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[str]]:
+    """The loader only logs a plugin's failure, on the root logger, and goes on without credentials."""
+    messages: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            messages.append(record.getMessage())
+        return record.levelno < logging.ERROR
+
+    logging.root.addFilter(keep)
+    try:
+        yield messages
+    finally:
+        logging.root.removeFilter(keep)
+
+
+def _verifying(authority: str | None) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=authority)
+    # Python 3.13 demands extensions that the authorities of older clusters lack, and kubectl does not.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return tls
+
+
+def _tls(loaded: Any) -> ssl.SSLContext:
+    tls = _verifying(loaded.ssl_ca_cert)
+    if not loaded.verify_ssl:
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+    if loaded.cert_file:
+        tls.load_cert_chain(loaded.cert_file, loaded.key_file)
+    return tls
+
+
+def _one_line(problem: object) -> str:
+    return " ".join(str(problem).split())
