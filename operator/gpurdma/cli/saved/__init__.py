@@ -1,0 +1,1 @@
+"""Reading saved reports, in the forms that people have them."""

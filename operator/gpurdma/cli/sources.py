@@ -1,0 +1,113 @@
+"""Where commands get reports from: a file, standard input or the cluster."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpurdma.cli.output import fail
+from gpurdma.cli.saved.documents import UnreadableError
+from gpurdma.cli.saved.reports import read_reports, report_from
+from gpurdma.model.resource import Capability
+from gpurdma.model.text import printable
+
+if TYPE_CHECKING:
+    from gpurdma.kube.client import Client
+
+KubeconfigOption = Annotated[
+    Path | None,
+    typer.Option("--kubeconfig", metavar="FILE", help="The kubeconfig to use, as for kubectl."),
+]
+ContextOption = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")
+]
+SelectorOption = Annotated[
+    str | None,
+    typer.Option("--selector", "-l", metavar="SELECTOR", help="Only the nodes with these labels."),
+]
+
+_NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
+
+
+def load_reports(source: str, kubeconfig: Path | None = None, context: str | None = None) -> list[Capability]:
+    """At least one report, each with a status that is yet to be judged. A file wins over a node."""
+    try:
+        if source == "-":
+            return read_reports(sys.stdin.buffer)
+        if not _names_a_node(source):
+            with Path(source).open("rb") as stream:
+                return read_reports(stream)
+    except OSError as error:
+        fail(f"cannot read {source}: {(error.strerror or str(error)).lower()}")
+    except UnreadableError as error:
+        fail(f"{'standard input' if source == '-' else source}: {error}")
+    return [_from_cluster(node_name(source), kubeconfig, context)]
+
+
+def node_name(argument: str) -> str:
+    """`kubectl get -o name` prints node/NAME."""
+    return re.sub(r"^(nodes?|gpurdmacapability\.gpurdma\.io)/", "", argument)
+
+
+def _names_a_node(source: str) -> bool:
+    if source.endswith(_FILE_ENDINGS) or not _NODE_NAME.fullmatch(node_name(source)):
+        return False
+    return not Path(source).exists() or Path(source).is_dir()
+
+
+@contextmanager
+def cluster(kubeconfig: Path | None, context: str | None, preface: str = "") -> Iterator["Client"]:
+    """A client whose every failure ends the command with one line."""
+    from gpurdma.kube.client import ApiError, Client
+    from gpurdma.kube.credentials import ClusterError, find_credentials
+
+    try:
+        yield Client(partial(find_credentials, kubeconfig, context))
+    except ApiError as error:
+        fail(preface + refusal_line(error.code, str(error)))
+    except ClusterError as error:
+        fail(f"{preface}{error}")
+
+
+def refusal_line(code: int, message: str) -> str:
+    if code == 401:
+        return "the cluster does not accept your credentials: log in again"
+    if code == 403 and (denied := re.search(r'User "(.*?)" cannot (\w+) resource "(.*?)"', message)):
+        return "no permission: {} may not {} {}".format(*denied.groups())
+    if code == 404:
+        # A missing object is caught where it is asked for, so this is a missing kind.
+        return "gpurdma is not installed on this cluster: its CRD is missing"
+    return message
+
+
+def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Capability:
+    from gpurdma.kube.client import NODES, REPORTS, named
+
+    with cluster(kubeconfig, context, preface=f"{name} is not a file, and ") as client:
+        if (stored := client.find(named(REPORTS, name))) is None:
+            client.get(REPORTS, {"limit": 1})
+            if client.find(named(NODES, name)) is None:
+                fail(f"there is no node or file named {name}")
+    if not (stored and stored.get("status")):
+        fail(f"{name} has no report yet: `kubectl gpurdma status` says why")
+    _warn_if_withdrawn(name, stored["status"])
+    try:
+        return report_from(stored)
+    except UnreadableError as error:
+        fail(f"{name}: {error}")
+
+
+def _warn_if_withdrawn(name: str, status: dict[str, object]) -> None:
+    """Judged again, a silent node's observations would look like a present verdict."""
+    if status.get("reason") == "Stale":
+        warn(f"the agent on {name} is silent, so the node has no labels. This is its last report.")
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
