@@ -779,7 +779,59 @@ spec:
                 type: string
                 description: The last spec.probeRequest that was served.
               agent:
-                properties: {}
+                properties:
+                  drops:
+                    items:
+                      properties:
+                        nic:
+                          description: The NIC whose port went down.
+                          maxLength: 64
+                          type: string
+                        at:
+                          description: When it last went down, in seconds since boot.
+                          type: integer
+                        upSince:
+                          type: integer
+                          description: When it came back. Absent while it is down.
+                        repeated:
+                          type: boolean
+                          description: It is flapping, and must stay up before it counts.
+                      required:
+                      - nic
+                      - at
+                      type: object
+                    maxItems: 256
+                    type: array
+                    description: Ports that went down lately.
+                  kept:
+                    items:
+                      properties:
+                        gpu:
+                          description: The GPU whose earlier results stand.
+                          maxLength: 64
+                          type: string
+                        since:
+                          description: When a probe first could not test it, in seconds since boot.
+                          type: integer
+                      required:
+                      - gpu
+                      - since
+                      type: object
+                    maxItems: 128
+                    type: array
+                    description: GPUs that the last probe could not test, and whose earlier results stand for now.
+                  spared:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: GPUs that the last probe left alone, as they were in use.
+                  restarts:
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                    description: How often the agent has ended itself in vain, to be given the driver's libraries.
                 type: object
                 description: What the agent resumes from after a restart.
             type: object
