@@ -25,6 +25,7 @@ NODES = "/api/v1/nodes"
 REPORTS = f"/apis/{API_VERSION}/{PLURAL}"
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _JSON = "application/json"
 _PAGE = 500
@@ -55,9 +56,9 @@ class Client:
     def get(self, path: str, query: Query | None = None, accept: str = _JSON) -> Json:
         return self.request("GET", _url(path, query or {}), headers={"Accept": accept})
 
-    def find(self, path: str) -> Json | None:
+    def find(self, path: str, accept: str = _JSON) -> Json | None:
         try:
-            return self.get(path)
+            return self.get(path, accept=accept)
         except ApiError as error:
             if error.code == HTTPStatus.NOT_FOUND:
                 return None
