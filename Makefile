@@ -6,7 +6,7 @@ BUILDER ?= docker
 
 TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverbs-providers libibverbs-dev \
 	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2
-NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs
+NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
 .PHONY: help demo test test-node test-gpu bench lint generate image release packages node-packages venv
 

@@ -1,0 +1,113 @@
+{{/* Names are fixed, as the CRD and the node labels allow only one release in a cluster. */}}
+
+{{/* Takes a component's name. */}}
+{{- define "gpurdma.selector" -}}
+app.kubernetes.io/name: gpurdma
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes the root and a component's name. Nothing here names the version: only a real change rolls pods. */}}
+{{- define "gpurdma.podLabels" -}}
+{{- $root := first . -}}
+{{- $own := include "gpurdma.selector" (last .) | fromYaml -}}
+{{- $_ := set $own "app.kubernetes.io/instance" $root.Release.Name -}}
+{{- merge $own (dig (last .) "podLabels" dict $root.Values.AsMap) $root.Values.commonLabels | toYaml -}}
+{{- end }}
+
+{{/* Takes the root and a component's name. */}}
+{{- define "gpurdma.labels" -}}
+{{- $root := first . -}}
+{{- $own := include "gpurdma.selector" (last .) | fromYaml -}}
+{{- $_ := set $own "app.kubernetes.io/instance" $root.Release.Name -}}
+{{- $_ := set $own "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{- $_ := set $own "app.kubernetes.io/managed-by" $root.Release.Service -}}
+{{- merge $own $root.Values.commonLabels | toYaml -}}
+{{- end }}
+
+{{- define "gpurdma.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
+{{- end -}}
+{{- end }}
+
+{{/* Takes a duration such as 1h30m. */}}
+{{- define "gpurdma.seconds" -}}
+{{- $units := dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 -}}
+{{- $total := 0 -}}
+{{- range regexFindAll "[0-9.]+[a-z]+" . -1 -}}
+{{- $total = addf $total (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) -}}
+{{- end -}}
+{{- $total -}}
+{{- end }}
+
+{{/* Not empty when Helm is talking to a cluster, which `helm template` is not. */}}
+{{- define "gpurdma.online" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end -}}
+{{- end }}
+
+{{/* Takes the root, a component's values and its affinity. */}}
+{{- define "gpurdma.placement" -}}
+{{- $root := index . 0 -}}
+{{- $values := index . 1 -}}
+{{- $tolerations := $values.tolerations | default list -}}
+{{- with $root.Values.startupTaint.key -}}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") -}}
+{{- end -}}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toJson }}
+{{- with $tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- with index . 2 }}
+affinity: {{ toJson . }}
+{{- end }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with $root.Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* What the operator and the prune job run as. It passes the restricted Pod Security level. */}}
+{{- define "gpurdma.restrictedContainer" -}}
+image: {{ include "gpurdma.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{ .Values.operator.resources | default dict | toJson }}
+securityContext:
+  runAsNonRoot: true
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/*
+A service account with its roles. Takes root, component, clusterRules, and optionally namespaceRules and
+annotations.
+*/}}
+{{- define "gpurdma.account" -}}
+{{- $name := printf "gpurdma-%s" .component -}}
+{{- $cluster := dict "name" $name "labels" (include "gpurdma.labels" (list .root .component) | fromYaml) -}}
+{{- with .annotations }}{{ $_ := set $cluster "annotations" . }}{{ end -}}
+{{- $namespaced := merge (dict "namespace" .root.Release.Namespace) $cluster -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- toYaml $namespaced | nindent 2 }}
+{{- range $kind, $role := dict "ClusterRole" (list $cluster .clusterRules) "Role" (list $namespaced .namespaceRules) }}
+{{- with last $role }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- first $role | toYaml | nindent 2 }}
+rules: {{- trim . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- first $role | toYaml | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.root.Release.Namespace }}}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,69 @@
+{{- $operator := .Values.operator -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpurdma-operator
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "gpurdma.labels" (list . "operator") | nindent 4 }}
+spec:
+  replicas: {{ $operator.replicas }}
+  selector:
+    matchLabels: {{- include "gpurdma.selector" "operator" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpurdma.podLabels" (list . "operator") | nindent 8 }}
+      annotations:
+        # A new pod has the new template at once. A running one gets it a minute or two later.
+        gpurdma.io/agent-template: {{ include "gpurdma.daemonSet" . | sha256sum | quote }}
+        {{- with $operator.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: gpurdma-operator
+      enableServiceLinks: false
+      {{- include "gpurdma.placement" (list . $operator $operator.affinity) | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "gpurdma.selector" "operator" | nindent 14 }}
+      containers:
+        - name: operator
+          {{- include "gpurdma.restrictedContainer" . | nindent 10 }}
+          args:
+            - operator
+            - --namespace={{ .Release.Namespace }}
+            - --agent-template=/etc/gpurdma/daemonset.yaml
+            - --leader-elect
+            - --metrics-port={{ .Values.metrics.port }}
+            - --stale-after={{ .Values.staleAfter }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            {{- if .Values.startupTaint.key }}
+            - --startup-taint={{ .Values.startupTaint.key }}
+            - --startup-timeout={{ .Values.startupTaint.timeout }}
+            {{- if .Values.startupTaint.keepOnFailure }}
+            - --keep-taint-on-failure
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 5
+            failureThreshold: 100
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 3
+          volumeMounts:
+            - {name: agent-template, mountPath: /etc/gpurdma, readOnly: true}
+      volumes:
+        - {name: agent-template, configMap: {name: gpurdma-agent}}

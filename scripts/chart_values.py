@@ -1,0 +1,134 @@
+"""The chart's values.yaml, read with its comments, as a JSON schema and as a reference page."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+Schema = dict[str, Any]
+
+
+def _text(pattern: str) -> Schema:
+    return {"type": "string", "pattern": f"^({pattern})$"}
+
+
+def _record(required: tuple[str, ...] = (), **properties: Schema) -> Schema:
+    record = {"type": "object", "additionalProperties": False, "properties": properties}
+    return record | ({"required": list(required)} if required else {})
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+_STRING: Schema = {"type": "string"}
+_NAME: Schema = _text(r"\S+")
+_OBJECT: Schema = {"type": "object"}
+_DURATION = _text(r"([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h))+")
+_QUANTITY = _text(r"[0-9.]+(m|[kMGT]|[KMGT]i|e[0-9]+)?") | {"type": ["string", "number", "null"]}
+# No other names: an agent that asked for a GPU would take it from the scheduler.
+_AMOUNTS = _record(cpu=_QUANTITY, memory=_QUANTITY, **{"ephemeral-storage": _QUANTITY})
+_OPERATORS = {"enum": ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]}
+
+TYPES: dict[str, Schema] = {
+    "boolean": {"type": "boolean"},
+    "string": _STRING,
+    "name": _NAME,
+    "path": _text("/.*|"),
+    "digest": _text("sha256:[0-9a-f]{64}|"),
+    "taint key": _text(r"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?|"),
+    "duration": _DURATION | {"allOf": [{"pattern": "[1-9]"}]},
+    "duration or zero": _DURATION,
+    "count": {"type": "integer", "minimum": 0},
+    "count or percentage": _text("100%|[1-9][0-9]?%") | {"type": ["integer", "string"], "minimum": 1},
+    "port": {"type": "integer", "minimum": 1024, "maximum": 65535},
+    "strings": _list(_NAME),
+    "string map": _OBJECT | {"additionalProperties": _STRING},
+    "named objects": _list(_OBJECT | {"required": ["name"], "properties": {"name": _NAME}}),
+    "resources": _record(requests=_AMOUNTS, limits=_AMOUNTS),
+    "affinity": _record(nodeAffinity=_OBJECT, podAffinity=_OBJECT, podAntiAffinity=_OBJECT),
+    "requirements": _list(_record(("key", "operator"), key=_NAME, operator=_OPERATORS, values=_list(_STRING)))
+    | {"minItems": 1},
+    "tolerations": _list(
+        _record(
+            key=_STRING,
+            value=_STRING,
+            operator={"enum": ["Exists", "Equal"]},
+            effect={"enum": ["", "NoSchedule", "PreferNoSchedule", "NoExecute"]},
+            tolerationSeconds={"type": "integer"},
+        )
+    ),
+}
+
+_PAGE = """# Chart values
+
+<!-- Generated from charts/gpurdma/values.yaml by `make generate`. -->
+
+The chart installs with no values, and refuses unknown keys and wrong values. A duration is written as `500ms`,
+`30s` or `1h30m`. [Installing](install.md) says which values each kind of cluster needs.
+
+| Value | Type | Default | Meaning |
+| --- | --- | --- | --- |
+"""
+
+
+@dataclass(frozen=True)
+class Value:
+    path: tuple[str, ...]
+    description: str
+    type: str
+    default: object
+
+    @property
+    def choices(self) -> list[str]:
+        return self.type.split(" | ") if " | " in self.type else []
+
+    @property
+    def schema(self) -> Schema:
+        shape = {"enum": [choice.strip('"') for choice in self.choices]} if self.choices else TYPES[self.type]
+        return {"description": self.description} | shape
+
+
+def read_values(text: str) -> list[Value]:
+    lines = text.splitlines()
+
+    def walk(group: yaml.MappingNode, defaults: dict[str, Any], path: tuple[str, ...]) -> Iterator[Value]:
+        for key, node in group.value:
+            here, line = (*path, key.value), key.start_mark.line
+            if typed := re.fullmatch(r"\s*# @type (.+)", lines[line - 1]):
+                yield Value(here, lines[line - 2].lstrip(" #"), typed[1], defaults[key.value])
+            elif isinstance(node, yaml.MappingNode) and node.value:
+                yield from walk(node, defaults[key.value], here)
+            else:
+                raise ValueError(f"{'.'.join(here)} needs a comment and a @type above it")
+
+    return list(walk(yaml.compose(text), yaml.safe_load(text), ()))
+
+
+def schema(values: list[Value]) -> str:
+    # Helm hands `global` to every chart that is another's dependency.
+    root = {"$schema": "http://json-schema.org/draft-07/schema#"} | _record(**{"global": _OBJECT})
+    for value in values:
+        group = root
+        for name in value.path:
+            # Helm reads null as "remove this key", which suits only a list or a map.
+            is_optional = name == value.path[-1] and isinstance(value.default, list | dict)
+            if name not in group["properties"] and not (is_optional and value.type != "requirements"):
+                group.setdefault("required", []).append(name)
+            group = group["properties"].setdefault(name, _record())
+        group.clear()
+        group.update(value.schema)
+    return json.dumps(root, indent=2) + "\n"
+
+
+def reference(values: list[Value]) -> str:
+    rows = []
+    for value in values:
+        kind = ", ".join(f"`{choice}`" for choice in value.choices) or value.type
+        default = json.dumps(value.default)
+        shown = f"`{default}`" if len(default) < 90 else "see values.yaml"
+        rows.append(f"| `{'.'.join(value.path)}` | {kind} | {shown} | {value.description} |\n")
+    return _PAGE + "".join(rows)
