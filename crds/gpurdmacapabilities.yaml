@@ -256,6 +256,13 @@ spec:
                     maxItems: 128
                     type: array
                     description: GPUs given to virtual machines. They are no part of the verdict.
+                  excludedGpus:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: GPUs that a setting leaves out. They are no part of the verdict.
                   gpuAccess:
                     maxLength: 64
                     type: string
@@ -464,6 +471,9 @@ spec:
                     active:
                       type: boolean
                       description: Whether the port is up.
+                    flapping:
+                      type: boolean
+                      description: The port keeps dropping, and counts as down until it has stayed up.
                     gbps:
                       type: number
                       description: The port's rate.
@@ -549,6 +559,46 @@ spec:
                       - result
                       type: object
                       description: The same loopback between two host buffers.
+                    dmabufImport:
+                      properties:
+                        result:
+                          description: Whether the attempt worked, failed or was not made.
+                          enum:
+                          - ok
+                          - failed
+                          - skipped
+                          type: string
+                          maxLength: 7
+                        stage:
+                          enum:
+                          - load
+                          - init
+                          - allocate
+                          - export
+                          - open
+                          - register
+                          - connect
+                          - write
+                          - read
+                          - compare
+                          type: string
+                          description: The last stage reached.
+                          maxLength: 8
+                        error:
+                          maxLength: 64
+                          type: string
+                          description: An errno, a signal, a vendor's status or a reason to skip.
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type of this result, where the GPU offers two.
+                          maxLength: 7
+                      required:
+                      - result
+                      type: object
+                      description: Whether it knows dma-buf registration at all. Asked when a GPU exports none.
                   required:
                   - name
                   type: object

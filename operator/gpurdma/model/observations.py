@@ -1,8 +1,9 @@
 """What the probe saw. An absent field means "not known"."""
 
-from typing import Annotated, Literal
+from collections import Counter
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gpurdma.model.base import Line, Model, Time, Word, at_most
 from gpurdma.model.vocabulary import Distance, Mapping, Result, Route, Stage
@@ -44,6 +45,9 @@ class Host(Model):
     vfio_gpus: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
         None, description="GPUs given to virtual machines. They are no part of the verdict."
     )
+    excluded_gpus: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
+        None, description="GPUs that a setting leaves out. They are no part of the verdict."
+    )
     gpu_access: Word | None = Field(None, description="The chart's agent.gpuAccess, in a pod that it made.")
     starting: bool | None = Field(
         None, description="The node booted so recently that a missing or down NIC may yet come up."
@@ -79,6 +83,13 @@ class Gpu(Model):
     export: Attempt | None = Field(None, description="Allocating GPU memory and exporting it as a dma-buf.")
     vmm_export: Attempt | None = Field(None, description="The same for memory from cuMemCreate.")
 
+    @property
+    def on_grace(self) -> bool:
+        """Older drivers cannot be asked, and their superchips are known by name."""
+        if self.coherent is None:
+            return any(chip in (self.name or "") for chip in ("GH200", "GB200", "GB300"))
+        return self.coherent
+
 
 class Nic(Model):
     name: Word = Field(description="The RDMA device; NAME:PORT for the further ports of one device.")
@@ -87,6 +98,9 @@ class Nic(Model):
     driver: Word | None = Field(None, description="The kernel driver.")
     link_layer: Word | None = Field(None, description="InfiniBand, Ethernet or Unknown (EFA).")
     active: bool | None = Field(None, description="Whether the port is up.")
+    flapping: bool | None = Field(
+        None, description="The port keeps dropping, and counts as down until it has stayed up."
+    )
     gbps: int | float | None = Field(None, description="The port's rate.")
     numa: int | None = Field(None, description="The NUMA node.")
     iommu: Literal["none", "passthrough", "translating"] | None = Field(
@@ -97,10 +111,19 @@ class Nic(Model):
     excluded: bool | None = Field(None, description="A setting keeps it from being a rail.")
     data_direct: Word | None = Field(None, description="The PCI address of its mlx5 Data Direct function.")
     control: Attempt | None = Field(None, description="The same loopback between two host buffers.")
+    dmabuf_import: Attempt | None = Field(
+        None, description="Whether it knows dma-buf registration at all. Asked when a GPU exports none."
+    )
 
     @property
     def software(self) -> bool:
+        if self.driver is None and self.pci is None:
+            return self.name.startswith(("rxe", "siw"))
         return self.driver in ("rxe", "rdma_rxe", "siw")
+
+    @property
+    def down(self) -> bool:
+        return self.active is False
 
 
 class Attempts(Model):
@@ -134,3 +157,14 @@ class Observations(Model):
         None, description="Registration alone passes on a NIC whose control connects and then fails."
     )
     shortened: bool | None = Field(None, description="Detail that does not change the verdict was left out.")
+
+    @model_validator(mode="after")
+    def _each_device_once(self) -> Self:
+        """Two entries for one device could disagree, and the verdict would hang on their order."""
+        names = [f"GPU {gpu.pci}" for gpu in self.gpus or ()]
+        names += [f"NIC {nic.name}" for nic in self.nics or ()]
+        names += [f"the pair of {pair.gpu} and {pair.nic}" for pair in self.pairs or ()]
+        for name, count in Counter(names).most_common(1):
+            if count > 1:
+                raise ValueError(f"{name} is listed {count} times")
+        return self

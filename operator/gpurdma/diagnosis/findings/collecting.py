@@ -1,0 +1,124 @@
+"""Gives each problem to its cause, and orders the findings: the reason for the verdict first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpurdma.diagnosis.findings import hardware
+from gpurdma.diagnosis.findings.catalog import RULES
+from gpurdma.diagnosis.findings.rule import Problem, Rule
+from gpurdma.diagnosis.outcomes import Grounds, Machine, Outcome, gpu_grounds
+from gpurdma.model.conclusions import Finding
+from gpurdma.model.text import clipped, natural
+from gpurdma.model.vocabulary import ROUTES, NodePath, Route, Severity
+
+_SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+_LONGEST_MESSAGE = 900
+
+
+@dataclass(frozen=True, order=True)
+class _Case:
+    """One device's share in a finding. The least one speaks for it, and places it among the others."""
+
+    aside: bool
+    """It is not why the node has its path."""
+    severity: int
+    second_route: bool
+    """It concerns peer memory alone, while the reason is what keeps the node from dma-buf."""
+    rule: int
+    position: int
+    message: str
+    devices: tuple[str, ...]
+
+
+def _problems(machine: Machine) -> Iterator[Problem]:
+    for gpu in machine.gpus:
+        rails = machine.rails[gpu.pci]
+        for route in ROUTES:
+            if own := gpu_grounds(gpu, route):
+                yield Problem(machine, gpu, None, route, own)
+            for pair in rails:
+                grounds = machine.pair_grounds(gpu, pair, route)
+                if not grounds.outcome.passed and grounds.source != "gpu":
+                    yield Problem(machine, gpu, pair, route, grounds)
+        for pair in rails:
+            # Mending the GPU's export would not be enough here, and that is worth knowing now.
+            nic = machine.nic(pair)
+            refusal = (
+                nic.dmabuf_import if nic.dmabuf_import and nic.dmabuf_import.result == "failed" else None
+            )
+            if refusal and not nic.software and not nic.down and gpu_grounds(gpu, "dmabuf"):
+                yield Problem(machine, gpu, pair, "dmabuf", Grounds(Outcome.FAIL, "pair", refusal))
+
+
+def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome]) -> Severity:
+    if problem.route == "peermem" and outcomes["dmabuf"].passed and not rule.always_warn:
+        return "info"
+    if any(outcome.passed for outcome in outcomes.values()) or problem.machine.without_port:
+        return "warning"
+    return "error"
+
+
+def _decides(path: NodePath, problem: Problem, outcomes: dict[Route, Outcome]) -> bool:
+    if problem.machine.without_port or problem.machine.awaits_nics:
+        return False
+    if problem.grounds.outcome is not outcomes[problem.route]:
+        return False
+    if path == "peermem":
+        return problem.route == "dmabuf"
+    return path != "dmabuf" and problem.grounds.outcome is (
+        Outcome.UNKNOWN if path == "unknown" else Outcome.FAIL
+    )
+
+
+def _cases(machine: Machine, path: NodePath) -> Iterator[_Case]:
+    outcomes = {gpu.pci: {route: machine.gpu_outcome(gpu, route) for route in ROUTES} for gpu in machine.gpus}
+    problems = list(_problems(machine))
+    # A rail left untested because a worker died on the way is a consequence of that.
+    disturbed = {p.gpu.pci for p in problems if p.grounds.outcome is Outcome.UNKNOWN and p.error}
+    for position, problem in enumerate(problems):
+        index, rule, message = next(
+            (index, rule, message)
+            for index, rule in enumerate(RULES)
+            if rule.cause and (message := rule.cause(problem))
+        )
+        if rule.code == "NotProbed" and problem.gpu.pci in disturbed and not problem.error:
+            continue
+        own = outcomes[problem.gpu.pci]
+        yield _Case(
+            aside=not _decides(path, problem, own),
+            severity=_SEVERITIES.index(_severity(rule, problem, own)),
+            second_route=problem.route == "peermem" and index >= len(hardware.RULES),
+            rule=index,
+            position=position,
+            message=message,
+            devices=tuple(rule.devices(problem)),
+        )
+    for index, rule in enumerate(RULES):
+        for position, notice in enumerate(rule.notices(machine) if rule.notices else ()):
+            decides = rule.code == "NodeStarting" if machine.awaits_nics else notice.severity == "error"
+            severity = _SEVERITIES.index(notice.severity)
+            # Among equals a notice follows the failures, unless it is the verdict itself.
+            yield _Case(
+                not decides, severity, not decides, index, position, notice.message, tuple(notice.devices)
+            )
+
+
+def _finding(cases: list[_Case]) -> Finding:
+    first, rule = cases[0], RULES[cases[0].rule]
+    severity = min(case.severity for case in cases)
+    counted = [case for case in cases if case is first or case.severity < 2 or severity == 2]
+    devices = sorted({device for case in counted for device in case.devices}, key=natural)
+    more = len(devices) - len(set(first.devices))
+    names_a_device = any(device in first.message for device in first.devices)
+    others = f" Likewise for {more} more device{'s' * (more > 1)}." if more and names_a_device else ""
+    message = clipped(first.message, _LONGEST_MESSAGE) + others
+    return Finding(
+        code=rule.code, severity=_SEVERITIES[severity], message=message, fix=rule.fix, devices=devices
+    )
+
+
+def findings(machine: Machine, path: NodePath) -> list[Finding]:
+    by_rule: dict[int, list[_Case]] = {}
+    for case in sorted(_cases(machine, path)):
+        by_rule.setdefault(case.rule, []).append(case)
+    return [_finding(cases) for cases in by_rule.values()]

@@ -1,0 +1,122 @@
+"""The hardware is missing, down or unable."""
+
+from collections.abc import Iterator
+
+from gpurdma.diagnosis.findings.rule import Notice, Problem, Rule, gpus_concerned
+from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.diagnosis.rails import remoteness
+from gpurdma.model import vocabulary as words
+
+
+def _no_gpu(machine: Machine) -> Iterator[Notice]:
+    if machine.observed.gpus != [] or machine.host.excluded_gpus:
+        return
+    if given_away := machine.host.vfio_gpus:
+        yield Notice("error", "Every GPU is bound to vfio, for virtual machines.", given_away)
+    else:
+        yield Notice("error", "This node has no NVIDIA or AMD GPU.")
+
+
+def _no_rdma_device(machine: Machine) -> Iterator[Notice]:
+    if machine.gpus and machine.observed.nics == []:
+        yield Notice("error", "This node has no RDMA device.")
+
+
+def _no_active_port(machine: Machine) -> Iterator[Notice]:
+    if machine.gpus and machine.candidates and machine.without_port:
+        flapping = any(nic.flapping for nic in machine.candidates)
+        message = "No RDMA port stays up." if flapping else "No RDMA port is active."
+        yield Notice("error", message, [nic.name for nic in machine.candidates])
+
+
+def _software_only(p: Problem) -> str | None:
+    if not (p.refused() and p.pair and p.nic and p.nic.software):
+        return None
+    attempts = [attempt for attempt in (p.pair.dmabuf, p.pair.peermem) if attempt]
+    # ENOTSUPP comes from the GPU's driver, so the NIC got as far as asking it.
+    if any(
+        a.result == "ok" or a.stage in ("write", "read", "compare") or a.error == "ENOTSUPP" for a in attempts
+    ):
+        return None
+    return f"{p.nic.name} is a software RDMA device, which cannot register GPU memory ({p.error})."
+
+
+def _rail_down(p: Problem) -> str | None:
+    if p.grounds.source != "port" or not p.nic:
+        return None
+    state = "keeps dropping, and counts as down until it has stayed up" if p.nic.flapping else "is down"
+    return f"{p.nic.name}, a rail of GPU {p.gpu.pci}, {state}."
+
+
+def _better_port_down(machine: Machine) -> Iterator[Notice]:
+    def rank(pair_nic: str, gpu: str) -> tuple[int, float]:
+        nic = machine.nics.get(pair_nic)
+        return remoteness(machine.pairs[gpu].get(pair_nic)), -((nic.gbps if nic else None) or 0)
+
+    for gpu in machine.gpus:
+        for pair in machine.missed_ports(gpu):
+            rail = min(machine.rails[gpu.pci], key=lambda rail: rank(rail.nic, gpu.pci))
+            if rank(pair.nic, gpu.pci) < rank(rail.nic, gpu.pci) and not machine.nic(rail).hidden:
+                message = f"{pair.nic} is down, so GPU {gpu.pci} uses {rail.nic}, which is farther or slower."
+                yield Notice("warning", message, [gpu.pci, pair.nic])
+
+
+def _gpu_unsupported(p: Problem) -> str | None:
+    gpu = f"GPU {p.gpu.pci}" + (f" ({p.gpu.name})" if p.gpu.name else "")
+    if p.error == words.NOT_VRAM:
+        return f"{gpu} offers only host memory, which shows nothing about GPUDirect RDMA."
+    if not (p.export_refused or p.refused()):
+        return None
+    if any(p.machine.gpu_outcome(p.gpu, route).passed for route in words.ROUTES):
+        return None
+    if p.gpu.integrated:
+        return f"{gpu} is integrated, and PCIe devices cannot reach its allocations."
+    if p.gpu.rdma_supported is False and not p.gpu.dmabuf_supported:
+        return f"{gpu} was refused, and its driver says that it has no GPUDirect RDMA."
+    return None
+
+
+RULES = [
+    Rule(
+        "NoGpu",
+        "The node has no NVIDIA or AMD GPU, or has given them all to virtual machines.",
+        "Nothing, on a CPU node. Otherwise check that lspci lists the GPU and that it is not bound to vfio-pci.",
+        notices=_no_gpu,
+    ),
+    Rule(
+        "NoRdmaDevice",
+        "The node has a GPU and no RDMA device.",
+        "If the node has an RDMA NIC, load its RDMA driver (mlx5_ib, efa, bnxt_re, irdma) and ib_uverbs. "
+        "In a cloud, choose an instance type with RDMA and attach the adapter.",
+        notices=_no_rdma_device,
+    ),
+    Rule(
+        "NoActivePort",
+        "Every RDMA port is down.",
+        "Check cables and switch ports with `rdma link`. InfiniBand needs a subnet manager, and its VFs need "
+        "one with virtualization on and GUIDs of their own. RoCE needs its network interface up.",
+        notices=_no_active_port,
+    ),
+    Rule(
+        "RailPortDown",
+        "A rail is down. As a warning: a nearer or faster NIC than the rail has been down all along.",
+        "Bring the port up: check its cable, its switch port and `rdma link`. "
+        "If it is unused on purpose, leave it out with --nic '^NAME'.",
+        cause=_rail_down,
+        notices=_better_port_down,
+        always_warn=True,
+    ),
+    Rule(
+        "GpuUnsupported",
+        "The GPU was refused, and is integrated or has no GPUDirect RDMA by its driver's word.",
+        "Register host memory instead (cudaHostAlloc, hipHostMalloc), or use a data-centre or professional GPU.",
+        cause=_gpu_unsupported,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "SoftwareRdmaOnly",
+        "The only RDMA devices are software ones (rxe, siw), and they refused GPU memory.",
+        "Use a hardware RDMA NIC.",
+        cause=_software_only,
+    ),
+]

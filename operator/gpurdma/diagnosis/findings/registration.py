@@ -1,0 +1,165 @@
+"""GPU memory could not be exported or registered."""
+
+from gpurdma.diagnosis.findings.rule import Problem, Rule, gpus_concerned, major, nics_concerned
+from gpurdma.model import vocabulary as words
+
+_FIRST_DRIVER_WITH_DMABUF = 515
+_FIRST_RDMA_CORE = 34
+_PROVIDER_GAINED_DMABUF = {
+    **dict.fromkeys(("mlx5_core", "mlx5_ib"), 34),
+    "efa": 38,
+    **dict.fromkeys(("irdma", "ice", "i40e", "idpf"), 45),
+    **dict.fromkeys(("bnxt_re", "bnxt_en"), 48),
+    **dict.fromkeys(("mana", "mana_ib"), 57),
+    **dict.fromkeys(("ionic", "ionic_rdma"), 61),
+}
+"""The first rdma-core with dma-buf, by the name of the NIC's kernel driver."""
+_PEER_MODULES = {"nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"}
+UNSUPPORTED = ("EOPNOTSUPP", "ENOTSUP")
+
+
+def _driver_too_old(p: Problem) -> str | None:
+    version = major(p.gpu.driver) if p.gpu.vendor != "amd" else None
+    too_old = p.error == words.SYMBOL_MISSING or (version is not None and version < _FIRST_DRIVER_WITH_DMABUF)
+    if not (p.export_refused and too_old):
+        return None
+    if p.gpu.vendor == "amd":
+        return f"The HSA runtime is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
+    driver = f"Driver {p.gpu.driver}" if p.gpu.driver else "The driver"
+    return f"{driver} is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
+
+
+def _proprietary(p: Problem) -> str | None:
+    if p.export_refused and p.gpu.kernel_module == "proprietary":
+        return f"GPU {p.gpu.pci} runs NVIDIA's proprietary kernel module, which cannot export a dma-buf."
+    return None
+
+
+def _kernel_lacks_dmabuf(p: Problem) -> str | None:
+    answers = [(p.nic_name, p.error)] if p.refused("dmabuf") else []
+    if p.export_refused:
+        # On such a kernel the GPU's driver refuses too, and only the NIC's answer tells why.
+        answers = [
+            (pair.nic, attempt.error or "")
+            for pair in p.machine.rails[p.gpu.pci]
+            for attempt in (pair.dmabuf, p.machine.nic(pair).dmabuf_import)
+            if attempt
+        ]
+    for nic, error in answers:
+        if error == "EPROTONOSUPPORT":
+            kernel = f"kernel {p.machine.host.kernel}" if p.machine.host.kernel else "the kernel"
+            return f"{nic} refused a dma-buf (EPROTONOSUPPORT): {kernel} cannot import one."
+    return None
+
+
+def _rdma_core_too_old(p: Problem) -> str | None:
+    if not (p.refused("dmabuf") and p.nic):
+        return None
+    have = p.machine.host.rdma_core
+    needed, version = _PROVIDER_GAINED_DMABUF.get(p.nic.driver or "", _FIRST_RDMA_CORE), major(have)
+    behind = (
+        version is not None and version < needed and (p.error in UNSUPPORTED or version < _FIRST_RDMA_CORE)
+    )
+    if behind or p.error == words.SYMBOL_MISSING:
+        return (
+            f"{p.nic.name} needs rdma-core {needed} for dma-buf, and the probe has {have or 'an older one'}."
+        )
+    return None
+
+
+def _nic_lacks_dmabuf(p: Problem) -> str | None:
+    if p.refused("dmabuf") and p.nic and p.error in UNSUPPORTED:
+        driver = f"its driver, {p.nic.driver}," if p.nic.driver else "its driver"
+        return f"{p.nic.name} refused a dma-buf (EOPNOTSUPP): {driver} cannot import one."
+    return None
+
+
+def _no_p2pdma(p: Problem) -> str | None:
+    refused = p.refused("dmabuf") and p.gpu.vendor == "amd" and p.machine.host.p2pdma is False
+    if p.grounds.source == "placement" or refused:
+        return f"The kernel lacks PCI P2PDMA, so a dma-buf of GPU {p.gpu.pci} can only lie in host memory."
+    return None
+
+
+def _topology_refused(p: Problem) -> str | None:
+    if p.refused("dmabuf") and p.error == "ENOTSUPP" and p.gpu.vendor != "amd":
+        return (
+            f"The driver of GPU {p.gpu.pci} refused to let {p.nic_name} attach to its memory (ENOTSUPP, 524)."
+        )
+    return None
+
+
+def _peermem_not_loaded(p: Problem) -> str | None:
+    host = p.machine.host
+    clients = host.peer_memory_clients or []
+    if p.gpu.vendor == "amd":
+        loaded = "amdkfd" in clients
+    else:
+        loaded = bool(_PEER_MODULES.intersection(host.modules or ())) or any("nv_mem" in c for c in clients)
+    if p.refused("peermem") and p.error in ("EFAULT", "EINVAL") and not loaded:
+        return f"No peer-memory module is loaded, so ibv_reg_mr on GPU memory fails ({p.error})."
+    return None
+
+
+DMABUF_RULES = [
+    Rule(
+        "GpuDriverTooOld",
+        "The export was refused by a driver before 515, or the runtime lacks the call.",
+        "Install NVIDIA driver 515 or later with the open kernel module, or ROCm 5.6 or later.",
+        cause=_driver_too_old,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "ProprietaryKernelModule",
+        "The export was refused, and NVIDIA's kernel module is the proprietary one.",
+        "Install the open kernel module (nvidia-open; Turing and later), or use peer memory.",
+        cause=_proprietary,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "KernelLacksDmabuf",
+        "The NIC answered EPROTONOSUPPORT: the kernel has no such method.",
+        "Boot kernel 5.12 or later, or use peer memory.",
+        cause=_kernel_lacks_dmabuf,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "RdmaCoreTooOld",
+        "The probe's rdma-core is older than the one in which this NIC's provider gained dma-buf.",
+        "Run the probe, and your jobs, on a newer rdma-core. The node itself may be able.",
+        cause=_rdma_core_too_old,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "NicLacksDmabuf",
+        "The NIC answered EOPNOTSUPP.",
+        "Upgrade the NIC's kernel driver (mlx5 also needs CONFIG_INFINIBAND_ON_DEMAND_PAGING), or use peer memory.",
+        cause=_nic_lacks_dmabuf,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "KernelLacksP2pdma",
+        "An AMD GPU on a kernel known to lack P2PDMA. Matching bytes do not count there.",
+        "Boot a kernel with CONFIG_PCI_P2PDMA=y and, where it has the option, CONFIG_DMABUF_MOVE_NOTIFY=y.",
+        cause=_no_p2pdma,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "TopologyRefused",
+        "NVIDIA's driver refused the NIC's attachment with errno 524.",
+        "Put the GPU and the NIC under one PCIe switch. The kernel log says `dma-buf attach failed`; on a "
+        "platform known to route peer traffic, NVreg_GrdmaPciTopoCheckOverride=1 lifts the check.",
+        cause=_topology_refused,
+    ),
+]
+
+PEERMEM_RULES = [
+    Rule(
+        "PeermemNotLoaded",
+        "`ibv_reg_mr` refused GPU memory, and no peer-memory module is loaded. Information where dma-buf works.",
+        "Nothing, if your libraries use dma-buf. Otherwise `modprobe nvidia-peermem` (AMD: the DKMS amdgpu). "
+        "It needs DOCA or MLNX_OFED and must be built against them: it cannot load on inbox RDMA drivers.",
+        cause=_peermem_not_loaded,
+        devices=gpus_concerned,
+    ),
+]

@@ -1,0 +1,266 @@
+"""The probe's own surroundings kept it from testing."""
+
+from collections.abc import Iterator
+
+from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, gpus_concerned, nics_concerned
+from gpurdma.diagnosis.outcomes import OUT_OF_MEMORY, Machine, Outcome, interrupted, memlock_refused
+from gpurdma.model import vocabulary as words
+
+_MISMATCHES = (
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+    "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
+    "NVML_ERROR_LIB_RM_VERSION_MISMATCH",
+)
+_TAKEN = (words.GPU_BUSY, "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_DEVICES_UNAVAILABLE", *OUT_OF_MEMORY)
+_OUT_OF_REACH = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
+
+
+def _activity(p: Problem) -> str:
+    if p.grounds.source == "control":
+        return f"the host-memory control on {p.nic_name}"
+    if p.grounds.source == "gpu":
+        return f"GPU {p.gpu.pci}"
+    return f"{ROUTE_NAMES[p.route]} between GPU {p.gpu.pci} and {p.nic_name}"
+
+
+def _access(p: Problem) -> str:
+    access = p.machine.host.gpu_access
+    return f" The chart's agent.gpuAccess is {access}." if access else ""
+
+
+def _starting(machine: Machine) -> Iterator[Notice]:
+    if machine.awaits_nics:
+        yield Notice(
+            "warning", "The node has just booted, and a NIC is missing or down: there is no verdict yet."
+        )
+
+
+def _nothing_selected(machine: Machine) -> Iterator[Notice]:
+    if not machine.gpus and machine.host.excluded_gpus:
+        yield Notice("error", "The --gpu setting leaves out every GPU.", machine.host.excluded_gpus)
+    elif machine.gpus and machine.nics and not machine.candidates:
+        yield Notice("error", "The --nic setting leaves out every NIC.", list(machine.nics))
+
+
+def _timeout(p: Problem) -> str | None:
+    if p.error == words.WORKER_STUCK:
+        return f"GPU {p.gpu.pci} was not tested: an earlier worker is stuck in the kernel beyond SIGKILL."
+    if p.error == words.TIMEOUT and p.grounds.outcome is Outcome.UNKNOWN:
+        return f"The test of {_activity(p)} hung at {p.stage or 'an unknown stage'}, and was killed."
+    return None
+
+
+def _crashed(p: Problem) -> str | None:
+    if p.grounds.attempt and interrupted(p.grounds.attempt):
+        return f"The test of {_activity(p)} crashed ({p.raw})."
+    return None
+
+
+def _mismatch(p: Problem) -> str | None:
+    if p.gpu_unusable and p.error in _MISMATCHES:
+        return f"The driver's libraries do not match the kernel module of GPU {p.gpu.pci} ({p.error})."
+    return None
+
+
+def _fabric_manager(p: Problem) -> str | None:
+    if p.gpu_unusable and p.error == "CUDA_ERROR_SYSTEM_NOT_READY":
+        return f"GPU {p.gpu.pci} is waiting for its NVLink fabric ({p.error})."
+    return None
+
+
+def _gpu_hidden(p: Problem) -> str | None:
+    unlisted = p.error in (words.NOT_VISIBLE, "CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE")
+    if p.gpu_unusable and unlisted and not p.gpu.bound_to:
+        return f"GPU {p.gpu.pci} is in the machine, and the probe is not let see it ({p.error}).{_access(p)}"
+    return None
+
+
+def _busy(p: Problem) -> str | None:
+    # HSA says "out of resources" also when it cannot open /dev/kfd.
+    no_kfd = p.error.startswith("HSA_") and p.stage in ("load", "init")
+    if p.gpu_unusable and (p.error in _TAKEN or (p.gpu.busy and not p.error)) and not no_kfd:
+        return f"GPU {p.gpu.pci} is in use, and was left alone."
+    if p.grounds.source == "pair" and p.error == "ENOMEM" and p.gpu.busy:
+        return f"GPU {p.gpu.pci} is in use, and had no room to map memory for {p.nic_name} (ENOMEM)."
+    return None
+
+
+def _mig(p: Problem) -> str | None:
+    if p.gpu_unusable and p.error == words.MIG_UNAVAILABLE:
+        return f"GPU {p.gpu.pci} is in MIG mode, and has no idle instance to test through."
+    return None
+
+
+def _driver_unavailable(p: Problem) -> str | None:
+    if not p.gpu_unusable or (p.grounds.attempt and p.grounds.attempt.result == "skipped"):
+        return None
+    if p.gpu.bound_to:
+        holder = "no kernel driver" if p.gpu.bound_to == "none" else p.gpu.bound_to
+        return f"GPU {p.gpu.pci} is bound to {holder}."
+    if p.error == words.LIBRARY_MISSING:
+        library = "libhsa-runtime64.so.1" if p.gpu.vendor == "amd" else "libcuda.so.1"
+        return f"{library} could not be loaded, so GPU {p.gpu.pci} was not tested.{_access(p)}"
+    return f"The driver of GPU {p.gpu.pci} could not be used ({p.raw}).{_access(p)}"
+
+
+def _pyverbs_missing(p: Problem) -> str | None:
+    if p.grounds.source == "control" and p.stage == "load":
+        return f"pyverbs could not be imported ({p.error}), so no NIC was tested."
+    return None
+
+
+def _memlock(p: Problem) -> str | None:
+    host, attempt = p.machine.host, p.grounds.attempt
+    if not attempt or p.grounds.outcome is not Outcome.UNKNOWN:
+        return None
+    if not memlock_refused(host, attempt, host_memory=p.grounds.source == "control"):
+        return None
+    limit = "" if host.memlock_bytes is None else f" is {host.memlock_bytes >> 10} KiB, and"
+    return f"The probe's limit on locked memory{limit} kept it from using {p.nic_name} ({p.raw})."
+
+
+def _provider_mismatch(p: Problem) -> str | None:
+    if p.grounds.source == "control" and p.error == words.NO_PROVIDER:
+        version = f" {p.machine.host.rdma_core}" if p.machine.host.rdma_core else ""
+        return f"The probe's rdma-core{version} has no provider that accepts {p.nic_name}."
+    return None
+
+
+def _nic_hidden(p: Problem) -> str | None:
+    if p.grounds.source == "untested" and p.nic and p.nic.hidden:
+        return f"The driver of {p.nic.name} is bound, and its RDMA device is out of the probe's sight."
+    if p.grounds.source == "control" and p.stage == "open" and p.error in _OUT_OF_REACH:
+        return f"{p.nic_name} is listed in sysfs, and its device node cannot be opened ({p.error})."
+    return None
+
+
+def _hidden_with_result(machine: Machine) -> Iterator[Notice]:
+    for pairs in machine.rails.values():
+        for pair in pairs:
+            if machine.nic(pair).hidden and (pair.dmabuf or pair.peermem):
+                yield Notice(
+                    "info", f"{pair.nic} is out of the probe's sight, and keeps its last result.", [pair.nic]
+                )
+
+
+def _not_probed(p: Problem) -> str | None:
+    if p.grounds.source == "untested" or p.gpu_unusable:
+        return f"GPU {p.gpu.pci} has not been tested" + (f" with {p.nic.name}." if p.nic else ".")
+    return None
+
+
+_GPU_ACCESS = "In a pod, set the chart's agent.gpuAccess to the way in which this cluster hands out GPUs."
+
+RULES = [
+    Rule(
+        "NodeStarting",
+        "A NIC is missing or down within the agent's wait after boot.",
+        "Wait: the verdict comes when the NIC does, or when the wait after boot is over.",
+        notices=_starting,
+    ),
+    Rule(
+        "NothingSelected",
+        "`--gpu` or `--nic` leaves out every device of its kind.",
+        "Change the setting so that it matches this node's devices; `gpurdma topo` lists them.",
+        notices=_nothing_selected,
+    ),
+    Rule(
+        "ProbeTimeout",
+        "A call did not return in time, and the worker was killed.",
+        "Look in the kernel log for Xid, AER or NIC firmware errors. If the machine is only slow, raise "
+        "--timeout. A worker that outlives SIGKILL needs a reboot.",
+        cause=_timeout,
+        always_warn=True,
+    ),
+    Rule(
+        "ProbeCrashed",
+        "The worker died in a call.",
+        "Run `gpurdma probe --verbose` on the node for the worker's own output, and read the kernel log. "
+        "SIGKILL usually means the container's memory limit.",
+        cause=_crashed,
+        always_warn=True,
+    ),
+    Rule(
+        "GpuDriverMismatch",
+        "libcuda or NVML is from another driver than the kernel module.",
+        "Put the host driver's library directory first in LD_LIBRARY_PATH, before any CUDA compat directory. "
+        "After a driver upgrade, restart the container or reboot.",
+        cause=_mismatch,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "FabricManagerNotReady",
+        "CUDA answers that the system is not ready.",
+        "Start nvidia-fabricmanager, in the driver's own version, and let it finish setting up the NVSwitches.",
+        cause=_fabric_manager,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "GpuHidden",
+        "sysfs lists the GPU and its runtime does not.",
+        f"{_GPU_ACCESS} Elsewhere, unset CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, or choose with --gpu.",
+        cause=_gpu_hidden,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "MigUnavailable",
+        "The GPU is in MIG mode with no idle instance.",
+        "Wait for an instance to fall idle, or create one with a compute instance in it.",
+        cause=_mig,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "GpuBusy",
+        "The GPU is in use and could not be tested without risk to the job.",
+        "Probe again when the GPU is idle; the agent does so by itself.",
+        cause=_busy,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "GpuDriverUnavailable",
+        "The GPU's driver is not bound, or its library cannot be loaded or started.",
+        f"Install the GPU driver, and for AMD the HSA runtime. {_GPU_ACCESS}",
+        cause=_driver_unavailable,
+        devices=gpus_concerned,
+    ),
+    Rule(
+        "PyverbsMissing",
+        "pyverbs cannot be imported.",
+        "Install the OS's python3-pyverbs, not pip's, and run gpurdma with that Python "
+        "(`python3 -m venv --system-site-packages`).",
+        cause=_pyverbs_missing,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "MemlockTooLow",
+        "The limit on locked memory stopped a registration or a queue.",
+        "Raise the limit (`ulimit -l unlimited`, or LimitMEMLOCK=infinity for the container runtime), "
+        "or grant IPC_LOCK.",
+        cause=_memlock,
+        devices=nics_concerned,
+        always_warn=True,
+    ),
+    Rule(
+        "RdmaProviderMismatch",
+        "The device node opens, and libibverbs lists no such device.",
+        "Install ibverbs-providers, rebuild the image on an rdma-core as new as the host's NIC driver, or "
+        "mount the host's provider library and its libibverbs.d entry.",
+        cause=_provider_mismatch,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "RdmaDevicesHidden",
+        "The NIC's driver is bound, and its device is in another namespace or not mapped into the container.",
+        "Load ib_uverbs, and run privileged on the host's network with /dev/infiniband mapped. A NIC that was "
+        "moved into a pod is tested when it returns. Leave out one whose RDMA is off with --nic '^NAME'.",
+        cause=_nic_hidden,
+        notices=_hidden_with_result,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "NotProbed",
+        "The report holds no attempt for a rail.",
+        "Run `gpurdma probe`, or `kubectl gpurdma reprobe NODE`.",
+        cause=_not_probed,
+    ),
+]

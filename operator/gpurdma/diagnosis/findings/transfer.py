@@ -1,0 +1,124 @@
+"""GPU memory registers and bytes do not move, or something failed for no cause that can be shown."""
+
+from collections.abc import Iterator, Sequence
+
+from gpurdma.diagnosis.findings.rule import CALLS, ROUTE_NAMES, Notice, Problem, Rule, both_concerned
+from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.model import vocabulary as words
+
+
+def _failure(p: Problem) -> str:
+    return f"Transfers between GPU {p.gpu.pci} and {p.nic_name} fail ({p.raw})"
+
+
+def _acs_breaks(p: Problem) -> str | None:
+    if not (p.transfer_failed and p.pair and p.pair.acs_redirect and p.nic) or p.pair_moves_bytes:
+        return None
+    # With no switch in common the traffic reaches the CPU anyway, and translation is the nearer cause.
+    if p.pair.distance not in words.SHARES_SWITCH and p.nic.iommu == "translating":
+        return None
+    return f"{_failure(p)}, and ACS on {', '.join(sorted(p.pair.acs_redirect))} redirects them to the CPU."
+
+
+def _acs_slows(machine: Machine) -> Iterator[Notice]:
+    for pairs in machine.rails.values():
+        for pair in pairs:
+            if pair.acs_redirect and pair.distance in words.SHARES_SWITCH:
+                bridges = sorted(pair.acs_redirect)
+                message = (
+                    f"ACS on {', '.join(bridges)} sends traffic between GPU {pair.gpu} and {pair.nic} "
+                    "round by the CPU, although they share a switch."
+                )
+                yield Notice("warning", message, [pair.gpu, pair.nic, *bridges])
+
+
+def _with_bridges(p: Problem) -> Sequence[str]:
+    return [*both_concerned(p), *((p.pair.acs_redirect if p.pair else None) or ())]
+
+
+def _iommu(p: Problem) -> str | None:
+    # At `read` the writes have arrived, so addresses are being translated rightly.
+    suspect = p.nic and p.nic.iommu == "translating" and p.stage != "read" and not p.pair_moves_bytes
+    return (
+        f"{_failure(p)}, and the IOMMU translates that NIC's DMA." if p.transfer_failed and suspect else None
+    )
+
+
+def _reads_fail(p: Problem) -> str | None:
+    if p.transfer_failed and p.stage == "read":
+        return f"{p.nic_name} can write the memory of GPU {p.gpu.pci} and cannot read it ({p.error})."
+    return None
+
+
+def _corrupted(p: Problem) -> str | None:
+    if p.transfer_failed and p.error == words.MISMATCH:
+        return (
+            f"Bytes moved through {ROUTE_NAMES[p.route]} between GPU {p.gpu.pci} and {p.nic_name} "
+            "arrived wrong, with no error reported."
+        )
+    return None
+
+
+def _registration_failed(p: Problem) -> str | None:
+    if p.stage == "export":
+        return f"GPU {p.gpu.pci} did not export a dma-buf ({p.raw})."
+    if p.stage == "register":
+        return f"{CALLS[p.route]} on {p.nic_name} failed for the memory of GPU {p.gpu.pci} ({p.raw})."
+    return None
+
+
+def _transfer_failed(p: Problem) -> str:
+    return f"{_failure(p)} through {ROUTE_NAMES[p.route]}."
+
+
+RULES = [
+    Rule(
+        "AcsRedirect",
+        "A bridge between a GPU and its rail redirects peer traffic: an error where transfers fail, "
+        "else a warning for rails that share a switch.",
+        "On bare metal, turn ACS off in the firmware or boot with pci=disable_acs_redir=<the bridges>. "
+        "A virtual machine needs ACS: turn on ATS in the NIC instead.",
+        cause=_acs_breaks,
+        notices=_acs_slows,
+        devices=_with_bridges,
+    ),
+    Rule(
+        "IommuTranslation",
+        "Transfers fail while the IOMMU translates. A translating IOMMU with passing transfers is no fault.",
+        "Boot with iommu=pt (iommu.passthrough=1 on Arm), and probe again.",
+        cause=_iommu,
+    ),
+    Rule(
+        "PeerReadsFail",
+        "The NIC writes GPU memory and cannot read it.",
+        "Some CPUs and bridges pass only peer writes. Put the GPU and the NIC under one switch, or update the "
+        "firmware. Until then NCCL_NET_GDR_READ=0 keeps NCCL from reading.",
+        cause=_reads_fail,
+        always_warn=True,
+    ),
+    Rule(
+        "DataCorrupted",
+        "A transfer completed, and the bytes differ.",
+        "Keep jobs off this path. Look in the kernel log for AER, IOMMU and Xid errors, and update the GPU's "
+        "and the NIC's driver and firmware.",
+        cause=_corrupted,
+        always_warn=True,
+    ),
+]
+
+LAST_RESORT_RULES = [
+    Rule(
+        "RegistrationFailed",
+        "An export or a registration failed, and no known cause fits.",
+        "Read the kernel log at the time of the probe. For ENOMEM, see BAR1 use in `nvidia-smi -q -d MEMORY`.",
+        cause=_registration_failed,
+    ),
+    Rule(
+        "TransferFailed",
+        "A transfer failed, and no known cause fits.",
+        "Read the kernel log at the time of the probe, and compare with `ib_write_bw --use_cuda`. Where the "
+        "report lacks acsRedirect, probe as root so that ACS can be read.",
+        cause=_transfer_failed,
+        always_warn=True,
+    ),
+]
