@@ -1,0 +1,28 @@
+"""`gpurdma prune`."""
+
+from typing import Annotated
+
+from gpurdma.cli.durations import duration_option
+from gpurdma.cli.operator import NamespaceOption, StartupTaintOption
+from gpurdma.cli.output import fail
+from gpurdma.cli.sources import ContextOption, KubeconfigOption
+
+
+def prune(
+    namespace: NamespaceOption = None,
+    startup_taint: StartupTaintOption = None,
+    timeout: Annotated[float, duration_option("How long to wait for the operator to stop.")] = 120,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Remove the agents, reports, labels and start-up taint. `helm uninstall` runs this."""
+    from gpurdma.controller import pruning
+    from gpurdma.kube.client import Client
+    from gpurdma.kube.credentials import ClusterError, find_credentials
+
+    try:
+        client = Client(lambda: find_credentials(kubeconfig, context), attempts=5)
+        for line in pruning.prune(client, namespace, startup_taint, timeout):
+            print(line, flush=True)
+    except ClusterError as error:
+        fail(str(error))

@@ -1,0 +1,115 @@
+"""Says so when a node's agent does not start. Such a node has no report that could say it."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+from gpurdma.controller.daemonset import DaemonSetKeeper
+from gpurdma.controller.events import Recorder
+from gpurdma.controller.fleet import Fleet
+from gpurdma.controller.placement import runs_on
+from gpurdma.controller.pods import PodView, view_pod
+from gpurdma.controller.settings import Settings
+from gpurdma.kube.client import NODES, Json
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.mirroring import Mirror
+from gpurdma.kube.pulse import Pulse
+from gpurdma.kube.session import Session
+
+_REPEAT = 1800
+"""The API server drops an Event after an hour."""
+
+
+class Absentees:
+    def __init__(
+        self, session: Session, fleet: Fleet, keeper: DaemonSetKeeper, recorder: Recorder, settings: Settings
+    ) -> None:
+        self._session, self._fleet, self._keeper, self._recorder = session, fleet, keeper, recorder
+        self._timeout = settings.agent_start_timeout
+        self._namespace = f"/api/v1/namespaces/{keeper.namespace}"
+        self._pods: dict[str, PodView] = {}
+        self._told: dict[tuple[str, str], float] = {}
+        self._was_short = False
+        self._wanted: tuple[object, set[str]] = (None, set())
+        self._pulse = Pulse("looking for agents that do not start")
+        self.count = 0
+        labels = keeper.template["spec"]["selector"]["matchLabels"]
+        self.mirror = Mirror(
+            session,
+            f"{self._namespace}/pods",
+            self._put,
+            self._drop,
+            seconds=settings.watch_timeout,
+            query={"labelSelector": ",".join(f"{name}={value}" for name, value in labels.items())},
+        )
+
+    async def run(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(min(self._timeout / 4, 10))
+            if not self.mirror.complete:
+                continue
+            self._told = {key: when for key, when in self._told.items() if time.monotonic() - when < _REPEAT}
+            try:
+                self.count = len(await self._stuck_pods() | await self._refused_pods())
+                self._pulse.succeed()
+            except ClusterError as error:
+                self._pulse.fail(error)
+
+    async def _stuck_pods(self) -> set[str]:
+        nodes = set()
+        for name, pod in list(self._pods.items()):
+            if not pod.reason or (pod.may_pass and self._session.now() - pod.created < self._timeout):
+                continue
+            nodes.add(pod.node)
+            if (pod.node, pod.reason) not in self._told:
+                # A runtime handler or a mount that is missing shows only in the pod's Events.
+                detail = await self._last_warning(pod.uid) if pod.reason == "Pending" else None
+                detail = detail or f"{pod.reason}: {pod.message}"
+                self._tell(
+                    pod.node, pod.reason, f"The pod {self._keeper.namespace}/{name} does not start. {detail}"
+                )
+        return nodes
+
+    async def _refused_pods(self) -> set[str]:
+        """Pod Security, a quota or a missing runtime class refuses the pod, so there is none to look at."""
+        daemonset = self._keeper.live or {}
+        status = daemonset.get("status", {})
+        counts = status.get("desiredNumberScheduled", 0), status.get("currentNumberScheduled", 0)
+        was_short, self._was_short = self._was_short, counts[0] > counts[1]
+        # Two looks in a row, as a new node lacks its pod for a moment too.
+        if not (was_short and self._was_short):
+            return set()
+        if not (cause := await self._last_warning(daemonset["metadata"]["uid"], ",reason=FailedCreate")):
+            return set()
+        covered = {pod.node for pod in self._pods.values()}
+        nodes = await self._wanting_a_pod(daemonset, counts[0]) - covered
+        for node in nodes:
+            self._tell(node, "FailedCreate", f"The agent's pod cannot be created. {cause}")
+        return nodes
+
+    async def _wanting_a_pod(self, daemonset: Json, desired: int) -> set[str]:
+        """We keep too little of a Node to tell, so they are listed again, and only when the answer may differ."""
+        key = daemonset["metadata"]["generation"], desired, frozenset(self._fleet.nodes)
+        if self._wanted[0] != key:
+            spec, names = daemonset["spec"]["template"]["spec"], set()
+            async for page in self._session.pages(NODES):
+                names |= {node["metadata"]["name"] for node in page.pop("items") if runs_on(spec, node)}
+            self._wanted = key, names
+        return self._wanted[1]
+
+    async def _last_warning(self, uid: str, narrower: str = "") -> str | None:
+        query = {"fieldSelector": f"involvedObject.uid={uid},type=Warning{narrower}"}
+        events = (await self._session.get(f"{self._namespace}/events", query))["items"]
+        last = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
+        return f"{last.get('reason')}: {last.get('message')}" if last else None
+
+    def _tell(self, name: str, reason: str, message: str) -> None:
+        if (node := self._fleet.nodes.get(name)) and (name, reason) not in self._told:
+            self._told[name, reason] = time.monotonic()
+            self._recorder.record(name, node.uid, "AgentNotStarting", message)
+
+    def _put(self, pod: Json) -> None:
+        self._pods[pod["metadata"]["name"]] = view_pod(pod)
+
+    def _drop(self, name: str) -> None:
+        self._pods.pop(name, None)

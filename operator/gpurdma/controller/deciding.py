@@ -1,0 +1,88 @@
+"""What a Node should carry. Pure: the reconciler does the reading and the writing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Final
+
+from gpurdma.controller.settings import Settings
+from gpurdma.controller.views import DRIVER_LABEL, NodeView, ReportView
+from gpurdma.kube.client import Json
+from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
+
+STALE: Final = "Stale"
+DRIVER_CHANGING: Final = "DriverChanging"
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """The verdict that holds for a node now, or why none does."""
+
+    path: NodePath
+    reason: str
+    message: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    mark: bool = False
+    """The report still states a verdict, and must be told that it has lapsed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    standing: Standing
+    patch: Json | None
+    timed_out: bool = False
+
+
+def is_about(report: ReportView, node: NodeView) -> bool:
+    """A report that an earlier Node of this name owns waits only for the garbage collector."""
+    return not report.owners or node.uid in report.owners
+
+
+def is_overdue(report: ReportView, stale_after: float, now: float) -> bool:
+    return report.heard_at is not None and report.reason != STALE and now - report.heard_at > stale_after
+
+
+def standing_of(
+    node: NodeView, report: ReportView | None, settings: Settings, now: float, *, silence_counts: bool
+) -> Standing:
+    if report is None or report.heard_at is None or not is_about(report, node):
+        return Standing("unknown", "NoReport", "The node has no report from its agent.")
+    if node.driver_changing:
+        # The label returns before the driver does, so the report itself has to remember this.
+        message = f"The GPU Operator is changing the driver ({DRIVER_LABEL}). The agent will report after it."
+        return Standing("unknown", DRIVER_CHANGING, message, mark=report.path != "unknown")
+    # While silence proves nothing, labels are kept. None are given on the strength of an overdue report.
+    if is_overdue(report, settings.stale_after, now) and (silence_counts or not _was_labelled(node)):
+        message = f"The agent has not reported for over {settings.stale_after / 60:.3g} min. Check its pod."
+        return Standing("unknown", STALE, message, mark=silence_counts)
+    if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
+        return Standing(
+            "unknown", "Rebooted", "The node has rebooted, and its agent has not probed it since."
+        )
+    return Standing(report.path, report.reason, report.message, report.labels)
+
+
+def decide(node: NodeView, standing: Standing, settings: Settings, now: float) -> Decision:
+    lift = timed_out = False
+    if node.starting_since is not None:
+        if standing.path == "unknown":
+            timed_out = now - node.starting_since >= settings.startup_timeout
+            if not timed_out:
+                # Its labels are what the node pool declared, and the autoscaler is counting on them.
+                return Decision(standing, None)
+        lift = standing.path in CAPABLE_PATHS or not settings.keep_taint_on_failure
+    return Decision(standing, patch_for(node, standing.labels, lift), timed_out)
+
+
+def patch_for(node: NodeView, labels: Mapping[str, str], lift_taint: bool) -> Json | None:
+    """A merge patch, which cannot re-create a Node. Its version makes it fail on any Node but the one seen."""
+    if labels == node.labels and not lift_taint:
+        return None
+    changes = dict.fromkeys(node.labels) | dict(labels)
+    patch: Json = {"metadata": {"resourceVersion": node.version, "labels": changes}}
+    if lift_taint:
+        patch["spec"] = {"taints": list(node.other_taints)}
+    return patch
+
+
+def _was_labelled(node: NodeView) -> bool:
+    return bool(node.labels) and node.starting_since is None

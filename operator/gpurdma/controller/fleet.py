@@ -1,0 +1,90 @@
+"""What the watches have shown so far. It queues a node only when something that matters has changed."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gpurdma.controller.deciding import is_about, is_overdue
+from gpurdma.controller.queueing import WorkQueue
+from gpurdma.controller.settings import Settings
+from gpurdma.controller.views import NodeView, ReportView, view_node, view_report
+from gpurdma.kube.client import Json
+
+REPUBLISH_GRACE = 5
+"""Seconds for which labels outlive their report, since a live agent publishes it again at once."""
+
+
+class Fleet:
+    def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
+        self._settings, self._now = settings, now
+        self.queue = WorkQueue()
+        self.nodes: dict[str, NodeView] = {}
+        self.reports: dict[str, ReportView] = {}
+        self.doubted: set[str] = set()
+        """Nodes whose report must be read afresh before it is acted on."""
+        self._vanished: dict[str, tuple[ReportView, float]] = {}
+
+    def put_node(self, node: Json) -> None:
+        name = node["metadata"]["name"]
+        before = self.nodes.get(name)
+        self.nodes[name] = after = view_node(node, self._settings.startup_taint, before, self._now())
+        if before is None or replace(before, version=after.version) != after:
+            self.queue.add(name)
+
+    def drop_node(self, name: str) -> None:
+        self.nodes.pop(name, None)
+        self.queue.add(name)
+
+    def offer_report(self, report: Mapping[str, Any]) -> None:
+        """From the watch, which may lag behind what we read or wrote ourselves."""
+        name, version = report["metadata"]["name"], report["metadata"]["resourceVersion"]
+        known = self.reports.get(name)
+        if known and version.isdecimal() and known.version.isdecimal() and int(version) < int(known.version):
+            # Late, most likely. But versions also fall when etcd is restored from a backup.
+            self.doubt(name)
+        else:
+            self.put_report(report)
+
+    def put_report(self, report: Mapping[str, Any]) -> None:
+        name, now = report["metadata"]["name"], self._now()
+        before = self.reports.get(name)
+        if before and before.uid != report["metadata"]["uid"]:
+            self.drop_report(name)
+        self.reports[name] = after = view_report(report, before, now)
+        if after.heard_at is not None:
+            self._vanished.pop(name, None)
+        if (
+            before is None
+            or (before.heard_at != after.heard_at and is_overdue(before, self._settings.stale_after, now))
+            or _substance(before) != _substance(after)
+        ):
+            self.queue.add(name)
+
+    def drop_report(self, name: str) -> None:
+        report = self.reports.pop(name, None)
+        if report and report.labels and name in self.nodes:
+            self._vanished[name] = report, self._now() + REPUBLISH_GRACE
+        self.queue.add(name)
+
+    def doubt(self, name: str) -> None:
+        self.doubted.add(name)
+        self.queue.add(name)
+
+    def just_vanished(self, name: str) -> ReportView | None:
+        """The node's last report, if its successor may still be on the way. The node is queued for when not."""
+        report, until = self._vanished.get(name, (None, 0))
+        if (left := until - self._now()) <= 0:
+            self._vanished.pop(name, None)
+            return None
+        self.queue.add_after(name, left)
+        return report
+
+    def reporting(self) -> Iterator[tuple[str, ReportView]]:
+        """The reports that belong to a present Node."""
+        for name, report in self.reports.items():
+            if (node := self.nodes.get(name)) and is_about(report, node):
+                yield name, report
+
+
+def _substance(report: ReportView) -> tuple[object, ...]:
+    return report.uid, report.labels, report.reason, report.owners, report.boot_id, report.heard_at is None

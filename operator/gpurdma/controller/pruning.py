@@ -1,0 +1,112 @@
+"""Takes away all that the operator and the agents made, once the operator has stopped."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+
+from gpurdma.controller.deciding import patch_for
+from gpurdma.controller.views import view_node
+from gpurdma.kube.client import METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.election import LEASE_NAME, Tenure, leases
+
+_AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
+_AGENT_EXIT = 30
+"""Seconds. The pod on a dead node never goes, and cannot publish either."""
+_WRITERS = 8
+
+
+def prune(client: Client, namespace: str | None, startup_taint: str | None, timeout: float) -> Iterator[str]:
+    """Yields a line for each step. The order keeps anything from coming back."""
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    named_lease = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
+    found = (
+        [namespace] if namespace else _namespaces(client, "/apis/coordination.k8s.io/v1/leases", named_lease)
+    )
+    held = [named(leases(one), LEASE_NAME) for one in found]
+    for lease in held:
+        _await_operator(client, lease, timeout)
+
+    daemonsets, _ = client.collect(f"/apis/apps/v1{scope}/daemonsets", lambda one: one["metadata"], _AGENTS)
+    for one in daemonsets:
+        _delete(client, named(f"/apis/apps/v1/namespaces/{one['namespace']}/daemonsets", one["name"]))
+    yield f"DaemonSets deleted: {len(daemonsets)}"
+
+    yield f"Reports deleted: {_delete_reports(client, f'/api/v1{scope}/pods', min(timeout, _AGENT_EXIT))}"
+
+    def patch_of(node: Json) -> tuple[str, Json | None]:
+        return node["metadata"]["name"], _cleaning(node, startup_taint)
+
+    dirty = [(name, patch) for name, patch in client.collect(NODES, patch_of)[0] if patch]
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        list(writers.map(lambda one: _clean(client, one[0], one[1], startup_taint), dirty))
+    yield f"Nodes cleaned: {len(dirty)}"
+    for lease in held:
+        _delete(client, lease)
+
+
+def _namespaces(client: Client, path: str, query: dict[str, str]) -> list[str]:
+    return client.collect(path, lambda one: str(one["metadata"]["namespace"]), query)[0]
+
+
+def _await_operator(client: Client, lease: str, timeout: float) -> None:
+    tenure = Tenure()
+    if not _wait(lambda: tenure.is_over(client.find(lease)), timeout):
+        raise ClusterError(
+            f"the operator still holds the Lease {LEASE_NAME}, and would put everything back: stop it first"
+        )
+
+
+def _delete_reports(client: Client, pods: str, patience: float) -> int:
+    try:
+        client.get(REPORTS, {"limit": 1}, METADATA_LIST)
+        # A live agent would publish its report again.
+        _wait(lambda: not client.get(pods, {**_AGENTS, "limit": 1}, METADATA_LIST).get("items"), patience)
+        count = len(client.collect(REPORTS, lambda _: None, accept=METADATA_LIST)[0])
+        # In pages, since one request for thousands would outlast the server's limit on a request.
+        for _ in range(0, count, 100):
+            client.request("DELETE", f"{REPORTS}?limit=100")
+    except ApiError as error:
+        # They went, or are going, with their CRD.
+        if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+            raise
+        return 0
+    return count
+
+
+def _cleaning(node: Json, startup_taint: str | None) -> Json | None:
+    view = view_node(node, startup_taint, None, 0)
+    return patch_for(view, {}, lift_taint=view.starting_since is not None)
+
+
+def _clean(client: Client, name: str, patch: Json | None, startup_taint: str | None) -> None:
+    for _ in range(10):
+        if patch is None:
+            return
+        try:
+            client.patch(named(NODES, name), patch)
+            return
+        except ApiError as error:
+            if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+        node = client.find(named(NODES, name))
+        patch = node and _cleaning(node, startup_taint)
+    raise ClusterError(f"the node {name} changes faster than it can be cleaned: run this again")
+
+
+def _delete(client: Client, path: str) -> None:
+    try:
+        client.request("DELETE", path)
+    except ApiError as error:
+        if error.code != HTTPStatus.NOT_FOUND:
+            raise
+
+
+def _wait(condition: Callable[[], bool], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)
+    return True

@@ -1,0 +1,188 @@
+"""Carries decisions out. Each write names the version that it was decided on, and fails on any other."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NoReturn
+
+from gpurdma.controller.announcing import Told, news_of
+from gpurdma.controller.deciding import (
+    DRIVER_CHANGING,
+    STALE,
+    Decision,
+    Standing,
+    decide,
+    is_overdue,
+    standing_of,
+)
+from gpurdma.controller.events import Recorder
+from gpurdma.controller.fleet import Fleet
+from gpurdma.controller.marking import lapsed_status
+from gpurdma.controller.settings import Settings
+from gpurdma.controller.silence import Silence
+from gpurdma.controller.views import NodeView, ReportView
+from gpurdma.kube.client import MERGE_PATCH, NODES, REPORTS, ApiError, Json, named
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.pulse import Pulse
+from gpurdma.kube.session import Session, Throttled
+
+log = logging.getLogger(__name__)
+
+WORKERS = 16
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+
+
+class Reconciler:
+    def __init__(
+        self,
+        session: Session,
+        fleet: Fleet,
+        recorder: Recorder,
+        settings: Settings,
+        sees_all: Callable[[], bool],
+    ) -> None:
+        self._session, self._fleet, self._recorder, self._settings = session, fleet, recorder, settings
+        self._sees_all = sees_all
+        self._told: dict[str, Told] = {}
+        self._pulse = Pulse("labelling")
+        self.silence = Silence(settings.stale_after, session.now())
+        self.patches = 0
+
+    def standing(self, node: NodeView, report: ReportView | None) -> Standing:
+        now = self._session.now()
+        counts = self.silence.counts(now) and self._sees_all()
+        return standing_of(node, report, self._settings, now, silence_counts=counts)
+
+    async def work(self) -> NoReturn:
+        while True:
+            name = await self._fleet.queue.take()
+            try:
+                await self._reconcile(name)
+            except ClusterError as error:
+                self._fleet.queue.finish(name, failed=True)
+                # After a conflict the watch is about to bring what we missed.
+                if not (isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT):
+                    self._pulse.fail(f"{name}: {error}")
+                    await asyncio.sleep(error.wait if isinstance(error, Throttled) else 0.25)
+            except Exception:  # One node's oddity must not stop the others.
+                log.exception("cannot reconcile the node", extra={"node": name})
+                self._fleet.queue.finish(name, failed=True)
+            else:
+                self._fleet.queue.finish(name, failed=False)
+
+    async def listen_for_silence(self) -> NoReturn:
+        stale_after = self._settings.stale_after
+        while True:
+            now, reports = self._session.now(), list(self._fleet.reporting())
+            heard_at = [
+                report.heard_at
+                for _, report in reports
+                if report.heard_at is not None and report.reason not in (STALE, DRIVER_CHANGING)
+            ]
+            self.silence.observe(heard_at if self._sees_all() else None, now)
+            if self.silence.counts(now):
+                for name, report in reports:
+                    if is_overdue(report, stale_after, now):
+                        self._fleet.queue.add(name)
+            await asyncio.sleep(min(stale_after / 20, 5))
+
+    async def _reconcile(self, name: str) -> None:
+        fleet = self._fleet
+        if name in fleet.doubted:
+            await self._read_report(name)
+        vanished = fleet.just_vanished(name)
+        if (node := fleet.nodes.get(name)) is None:
+            self._told.pop(name, None)
+            return
+        if vanished and self._decide(node, vanished).patch is None:
+            return
+        report = fleet.reports.get(name)
+        decision = self._decide(node, report)
+        if node.starting_since is not None and not decision.timed_out:
+            fleet.queue.add_after(
+                name, node.starting_since + self._settings.startup_timeout - self._session.now()
+            )
+        if report is None and (decision.patch or decision.timed_out):
+            # That we know of no report proves nothing. Only the server can say that there is none.
+            if not self._sees_all():
+                fleet.queue.add_after(name, 1)
+                return
+            if await self._read_report(name):
+                return
+        unmarked = None
+        if report and decision.standing.mark:
+            current = await self._read_report(name)
+            if not current or current["metadata"]["resourceVersion"] != report.version:
+                fleet.queue.add(name)
+                return
+            unmarked = await self._mark(current, decision.standing)
+        if decision.patch and not await self._patch(name, node, decision.patch, decision.standing):
+            return
+        if report or name in self._told or decision.timed_out:
+            self._announce(name, node, decision)
+        if unmarked:
+            raise unmarked
+
+    def _decide(self, node: NodeView, report: ReportView | None) -> Decision:
+        return decide(node, self.standing(node, report), self._settings, self._session.now())
+
+    async def _read_report(self, name: str) -> Json | None:
+        before = self._fleet.reports.get(name)
+        report = await self._session.find(named(REPORTS, name))
+        if self._fleet.reports.get(name) is not before:
+            raise ApiError(HTTPStatus.CONFLICT, "the report changed while it was read")
+        self._fleet.doubted.discard(name)
+        if report:
+            self._fleet.put_report(report)
+        elif before:
+            self._fleet.drop_report(name)
+        return report
+
+    async def _mark(self, report: Json, standing: Standing) -> ClusterError | None:
+        """A failure other than a conflict is returned, as the labels must go all the same."""
+        patch = {
+            "metadata": {"resourceVersion": report["metadata"]["resourceVersion"]},
+            "status": lapsed_status(report, standing, datetime.fromtimestamp(self._session.now(), UTC)),
+        }
+        path = f"{named(REPORTS, report['metadata']['name'])}/status"
+        try:
+            self._fleet.offer_report(
+                await self._session.request("PATCH", path, patch, content_type=MERGE_PATCH)
+            )
+        except ClusterError as error:
+            if isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT:
+                raise
+            return error
+        return None
+
+    async def _patch(self, name: str, node: NodeView, patch: Json, standing: Standing) -> bool:
+        """False if the Node is gone."""
+        try:
+            answer = await self._session.request(
+                "PATCH", named(NODES, name), patch, content_type=MERGE_PATCH, accept=_METADATA
+            )
+        except ApiError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        self.patches += 1
+        self._pulse.succeed()
+        if self._fleet.nodes.get(name) is node:
+            # Until the watch shows our write, another look would decide on the past and meet a conflict.
+            written = replace(node, version=answer["metadata"]["resourceVersion"], labels=standing.labels)
+            self._fleet.nodes[name] = (
+                replace(written, starting_since=None, other_taints=()) if "spec" in patch else written
+            )
+        fields = {"node": name, "path": standing.path, "reason": standing.reason}
+        log.info(
+            "wrote the labels and lifted the taint" if "spec" in patch else "wrote the labels", extra=fields
+        )
+        return True
+
+    def _announce(self, name: str, node: NodeView, decision: Decision) -> None:
+        news, self._told[name] = news_of(node, decision, self._told.get(name))
+        for item in news:
+            self._recorder.record(name, node.uid, item.reason, item.message, warning=item.warning)

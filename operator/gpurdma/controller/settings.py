@@ -1,0 +1,20 @@
+"""What the operator was told on its command line. Times are in seconds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    stale_after: float = 3600
+    startup_taint: str | None = None
+    startup_timeout: float = 900
+    keep_taint_on_failure: bool = False
+    agent_template: Path | None = None
+    agent_start_timeout: float = 300
+    namespace: str | None = None
+    leader_elect: bool = False
+    lease_duration: float = 15
+    metrics_address: str | None = None
+    metrics_port: int | None = None
+    watch_timeout: int = 60

@@ -1,0 +1,133 @@
+"""One writer at a time, under a Lease. No clock is compared with another machine's."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import secrets
+import socket
+import time
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NoReturn
+
+from gpurdma.kube.client import ApiError, Json, named
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.pulse import Pulse
+from gpurdma.kube.session import Session
+
+log = logging.getLogger(__name__)
+
+LEASE_NAME = "gpurdma-operator"
+
+
+def leases(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def _uptime() -> float:
+    """Unlike time.monotonic, it also runs while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Tenure:
+    """Tells from repeated looks at a Lease whether its holder still renews it."""
+
+    def __init__(self) -> None:
+        self._seen: object = None
+        self._since = 0.0
+
+    def is_over(self, lease: Json | None) -> bool:
+        spec = (lease or {}).get("spec") or {}
+        if spec != self._seen:
+            self._seen, self._since = spec, _uptime()
+        return not spec.get("holderIdentity") or _uptime() - self._since > spec.get("leaseDurationSeconds", 0)
+
+
+class Election:
+    def __init__(self, session: Session, namespace: str, duration: float) -> None:
+        self._session, self._leases, self._duration = session, leases(namespace), duration
+        self._path = named(self._leases, LEASE_NAME)
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._tenure = Tenure()
+        self._last: Json | None = None
+        self._valid_until = 0.0
+        self.pulse = Pulse("the leader election")
+        self.won, self.lost = asyncio.Event(), asyncio.Event()
+
+    def may_write(self) -> bool:
+        """False well before a successor can begin, whether or not we have heard of one."""
+        return _uptime() < self._valid_until
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                await self._contend()
+                self.pulse.succeed()
+            except ClusterError as error:
+                if not (isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT):
+                    self.pulse.fail(error)
+            await asyncio.sleep(self._duration * 2 / 15)
+
+    async def resign(self) -> None:
+        """Spare the successor its wait. Call it once all other work has stopped."""
+        self._valid_until = 0
+        with contextlib.suppress(ClusterError):
+            lease = await self._send("GET", self._path) if self.won.is_set() else None
+            if lease and self._is_ours(lease):
+                await self._send(
+                    "PUT", self._path, {**lease, "spec": {**lease["spec"], "holderIdentity": ""}}
+                )
+
+    async def _contend(self) -> None:
+        lease = await self._read()
+        # A Lease that was deleted may still be believed in by its holder, for as long as it would have run.
+        known = self._last = lease or self._last
+        over = self._tenure.is_over(known)
+        if not self._is_ours(known):
+            self._note_loss(known)
+            if not over:
+                return
+        began = _uptime()
+        claim = {"metadata": lease["metadata"] if lease else {"name": LEASE_NAME}, "spec": self._claim(known)}
+        self._last = await self._send(*(("PUT", self._path) if lease else ("POST", self._leases)), claim)
+        self._valid_until = began + self._duration * 2 / 3
+        if not self.won.is_set():
+            log.info("leading as %s", self._identity)
+            self.lost.clear()
+            self.won.set()
+
+    def _note_loss(self, lease: Json | None) -> None:
+        self._valid_until = 0
+        if self.won.is_set():
+            holder = (lease or {}).get("spec", {}).get("holderIdentity")
+            log.warning("the Lease went to %s; standing by", holder or "nobody")
+            self.won.clear()
+            self.lost.set()
+
+    def _is_ours(self, lease: Json | None) -> bool:
+        return bool(lease and lease.get("spec", {}).get("holderIdentity") == self._identity)
+
+    def _claim(self, lease: Json | None) -> Json:
+        before = (lease or {}).get("spec") or {}
+        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if self._is_ours(lease):
+            return {**before, "renewTime": stamp}
+        return {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": math.ceil(self._duration),
+            "acquireTime": stamp,
+            "renewTime": stamp,
+            "leaseTransitions": before.get("leaseTransitions", -1) + 1,
+        }
+
+    async def _read(self) -> Json | None:
+        try:
+            return await self._send("GET", self._path)
+        except ApiError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    async def _send(self, method: str, path: str, body: Json | None = None) -> Json:
+        return await self._session.request(method, path, body, limit=self._duration / 3, fenced=False)

@@ -1,0 +1,112 @@
+"""A verdict lasts as long as its grounds."""
+
+from tests.lab.api import NODES, REPORTS
+from tests.lab.publishing import heartbeat, publish
+from tests.lab.waiting import wait_for
+
+DRIVER = "nvidia.com/gpu.deploy.client"
+STALE_AFTER = 5
+
+
+def ages(operator):
+    return {name: age for (name,), age in operator.samples("gpurdma_node_report_age_seconds").items()}
+
+
+def test_a_reboot_removes_the_labels_until_the_new_probe_even_when_paused(scene):
+    scene.add("a", "paused")
+    scene.plane.request("PATCH", f"{REPORTS}/paused", {"spec": {"paused": True}})
+    operator = scene.start_idle()
+    for name in ("a", "paused"):
+        scene.reboot(name, "second-boot")
+        scene.await_path(name, None)
+    heartbeat(scene.plane, "a")
+    scene.settle(operator)
+    assert scene.history.paths("a") == scene.history.paths("paused") == [None, "dmabuf", None]
+
+    publish(scene.plane, "a", "peermem")
+
+    scene.await_path("a", "peermem")
+    assert "Rebooted" in scene.await_events("a", "VerdictWithdrawn", "VerdictRestored")[0]["message"]
+
+
+def test_a_driver_change_removes_the_labels_until_the_agent_reports_after_it(scene):
+    scene.add("a")
+    scene.label("a", {DRIVER: "true"})
+    first = scene.start_idle()
+    scene.label("a", {DRIVER: "paused-for-driver-upgrade"})
+    scene.await_path("a", None)
+    # The old agent's last words, before it is evicted.
+    publish(scene.plane, "a")
+    wait_for(lambda: scene.status("a")["reason"] == "DriverChanging")
+
+    first.kill()
+    scene.label("a", {DRIVER: "true"})
+    scene.start_idle()
+    assert scene.history.paths("a") == [None, "dmabuf", None]
+
+    publish(scene.plane, "a", "peermem")
+    scene.await_path("a", "peermem")
+    assert scene.history.paths("a") == [None, "dmabuf", None, "peermem"]
+
+
+def test_only_the_silent_agent_goes_stale_whatever_the_clocks_say(scene):
+    scene.add("silent", "slow", "fast", "paused")
+    scene.plane.request("PATCH", f"{REPORTS}/paused", {"spec": {"paused": True}})
+    heartbeat(scene.plane, "silent", clock_error=3600)
+    before = scene.status("silent")
+    with scene.heartbeats(slow=-3600, fast=3600, paused=0):
+        scene.start_idle(f"--stale-after={STALE_AFTER}s")
+        wait_for(lambda: scene.history.paths("silent") == [None, "dmabuf", None])
+
+        after = scene.status("silent")
+        assert (after["path"], after["reason"]) == ("unknown", "Stale")
+        assert not {"dmabuf", "peermem", "evidence", "distance", "gpusCapable"} & after.keys()
+        assert [(c["type"], c["status"], c["reason"]) for c in after["conditions"]] == [
+            ("Ready", "False", "Stale")
+        ]
+        assert all(
+            after[key] == before[key] for key in ("host", "gpus", "nics", "pairs", "lastHeartbeatTime")
+        )
+        publish(scene.plane, "silent")
+        scene.await_path("silent", "dmabuf")
+
+    for name in ("slow", "fast", "paused"):
+        assert scene.history.paths(name) == [None, "dmabuf"]
+    assert len(scene.proxy.writes(REPORTS)) == 1
+
+
+def test_when_most_agents_fall_silent_their_labels_are_kept_also_over_a_restart(scene):
+    scene.add("a", "b", "c", "alive")
+    first = scene.start_idle()
+    first.terminate()
+    with scene.heartbeats(alive=0):
+        second = scene.start_idle(f"--stale-after={STALE_AFTER}s")
+        wait_for(lambda: ages(second)["a"] > STALE_AFTER + 2, interval=0.3)
+        assert second.metric("gpurdma_mass_silence") == 1
+        second.kill()
+        third = scene.start_idle(f"--stale-after={STALE_AFTER}s")
+        assert ages(third)["a"] > STALE_AFTER + 2, "a restart must not reset the age"
+        wait_for(lambda: "3 of 4 agents are silent" in third.output())
+        assert [scene.history.paths(name) for name in "abc"] == [[None, "dmabuf"]] * 3
+
+        with scene.heartbeats(a=0, b=0):
+            scene.await_path("c", None)
+
+    assert scene.history.paths("a") == scene.history.paths("b") == [None, "dmabuf"]
+
+
+def test_a_node_made_again_under_the_same_name_inherits_nothing(scene):
+    scene.add("a")
+    operator = scene.start_idle()
+    # Holds the old report in place, as a slow garbage collector would.
+    scene.plane.request("PATCH", f"{REPORTS}/a", {"metadata": {"finalizers": ["example.com/hold"]}})
+    try:
+        scene.plane.request("DELETE", f"{NODES}/a")
+        scene.plane.add_node("a", boot_id="first-boot")
+        scene.settle(operator)
+        assert scene.status("a")["path"] == "dmabuf"
+    finally:
+        scene.plane.request("PATCH", f"{REPORTS}/a", {"metadata": {"finalizers": None}})
+
+    assert scene.history.paths("a") == [None, "dmabuf", None]
+    assert scene.events("a") == []

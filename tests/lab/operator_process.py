@@ -1,0 +1,78 @@
+"""`gpurdma operator` as a local process, with no more rights than the chart gives it."""
+
+import json
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.lab.chart import CHART
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import Process, free_port
+from tests.lab.waiting import wait_for
+
+NAMESPACE = "operator-lab"
+ACCOUNT = "gpurdma-operator"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def grant_rights(plane: ControlPlane) -> str:
+    """Apply the chart's RBAC for the operator, and return a token."""
+    plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    plane.service_account(NAMESPACE, "default")
+    only = "--show-only=templates/operator/rbac.yaml"
+    plane.kubectl(
+        "apply", "-f-", input=plane.helm("template", "gpurdma", CHART, f"--namespace={NAMESPACE}", only)
+    )
+    return plane.token(NAMESPACE, ACCOUNT)
+
+
+class OperatorProcess(Process):
+    def __init__(self, kubeconfig: Path, log: Path, *flags: object, serve: bool = True) -> None:
+        self.port = free_port()
+        serving = [f"--metrics-port={self.port}", "--metrics-address=127.0.0.1"] if serve else []
+        command = [sys.executable, "-m", "gpurdma", "operator", *serving, *flags]
+        super().__init__(command, log, {"KUBECONFIG": str(kubeconfig)})
+
+    def get(self, path: str) -> tuple[int, str]:
+        """The status is 0 while nothing listens."""
+        self.require_running()
+        try:
+            with _DIRECT.open(f"http://127.0.0.1:{self.port}{path}", timeout=60) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+        except OSError:
+            return 0, ""
+
+    def samples(self, name: str) -> dict[tuple[str, ...], float]:
+        """By the values of their labels, in the order of the labels' names."""
+        lines = [line for line in self.get("/metrics")[1].splitlines() if line.startswith(name)]
+        return {
+            tuple(value for _, value in sorted(sample.labels.items())): sample.value
+            for family in text_string_to_metric_families("\n".join(lines))
+            for sample in family.samples
+            if sample.name == name
+        }
+
+    def metric(self, name: str) -> float | None:
+        return self.samples(name).get(())
+
+    def await_idle(self, timeout: float = 60) -> None:
+        """Until it leads, has both lists and has nothing queued."""
+        wait_for(
+            lambda: (
+                self.metric("gpurdma_leader")
+                and self.get("/readyz")[0] == 200
+                and self.metric("gpurdma_queue_depth") == 0
+            ),
+            "the operator to be idle",
+            timeout,
+            interval=0.1,
+        )
+
+    def records(self) -> list[Any]:
+        return [json.loads(line) for line in self.output().splitlines()]

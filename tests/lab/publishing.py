@@ -1,0 +1,55 @@
+"""Writes reports as an agent does, for tests of what reads them."""
+
+import functools
+import itertools
+from datetime import timedelta
+from typing import Any
+
+from gpurdma.model.base import format_time, now
+from tests.lab.api import NODES, REPORTS, ApiError
+from tests.lab.control_plane import ControlPlane
+from tests.lab.reports import Example, example
+
+_ticks = itertools.count()
+
+
+@functools.cache
+def _status(kind: Example, gpus: int, boot_id: str | None) -> dict[str, Any]:
+    return example(kind, gpus, boot_id=boot_id).to_json()
+
+
+def _heartbeat(clock_error: float = 0) -> dict[str, str]:
+    """Never the same twice in a row, though tests beat many times a second."""
+    stamp = format_time(now() + timedelta(seconds=clock_error))
+    return {"lastHeartbeatTime": f"{stamp[:-1]}.{next(_ticks) % 1_000_000:06}Z"}
+
+
+def publish(
+    plane: ControlPlane,
+    node: str,
+    kind: Example = "dmabuf",
+    *,
+    gpus: int = 2,
+    owned: bool = True,
+    **changes: Any,
+) -> None:
+    """For the Node's present boot. `changes` replace fields of the stored status."""
+    owner = plane.request("GET", f"{NODES}/{node}")
+    status = _status(kind, gpus, owner["status"]["nodeInfo"]["bootID"] or None) | _heartbeat() | changes
+    reference = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": owner["metadata"]["uid"]}
+    metadata = {"name": node, "ownerReferences": [reference] if owned else []}
+    try:
+        plane.request(
+            "POST",
+            REPORTS,
+            {"apiVersion": "gpurdma.io/v1alpha1", "kind": "GpuRdmaCapability", "metadata": metadata},
+        )
+    except ApiError as error:
+        if error.status != 409:
+            raise
+    replacing = [{"op": "add", "path": "/status", "value": status}]
+    plane.request("PATCH", f"{REPORTS}/{node}/status", replacing, content_type="application/json-patch+json")
+
+
+def heartbeat(plane: ControlPlane, node: str, clock_error: float = 0) -> None:
+    plane.request("PATCH", f"{REPORTS}/{node}/status", {"status": _heartbeat(clock_error)})
