@@ -99,7 +99,7 @@ def require_guest() -> None:
         pytest.skip(reason)
 
 
-def _option(path: Path) -> str:
+def qemu_path(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
@@ -129,7 +129,7 @@ class Guest:
             *("-kernel", str(linux.image), "-initrd", str(linux.initrd)),
             *("-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off no_timer_check"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
-            *("-virtfs", f"local,path={_option(self.shared)},mount_tag=shared,security_model=none"),
+            *("-virtfs", f"local,path={qemu_path(self.shared)},mount_tag=shared,security_model=none"),
         ]
         with (self._control / "console").open("wb") as console:
             self._qemu = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=console, stderr=console)

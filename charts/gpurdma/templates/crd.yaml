@@ -257,6 +257,13 @@ spec:
                     maxItems: 128
                     type: array
                     description: GPUs given to virtual machines. They are no part of the verdict.
+                  excludedGpus:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: GPUs that a setting leaves out. They are no part of the verdict.
                   gpuAccess:
                     maxLength: 64
                     type: string
@@ -465,6 +472,9 @@ spec:
                     active:
                       type: boolean
                       description: Whether the port is up.
+                    flapping:
+                      type: boolean
+                      description: The port keeps dropping, and counts as down until it has stayed up.
                     gbps:
                       type: number
                       description: The port's rate.
@@ -550,6 +560,46 @@ spec:
                       - result
                       type: object
                       description: The same loopback between two host buffers.
+                    dmabufImport:
+                      properties:
+                        result:
+                          description: Whether the attempt worked, failed or was not made.
+                          enum:
+                          - ok
+                          - failed
+                          - skipped
+                          type: string
+                          maxLength: 7
+                        stage:
+                          enum:
+                          - load
+                          - init
+                          - allocate
+                          - export
+                          - open
+                          - register
+                          - connect
+                          - write
+                          - read
+                          - compare
+                          type: string
+                          description: The last stage reached.
+                          maxLength: 8
+                        error:
+                          maxLength: 64
+                          type: string
+                          description: An errno, a signal, a vendor's status or a reason to skip.
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type of this result, where the GPU offers two.
+                          maxLength: 7
+                      required:
+                      - result
+                      type: object
+                      description: Whether it knows dma-buf registration at all. Asked when a GPU exports none.
                   required:
                   - name
                   type: object
@@ -780,7 +830,59 @@ spec:
                 type: string
                 description: The last spec.probeRequest that was served.
               agent:
-                properties: {}
+                properties:
+                  drops:
+                    items:
+                      properties:
+                        nic:
+                          description: The NIC whose port went down.
+                          maxLength: 64
+                          type: string
+                        at:
+                          description: When it last went down, in seconds since boot.
+                          type: integer
+                        upSince:
+                          type: integer
+                          description: When it came back. Absent while it is down.
+                        repeated:
+                          type: boolean
+                          description: It is flapping, and must stay up before it counts.
+                      required:
+                      - nic
+                      - at
+                      type: object
+                    maxItems: 256
+                    type: array
+                    description: Ports that went down lately.
+                  kept:
+                    items:
+                      properties:
+                        gpu:
+                          description: The GPU whose earlier results stand.
+                          maxLength: 64
+                          type: string
+                        since:
+                          description: When a probe first could not test it, in seconds since boot.
+                          type: integer
+                      required:
+                      - gpu
+                      - since
+                      type: object
+                    maxItems: 128
+                    type: array
+                    description: GPUs that the last probe could not test, and whose earlier results stand for now.
+                  spared:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: GPUs that the last probe left alone, as they were in use.
+                  restarts:
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                    description: How often the agent has ended itself in vain, to be given the driver's libraries.
                 type: object
                 description: What the agent resumes from after a restart.
             type: object

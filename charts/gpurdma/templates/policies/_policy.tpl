@@ -40,7 +40,7 @@ size({{ $path }}.orValue([])) == {{ len $wanted }}
 {{- else if kindIs "invalid" $wanted -}}
 !{{ $path }}.hasValue()
 {{- else if $wanted -}}
-{{ $path }}.orValue(null) == {{ toJson $wanted }}
+{{ $path }} == optional.of({{ toJson $wanted }})
 {{- else -}}
 {{ $path }}.orValue({{ toJson $wanted }}) == {{ toJson $wanted }}
 {{- end -}}

@@ -1,0 +1,94 @@
+"""The chart on a control plane that has no kubelet: its pods run as local processes, with their own tokens."""
+
+import json
+import sys
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import Process
+from tests.lab.tools import ROOT
+from tests.lab.waiting import wait_for
+
+CHART = ROOT / "charts/gpurdma"
+NAMESPACE = "gpurdma"
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+DAEMON_SET = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/gpurdma-agent"
+
+
+def install(
+    plane: ControlPlane,
+    values: Mapping[str, Any] | None = None,
+    *,
+    program: str = "helm",
+    chart: Path = CHART,
+) -> str:
+    """Install or upgrade, and return what Helm prints."""
+    file = plane.directory / "values.json"
+    file.write_text(json.dumps(values or {}))
+    release = ("gpurdma", chart, "--namespace", NAMESPACE, "--create-namespace", "--values", file)
+    return plane.helm("upgrade", "--install", *release, program=program)
+
+
+def pods_of(plane: ControlPlane, component: str, node: str = "") -> list[Any]:
+    query = f"labelSelector=app.kubernetes.io/component={component}"
+    query += f"&fieldSelector=spec.nodeName={node}" if node else ""
+    pods = plane.request("GET", f"{PODS}?{query}")["items"]
+    return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+
+def await_pod(plane: ControlPlane, component: str, node: str = "") -> Any:
+    return wait_for(lambda: pods_of(plane, component, node), f"a pod of the {component}", timeout=120)[0]
+
+
+def run_locally(plane: ControlPlane, pod: Mapping[str, Any], *more_arguments: str) -> Process:
+    """What a kubelet would start, less the container. Mounts become folders, and the arguments follow them."""
+    name, spec = pod["metadata"]["name"], pod["spec"]
+    container, folder = spec["containers"][0], plane.directory / name
+    arguments = [word.replace("$(NODE_NAME)", spec.get("nodeName", "")) for word in container["args"]]
+    volumes = {volume["name"]: volume for volume in spec["volumes"]}
+    for mount in container["volumeMounts"]:
+        (local := folder / mount["name"]).mkdir(parents=True, exist_ok=True)
+        if source := volumes[mount["name"]].get("configMap"):
+            files = plane.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{source['name']}")[
+                "data"
+            ]
+            for file, text in files.items():
+                (local / file).write_text(text)
+        arguments = [word.replace(f"={mount['mountPath']}/", f"={local}/") for word in arguments]
+    if "ports" in container:
+        arguments.append("--metrics-address=127.0.0.1")
+    kubeconfig = plane.kubeconfig_for(NAMESPACE, spec["serviceAccountName"], name)
+    command = [sys.executable, "-m", "gpurdma", *arguments, *more_arguments]
+    return Process(command, folder / "output.log", {"KUBECONFIG": str(kubeconfig)})
+
+
+def uninstall(plane: ControlPlane, *, program: str = "helm") -> None:
+    """Helm waits for the prune job, so its pod is run and then marked as done."""
+    with ThreadPoolExecutor(1) as thread:
+        arguments = ("uninstall", "gpurdma", "--namespace", NAMESPACE, "--timeout=3m")
+        helm = thread.submit(plane.helm, *arguments, program=program)
+        pod = await_pod(plane, "prune")
+        with run_locally(plane, pod) as prune:
+            if prune.wait(timeout=150):
+                raise RuntimeError(f"prune failed:\n{prune.output()}")
+        plane.request("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
+        helm.result()
+
+
+def leftovers(plane: ControlPlane) -> list[str]:
+    """Every object, label and taint in the cluster that names gpurdma, but for the namespace and for Events."""
+    kinds = (
+        "customresourcedefinitions,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,configmaps,"
+        "secrets,services,deployments,replicasets,daemonsets,controllerrevisions,jobs,leases,"
+        "validatingadmissionpolicies,validatingadmissionpolicybindings"
+    )
+    names = plane.kubectl("get", kinds, "--all-namespaces", "--output=name").split()
+    for node in plane.request("GET", "/api/v1/nodes")["items"]:
+        names += [*node["metadata"]["labels"], *node["metadata"].get("annotations", {})]
+        names += [taint["key"] for taint in node["spec"].get("taints", [])]
+    for component in ("agent", "operator", "prune"):
+        names += [pod["metadata"]["name"] for pod in pods_of(plane, component)]
+    return [name for name in names if "gpurdma" in name]

@@ -1,0 +1,183 @@
+"""What `helm template` makes of the values."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from gpurdma import __version__
+from scripts.generate_chart import generated_files
+from tests.lab.chart import CHART
+from tests.lab.tools import ROOT, tool
+
+
+def helm_template(values, *flags, program="helm"):
+    command = [tool(program), "template", "gpurdma", CHART, "--kubeconfig=/dev/null", "--values=-", *flags]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values, *flags, program="helm"):
+    """Objects by kind and name. The agents' template counts as one."""
+    done = helm_template(values, *flags, program=program)
+    assert done.returncode == 0, done.stderr
+    objects = {(one["kind"], one["metadata"]["name"]): one for one in yaml.safe_load_all(done.stdout) if one}
+    template = yaml.safe_load(objects["ConfigMap", "gpurdma-agent"]["data"]["daemonset.yaml"])
+    return objects | {("DaemonSet", "gpurdma-agent"): template}
+
+
+def agent_pod(agent, *flags):
+    return render({"agent": agent}, *flags)["DaemonSet", "gpurdma-agent"]["spec"]["template"]
+
+
+def environment(pod):
+    return {one["name"]: one["value"] for one in pod["spec"]["containers"][0]["env"] if "value" in one}
+
+
+@pytest.mark.parametrize("path", generated_files(), ids=lambda path: path.name)
+def test_generated_files_are_current(path):
+    assert path.read_text() == generated_files()[path], "run make generate"
+
+
+def test_the_chart_installs_the_crd_of_the_models():
+    installed = render({})["CustomResourceDefinition", "gpurdmacapabilities.gpurdma.io"]
+    del installed["metadata"]["labels"]
+    assert installed == yaml.safe_load((ROOT / "crds/gpurdmacapabilities.yaml").read_text())
+
+
+def test_package_chart_and_image_have_one_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+    assert agent_pod({})["spec"]["containers"][0]["image"] == f"localhost/gpurdma:{__version__}"
+    plan = subprocess.run(
+        ["make", "-n", "image", "IMAGE=example.com/x"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert f"push example.com/x:{__version__}\n" in plan.stdout
+
+
+def test_helm_3_and_4_agree_and_lint_it():
+    assert render({}, program="helm3") == render({})
+    for program in ("helm", "helm3"):
+        subprocess.run([tool(program), "lint", "--strict", CHART], check=True, capture_output=True)
+
+
+NVIDIA = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+
+
+@pytest.mark.parametrize(
+    ("access", "expected"),
+    [
+        ("default", {"env": NVIDIA}),
+        ("runtimeClass", {"env": NVIDIA, "class": "nvidia"}),
+        ("nri", {"annotations": {"nvidia.cdi.k8s.io/container.agent": "management.nvidia.com/gpu=all"}}),
+        ("dra", {"claims": [{"name": "gpus"}]}),
+        (
+            "gke",
+            {"env": {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}, "host": ["/home/kubernetes/bin/nvidia"]},
+        ),
+    ],
+)
+def test_each_gpu_access_brings_its_own_pieces_and_takes_no_gpu(access, expected):
+    pod = agent_pod({"gpuAccess": access})
+    container = pod["spec"]["containers"][0]
+    found = {
+        "env": environment(pod),
+        "class": pod["spec"].get("runtimeClassName"),
+        "annotations": pod["metadata"].get("annotations"),
+        "claims": container["resources"].get("claims"),
+        "host": [volume["hostPath"]["path"] for volume in pod["spec"]["volumes"] if "hostPath" in volume],
+    }
+    assert {piece: value for piece, value in found.items() if value} == expected
+    assert f"--gpu-access={access}" in container["args"]
+    assert {*container["resources"]["requests"], *container["resources"]["limits"]} == {"cpu", "memory"}
+    assert "ports" not in container
+
+
+def test_the_claim_sees_every_gpu_and_takes_none():
+    claim = render({"agent": {"gpuAccess": "dra"}})["ResourceClaimTemplate", "gpurdma-agent"]
+    request = {"adminAccess": True, "allocationMode": "All", "deviceClassName": "gpu.nvidia.com"}
+    assert claim["spec"]["spec"]["devices"]["requests"] == [{"name": "gpus", "exactly": request}]
+
+
+@pytest.mark.parametrize(
+    ("flag", "access"),
+    [
+        ("--kube-version=v1.33.5-gke.1080000", "gke"),
+        ("--api-versions=nvidia.com/v1/ClusterPolicy", "runtimeClass"),
+        ("--kube-version=v1.30.0-eks-1234", "default"),
+    ],
+)
+def test_offline_the_choice_follows_what_helm_is_told(flag, access):
+    assert f"--gpu-access={access}" in agent_pod({}, flag)["spec"]["containers"][0]["args"]
+
+
+def test_the_hosts_rocm_is_mounted_and_extra_env_replaces_by_name():
+    pod = agent_pod(
+        {"rocmPath": "/opt/rocm-6.4", "extraEnv": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]}
+    )
+    assert {"name": "rocm", "hostPath": {"path": "/opt/rocm-6.4"}} in pod["spec"]["volumes"]
+    assert environment(pod) == NVIDIA | {"NVIDIA_VISIBLE_DEVICES": "void", "LD_LIBRARY_PATH": "/opt/rocm/lib"}
+    assert len(pod["spec"]["containers"][0]["env"]) == 4
+
+
+def test_the_usual_knobs_reach_every_pod():
+    knobs = {"priorityClassName": "high", "tolerations": [], "nodeSelector": {"pool": "a"}}
+    values = {
+        "image": {"repository": "example.com/gpurdma", "tag": "1", "digest": f"sha256:{'0' * 64}"},
+        "imagePullSecrets": [{"name": "pull"}],
+        "commonLabels": {"team": "hpc", "app.kubernetes.io/name": "must-not-break-selectors"},
+        "startupTaint": {"key": "example.com/starting"},
+        "prune": {"hook": "always"},
+        "agent": knobs,
+        "operator": knobs,
+    }
+    objects = render(values)
+    assert {one["metadata"]["labels"]["team"] for one in objects.values()} == {"hpc"}
+    pods = [
+        one["spec"]["template"]
+        for (kind, _), one in objects.items()
+        if kind in ("DaemonSet", "Deployment", "Job")
+    ]
+    assert len(pods) == 3
+    for pod in pods:
+        assert (
+            pod["metadata"]["labels"].items() >= {"team": "hpc", "app.kubernetes.io/name": "gpurdma"}.items()
+        )
+        assert pod["spec"]["containers"][0]["image"] == f"example.com/gpurdma:1@sha256:{'0' * 64}"
+        assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
+        assert pod["spec"]["priorityClassName"] == "high"
+        assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "a"}
+        assert pod["spec"]["tolerations"] == [{"key": "example.com/starting", "operator": "Exists"}]
+
+
+def test_only_the_uninstall_has_a_hook_and_kubectl_is_not_handed_it():
+    def hooks(values):
+        return {one["metadata"].get("annotations", {}).get("helm.sh/hook") for one in render(values).values()}
+
+    assert hooks({}) == {None}
+    assert hooks({"prune": {"hook": "always"}}) == {None, "post-delete"}
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"agnet": {}}, "agnet"),
+        ({"agent": {"gpuAcess": "nri"}}, "gpuAcess"),
+        ({"agent": {"gpuAccess": "cdi"}}, "gpuAccess"),
+        ({"agent": {"lookInterval": "30 seconds"}}, "lookInterval"),
+        ({"agent": {"lookInterval": "0s"}}, "lookInterval"),
+        ({"agent": {"timeout": None}}, "timeout"),
+        ({"agent": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}, "nvidia.com/gpu"),
+        ({"agent": {"tolerations": [{"operator": "exists"}]}}, "tolerations"),
+        ({"agent": {"maxUnavailable": 0}}, "maxUnavailable"),
+        ({"agent": {"retryMin": "6m"}}, "agent.retryMax (5m) must not be less"),
+        ({"staleAfter": "29m59s"}, "at least three times agent.heartbeatInterval"),
+        ({"startupTaint": {"key": "a' || true"}}, "startupTaint"),
+        ({"metrics": {"port": 80}}, "port"),
+        ({"image": {"tag": 1.10}}, "tag"),
+    ],
+)
+def test_wrong_values_are_refused_by_name(values, named):
+    done = helm_template(values)
+    assert done.returncode != 0
+    assert named in done.stderr
