@@ -31,7 +31,7 @@ SelectorOption = Annotated[
     typer.Option("--selector", "-l", metavar="SELECTOR", help="Only the nodes with these labels."),
 ]
 
-_NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
 
 
@@ -56,7 +56,7 @@ def node_name(argument: str) -> str:
 
 
 def _names_a_node(source: str) -> bool:
-    if source.endswith(_FILE_ENDINGS) or not _NODE_NAME.fullmatch(node_name(source)):
+    if source.endswith(_FILE_ENDINGS) or not NODE_NAME.fullmatch(node_name(source)):
         return False
     return not Path(source).exists() or Path(source).is_dir()
 

@@ -1,0 +1,60 @@
+"""What the agent holds to be true of its node, as looks and probes come in. No I/O and no clock of its own."""
+
+from dataclasses import dataclass, replace
+
+from gpurdma.agent import carrying
+from gpurdma.agent.flapping import held_down, track_drops
+from gpurdma.agent.looking import Sight
+from gpurdma.agent.settings import Settings
+from gpurdma.diagnosis.rails import plan
+from gpurdma.model.memory import Drop
+from gpurdma.model.resource import Status
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    known: Status
+    """The last look, with every result that still holds."""
+    planned: Status
+    """The same without results: what a probe starts from."""
+    drops: list[Drop]
+    cards: dict[str, str]
+    sight: Sight | None = None
+
+    @classmethod
+    def resumed(cls, stored: Status) -> "Knowledge":
+        return cls(stored, stored, (stored.agent and stored.agent.drops) or [], {})
+
+    def after_look(self, sight: Sight, now: float, settings: Settings) -> "Knowledge":
+        """The same object where nothing changed, which is all that most looks cost."""
+        starting = sight.booted_at is not None and now - sight.booted_at < settings.boot_wait
+        if sight is self.sight and starting == bool(self.known.host.starting) and not self.drops:
+            return self
+        same_boot = self.known.host.boot_id == sight.status.host.boot_id
+        known, drops = (self.known, self.drops) if same_boot else (Status(), [])
+        cards = self.cards | sight.cards
+
+        seen = carrying.remember_hidden(sight.status, known, cards)
+        known = carrying.follow_names(known, seen, cards)
+        seen = carrying.add_vanished_rails(seen, known)
+        was_up = {nic.name for nic in known.nics or () if nic.active}
+        is_up = {nic.name: None if nic.hidden else nic.active for nic in seen.nics or ()}
+        drops = track_drops(drops, was_up, is_up, now, settings)
+        held = held_down(drops)
+        seen = seen.but(
+            host=seen.host.but(starting=starting or None, gpu_access=settings.gpu_access),
+            nics=[
+                nic.but(active=False, flapping=True) if nic.name in held else nic for nic in seen.nics or ()
+            ],
+            accept_registration=settings.accept_registration or None,
+            fingerprint=sight.fingerprint,
+        )
+        planned = plan(seen, settings.gpus, settings.nics, keep=carrying.lasting_rails(known, seen))
+        valid = known.fingerprint == sight.fingerprint
+        looked = carrying.carry_results(planned, known) if valid else planned
+        if looked == self.known and drops == self.drops and sight is self.sight:
+            return self
+        return Knowledge(looked, planned, drops, cards, sight)
+
+    def but(self, known: Status) -> "Knowledge":
+        return replace(self, known=known)

@@ -1,0 +1,74 @@
+"""How far a GPU's results go: what they show, and whether it may be opened while it is in use."""
+
+from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, interrupted
+from gpurdma.model.observations import Gpu, Pair
+from gpurdma.model.resource import Status
+from gpurdma.model.vocabulary import GPU_BUSY, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
+
+
+def passes(machine: Machine, gpu: Gpu) -> bool:
+    return any(machine.gpu_outcome(gpu, route).passed for route in ROUTES)
+
+
+def export_is_known(gpu: Gpu) -> bool:
+    grounds = gpu_grounds(gpu, "dmabuf")
+    return gpu.export is not None and (grounds is None or grounds.outcome is Outcome.FAIL)
+
+
+def is_settled(machine: Machine, gpu: Gpu) -> bool:
+    """Trying again could not give it a better path."""
+    outcomes = [machine.gpu_outcome(gpu, route) for route in ROUTES]
+    return export_is_known(gpu) and (outcomes[0].passed or Outcome.UNKNOWN not in outcomes)
+
+
+def has_result(machine: Machine, gpu: Gpu) -> bool:
+    return passes(machine, gpu) or is_settled(machine, gpu)
+
+
+def was_left_alone(gpu: Gpu) -> bool:
+    if gpu.export is None or gpu.export.result != "skipped":
+        return False
+    return gpu.export.error == GPU_BUSY or (gpu.export.error == MIG_UNAVAILABLE and bool(gpu.busy))
+
+
+def was_opened(gpu: Gpu) -> bool:
+    """The last attempt made a context on it, or may have."""
+    export = gpu.export
+    if export is None or export.result == "skipped" or export.error == WORKER_STUCK:
+        return False
+    return export.stage not in ("load", "init") or (export.stage == "init" and interrupted(export))
+
+
+def is_untried(machine: Machine, pair: Pair) -> bool:
+    nic = machine.nic(pair)
+    obstacle = nic.down or (nic.control is not None and nic.control.result == "failed")
+    return pair.dmabuf is None and pair.peermem is None and not obstacle
+
+
+def must_be_spared(machine: Machine, gpu: Gpu) -> bool:
+    """A GPU in use is opened once at most for a result, and never because a port or a VF changed."""
+    if has_result(machine, gpu) or (was_opened(gpu) and bool(gpu.busy)):
+        return True
+    new_rail = any(is_untried(machine, pair) for pair in machine.rails[gpu.pci])
+    return export_is_known(gpu) and new_rail
+
+
+def without_waiting_rails(known: Status) -> Status:
+    """A GPU's verdict stands while a rail that joined it later waits for a test, as after a repair."""
+    machine = Machine(known)
+    gpus, left_out = [], set()
+    for gpu in known.gpus or ():
+        rails = [machine.pairs[gpu.pci].get(name) or Pair(gpu=gpu.pci, nic=name) for name in gpu.rails or ()]
+        waiting = {pair.nic for pair in rails if is_untried(machine, pair)}
+        tried = [pair for pair in rails if pair.nic not in waiting]
+        if waiting and known.shortened and any(not machine.nic(pair).down for pair in tried):
+            # Resumed from a shortened report, in which one rail spoke for all that said the same.
+            left_out |= {(gpu.pci, name) for name in waiting}
+        elif waiting and tried:
+            narrowed = gpu.but(rails=[pair.nic for pair in tried])
+            if passes(Machine(known.but(gpus=[narrowed])), narrowed):
+                gpu = narrowed
+                left_out |= {(gpu.pci, name) for name in waiting}
+        gpus.append(gpu)
+    pairs = [pair for pair in known.pairs or () if (pair.gpu, pair.nic) not in left_out]
+    return known.but(gpus=gpus, pairs=pairs, shortened=(known.shortened and bool(left_out)) or None)

@@ -1,0 +1,132 @@
+"""`gpurdma agent`: what the DaemonSet runs."""
+
+import signal
+import sys
+import time
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpurdma.agent.settings import Settings
+from gpurdma.cli.durations import duration_option
+from gpurdma.cli.output import fail
+from gpurdma.cli.sources import NODE_NAME, ContextOption, KubeconfigOption
+from gpurdma.kube.logs import LogFormat, LogLevel, configure_logging
+
+
+class BusyGpus(StrEnum):
+    WHEN_SAFE = "when-safe"
+    NEVER = "never"
+
+
+def agent(
+    node_name: Annotated[str, typer.Option(metavar="NAME", help="The Node that this machine is.")],
+    root: Annotated[Path, typer.Option(metavar="DIR", help="Where sys/ and proc/ are.")] = Path("/"),
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="GPU", help="Only these GPUs, as for probe.")
+    ] = None,
+    nic: Annotated[
+        list[str] | None, typer.Option(metavar="NIC", help="Only these NICs, as for probe.")
+    ] = None,
+    busy_gpus: Annotated[
+        BusyGpus, typer.Option(help="Whether a GPU in use may be opened when it has no result.")
+    ] = BusyGpus.WHEN_SAFE,
+    accept_registration: Annotated[
+        bool, typer.Option("--accept-registration", help="Pass on registration where a loopback fails.")
+    ] = False,
+    gpu_access: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The chart's agent.gpuAccess. Lets the agent restart.")
+    ] = None,
+    timeout: Annotated[float, duration_option("The longest that one call may take.")] = Settings.timeout,
+    look_interval: Annotated[float, duration_option("How often to look at sysfs.")] = Settings.look_interval,
+    heartbeat_interval: Annotated[
+        float, duration_option("How often to show that the report still holds.")
+    ] = Settings.heartbeat_interval,
+    reprobe_interval: Annotated[
+        float, duration_option("How often to probe idle GPUs again.")
+    ] = Settings.reprobe_interval,
+    retry_min: Annotated[
+        float, duration_option("The first wait after a probe could not test.")
+    ] = Settings.retry_min,
+    retry_max: Annotated[float, duration_option("The longest such wait.")] = Settings.retry_max,
+    stale_after: Annotated[
+        float, duration_option("How long results are kept while probes cannot test.")
+    ] = Settings.stale_after,
+    boot_wait: Annotated[
+        float, duration_option("How long after boot a NIC may be missing or down.", zero=True)
+    ] = Settings.boot_wait,
+    flap_window: Annotated[
+        float, duration_option("A port that drops twice within this is flapping.", zero=True)
+    ] = Settings.flap_window,
+    flap_hold: Annotated[
+        float, duration_option("How long a flapping port must stay up.", zero=True)
+    ] = Settings.flap_hold,
+    restart_after: Annotated[
+        float, duration_option("How long to run without the driver's libraries before a restart.")
+    ] = Settings.restart_after,
+    watch_timeout: Annotated[
+        float, duration_option("Renew the watch this often, which uncovers one that has gone silent.")
+    ] = Settings.watch_timeout,
+    health_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Touch this file while the agent is at work.")
+    ] = None,
+    log_format: Annotated[LogFormat, typer.Option(help="How to write the log.")] = LogFormat.JSON,
+    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Probe this node and keep its report true. The chart runs this."""
+    from gpurdma.agent.looking import Lookout
+    from gpurdma.agent.loop import Agent
+    from gpurdma.host.scanning import NoSysfs
+    from gpurdma.kube.client import Client
+    from gpurdma.kube.credentials import ClusterError, find_credentials
+    from gpurdma.probe.running import Prober, ProbeSettings
+
+    if not NODE_NAME.fullmatch(node_name):
+        fail(f"{node_name!r} cannot be the name of a node")
+    if retry_min > retry_max:
+        fail("--retry-min is longer than --retry-max")
+    if heartbeat_interval >= stale_after:
+        fail(
+            "--heartbeat-interval must be shorter than --stale-after, or a healthy agent would count as silent"
+        )
+    settings = Settings(
+        gpus=tuple(gpu or ()),
+        nics=tuple(nic or ()),
+        never_open_busy=busy_gpus is BusyGpus.NEVER,
+        accept_registration=accept_registration,
+        gpu_access=gpu_access,
+        timeout=timeout,
+        look_interval=look_interval,
+        heartbeat_interval=heartbeat_interval,
+        reprobe_interval=reprobe_interval,
+        retry_min=retry_min,
+        retry_max=retry_max,
+        stale_after=stale_after,
+        boot_wait=boot_wait,
+        flap_window=flap_window,
+        flap_hold=flap_hold,
+        restart_after=restart_after,
+        watch_timeout=watch_timeout,
+    )
+    configure_logging(log_format, log_level)
+    # As a container's first process it would otherwise ignore the signal.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    prober = Prober(ProbeSettings(root=root, timeout=timeout))
+    try:
+        # The loop does its own retrying, and must not wait long on any one call.
+        client = Client(partial(find_credentials, kubeconfig, context), timeout=10, attempts=2)
+        lookout = Lookout(root, prober.scan, heartbeat_interval, time.monotonic())
+        Agent(client, node_name, lookout, prober, settings, health_file).run()
+    except (ClusterError, NoSysfs) as error:
+        fail(str(error))
+    except OSError as error:
+        if health_file is None or error.filename != str(health_file):
+            raise
+        fail(f"cannot touch the health file {health_file}: {error.strerror}")
+    finally:
+        prober.close()
