@@ -1,0 +1,1 @@
+"""The fleet on one screen, and probes on request."""

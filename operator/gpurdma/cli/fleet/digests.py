@@ -1,0 +1,82 @@
+"""The little that the fleet view keeps of each Node and report.
+
+They are read as plain JSON: validating 5,000 reports would take longer than fetching them, and a report
+from a newer version must still be counted.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from gpurdma.cli.fleet.oddities import Build, build_of
+from gpurdma.model.vocabulary import GROUP
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class NodeDigest:
+    name: str
+    uid: str
+    boot_id: str | None
+    ready: bool
+    labels: dict[str, str]
+    taints: list[Json]
+
+    @property
+    def labelled_path(self) -> str | None:
+        return self.labels.get(f"{GROUP}/path")
+
+    @property
+    def instance_type(self) -> str | None:
+        return self.labels.get("node.kubernetes.io/instance-type")
+
+
+@dataclass(frozen=True)
+class ReportDigest:
+    name: str
+    owner: str | None
+    paused: bool
+    path: str | None
+    reason: str | None
+    boot_id: str | None
+    heard_at: datetime | None
+    findings: list[Json]
+    build: Build
+
+
+def node_digest(node: Json) -> NodeDigest:
+    metadata, status = node["metadata"], node.get("status", {})
+    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", []))
+    return NodeDigest(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        boot_id=status.get("nodeInfo", {}).get("bootID") or None,
+        ready=ready,
+        labels=metadata.get("labels", {}),
+        taints=node.get("spec", {}).get("taints", []),
+    )
+
+
+def report_digest(report: Json) -> ReportDigest:
+    metadata, status = report["metadata"], report.get("status", {})
+    owners = (owner["uid"] for owner in metadata.get("ownerReferences", []) if owner["kind"] == "Node")
+    return ReportDigest(
+        name=metadata["name"],
+        owner=next(owners, None),
+        paused=report.get("spec", {}).get("paused", False),
+        path=status.get("path"),
+        reason=status.get("reason"),
+        boot_id=status.get("host", {}).get("bootID"),
+        heard_at=_heard_at(metadata),
+        findings=[finding for finding in status.get("findings", []) if finding["severity"] != "info"],
+        build=build_of(status),
+    )
+
+
+def _heard_at(metadata: Json) -> datetime | None:
+    """By the API server's clock, as the node's own may be wrong."""
+    for entry in metadata.get("managedFields", []):
+        if "time" in entry and "f:lastHeartbeatTime" in entry.get("fieldsV1", {}).get("f:status", {}):
+            return datetime.fromisoformat(entry["time"])
+    return None

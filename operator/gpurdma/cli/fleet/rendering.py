@@ -1,0 +1,118 @@
+"""The fleet on one screen."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from gpurdma.cli.fleet.oddities import counted
+from gpurdma.cli.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
+from gpurdma.model.text import printable
+
+T = TypeVar("T")
+
+WIDTH = 80
+PATH_STYLES = {"dmabuf": "green", "peermem": "cyan", "partial": "yellow", "none": "red", NOT_SELECTED: "dim"}
+_GROUPS_SHOWN = 3
+
+
+def console(*, stderr: bool = False) -> Console:
+    terminal = Console(stderr=stderr)
+    width = min(WIDTH, terminal.width) if terminal.is_terminal else WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: str = "") -> Iterator[Text]:
+    """`text` wrapped beside `lead`. All output passes here, so none of it can drive the terminal."""
+    lead = printable(lead)
+    if cell_len(lead) > screen.width * 3 // 4:
+        yield from hanging(screen, "", lead, lead_style)
+        lead = "    "
+    for line in Text(printable(text), style).wrap(screen, screen.width - cell_len(lead), overflow="fold"):
+        line.rstrip()
+        yield Text.assemble((lead, lead_style), line)
+        lead = " " * cell_len(lead)
+
+
+class FleetView:
+    def __init__(self, screen: Console, *, everything: bool) -> None:
+        self._screen = screen
+        self._everything = everything
+        self._left_out = 0
+
+    def print(self, summary: Summary) -> None:
+        sections = [self._paths, self._causes, self._odd, self._silent, self._notes, self._next_step]
+        blocks = [Text("\n").join(lines) for section in sections if (lines := list(section(summary)))]
+        self._screen.print(Text("\n\n").join(blocks), soft_wrap=True)
+
+    def _paths(self, summary: Summary) -> Iterator[Text]:
+        capable = sum(len(summary.paths.get(path, [])) for path in ("dmabuf", "peermem"))
+        yield Text(f"{counted(summary.nodes, 'node')}, {capable:,} capable of GPUDirect RDMA", "bold")
+        last = (NO_REPORT, NOT_SELECTED)
+        for path, names in sorted(summary.paths.items(), key=lambda item: item[0] in last):
+            lead = f"  {path:<12} {len(names):>5,}  "
+            yield from self._names(lead, names, PATH_STYLES.get(path, "magenta"))
+
+    def _causes(self, summary: Summary) -> Iterator[Text]:
+        if summary.causes:
+            yield Text("Causes", "bold")
+        for cause in self._first(summary.causes):
+            lead = f"  {cause.code} ({cause.severity}), {counted(len(cause.nodes), 'node')}: "
+            yield from self._names(lead, cause.nodes, "red" if cause.severity == "error" else "yellow")
+            whose = f"On {cause.nodes[0]}: " if len(cause.nodes) > 1 else ""
+            yield from hanging(self._screen, "    ", whose + cause.message)
+            if cause.fix:
+                yield from hanging(self._screen, "    Fix: ", cause.fix, lead_style="bold")
+
+    def _odd(self, summary: Summary) -> Iterator[Text]:
+        if summary.odd:
+            yield Text("Odd ones out", "bold")
+        for odd in self._first(summary.odd):
+            lead = f"  {len(odd.nodes):,} of {odd.of:,}: "
+            yield from hanging(self._screen, lead, ", ".join(odd.differences), lead_style="yellow")
+            yield from hanging(self._screen, "    ", f"Most with {odd.like}: {', '.join(odd.usual)}")
+            yield from self._names("    ", odd.nodes)
+
+    def _silent(self, summary: Summary) -> Iterator[Text]:
+        if summary.silent:
+            yield Text("Not reporting", "bold")
+        for silence in self._first(summary.silent):
+            yield from self._names(f"  {counted(len(silence.nodes), 'node')}: ", silence.nodes, "magenta")
+            yield from hanging(self._screen, "    ", silence.why)
+
+    def _notes(self, summary: Summary) -> Iterator[Text]:
+        if summary.paused:
+            yield from self._names(f"Paused, {counted(len(summary.paused), 'node')}: ", summary.paused)
+        if behind := summary.mislabelled:
+            yield from self._names(f"Not labelled as reported, {counted(len(behind), 'node')}: ", behind)
+            yield from hanging(self._screen, "  ", "If that lasts, look at the operator's log.")
+
+    def _next_step(self, summary: Summary) -> Iterator[Text]:
+        if self._left_out:
+            yield from hanging(
+                self._screen, "", f"--all shows {counted(self._left_out, 'more group')}.", "dim"
+            )
+        if troubled := [cause.nodes[0] for cause in summary.causes if cause.code != "NoGpu"]:
+            yield from hanging(
+                self._screen, "", f"For one node: kubectl gpurdma explain {troubled[0]}", "dim"
+            )
+
+    def _first(self, groups: Sequence[T]) -> Sequence[T]:
+        shown = groups if self._everything else groups[:_GROUPS_SHOWN]
+        self._left_out += len(groups) - len(shown)
+        return shown
+
+    def _names(self, lead: str, names: list[str], lead_style: str = "") -> Iterator[Text]:
+        room = self._screen.width - cell_len(lead)
+        text = ", ".join(names) if self._everything else _as_many_as_fit(names, room)
+        yield from hanging(self._screen, lead, text, lead_style=lead_style)
+
+
+def _as_many_as_fit(names: list[str], room: int) -> str:
+    for count in range(min(len(names), 5), 0, -1):
+        more = f" and {len(names) - count:,} more" if count < len(names) else ""
+        if len(text := ", ".join(names[:count]) + more) <= room:
+            break
+    return text

@@ -1,0 +1,105 @@
+"""From Nodes and reports to what the fleet view shows. No I/O."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, get_args
+
+from gpurdma.cli.fleet.digests import NodeDigest, ReportDigest
+from gpurdma.cli.fleet.oddities import Oddity, oddities
+from gpurdma.model.vocabulary import NodePath
+
+NO_REPORT = "no report"
+NOT_SELECTED = "not selected"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Messages name devices, so the message and the fix are those of the first node."""
+
+    code: str
+    severity: str
+    message: str
+    fix: str
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Silence:
+    why: str
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    nodes: int
+    paths: dict[str, list[str]]
+    causes: list[Cause]
+    odd: list[Oddity]
+    silent: list[Silence]
+    mislabelled: list[str]
+    paused: list[str]
+
+
+def summarise(
+    nodes: Iterable[NodeDigest],
+    reports: Iterable[ReportDigest],
+    silent_before: datetime,
+    agent_trouble: Callable[[NodeDigest], str | None],
+) -> Summary:
+    """`agent_trouble` says why a node's agent is not at work, or None where none is meant to run."""
+    by_name = {report.name: report for report in reports}
+    paths: defaultdict[str, list[str]] = defaultdict(list, {path: [] for path in get_args(NodePath)})
+    silent: defaultdict[str, list[str]] = defaultdict(list)
+    standing: list[tuple[NodeDigest, ReportDigest]] = []
+    for node in sorted(nodes, key=lambda node: node.name):
+        report = by_name.get(node.name)
+        if report is None or report.path is None or report.owner not in (None, node.uid):
+            path, lapse = NO_REPORT, "Never reported"
+        elif withdrawn := _withdrawn(node, report):
+            path, lapse = "unknown", withdrawn
+        else:
+            standing.append((node, report))
+            overdue = report.heard_at is not None and report.heard_at < silent_before
+            path, lapse = report.path, "Silent, with its verdict kept" if overdue else ""
+        if lapse:
+            trouble = agent_trouble(node)
+            if trouble is None and path == NO_REPORT:
+                path = NOT_SELECTED
+            else:
+                silent[f"{lapse}: {trouble or 'the DaemonSet does not select the node'}"].append(node.name)
+        paths[path].append(node.name)
+    return Summary(
+        nodes=sum(map(len, paths.values())),
+        paths={path: names for path, names in paths.items() if names},
+        causes=_causes(report for _, report in standing),
+        odd=oddities((node.name, node.instance_type, report.build) for node, report in standing),
+        silent=sorted((Silence(*group) for group in silent.items()), key=lambda group: -len(group.nodes)),
+        mislabelled=[
+            node.name for node, report in standing if report.path not in ("unknown", node.labelled_path)
+        ],
+        paused=[node.name for node, report in standing if report.paused],
+    )
+
+
+def _withdrawn(node: NodeDigest, report: ReportDigest) -> str | None:
+    if report.reason == "DriverChanging" or node.labels.get("nvidia.com/gpu.deploy.client", "true") != "true":
+        return "No report since the GPU Operator began to change the driver"
+    if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
+        return "No report since the node rebooted"
+    return "Silent, so its labels were removed" if report.reason == "Stale" else None
+
+
+def _causes(reports: Iterable[ReportDigest]) -> list[Cause]:
+    groups: defaultdict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
+    for report in reports:
+        for finding in report.findings:
+            groups[finding["code"], finding["severity"]].setdefault(report.name, finding)
+    causes = []
+    for (code, severity), findings in groups.items():
+        fix = Counter(finding.get("fix", "") for finding in findings.values()).most_common(1)[0][0]
+        names = sorted(findings, key=lambda name: findings[name].get("fix", "") != fix)
+        causes.append(Cause(code, severity, findings[names[0]].get("message", ""), fix, names))
+    # A cluster's CPU nodes all say NoGpu, and must not push a real fault off the screen.
+    return sorted(causes, key=lambda c: (c.code == "NoGpu", c.severity != "error", -len(c.nodes), c.code))

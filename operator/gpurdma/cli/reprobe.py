@@ -1,0 +1,103 @@
+"""`gpurdma reprobe`: ask agents to probe now."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpurdma.cli.durations import duration_option
+from gpurdma.cli.output import Format, FormatOption, fail, print_data
+from gpurdma.cli.sources import ContextOption, KubeconfigOption, SelectorOption, cluster, node_name
+
+if TYPE_CHECKING:
+    from gpurdma.cli.fleet.requests import Answer
+    from gpurdma.kube.client import Client
+
+
+def reprobe(
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", show_default=False)] = None,
+    selector: SelectorOption = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the new verdicts, and exit by them.")
+    ] = False,
+    timeout: Annotated[float, duration_option("How long to wait.")] = 300,
+    output: FormatOption = Format.TABLE,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Ask the agents on these nodes to probe now. GPUs in use keep their results.
+
+    With --wait, exits 0 if every node is capable, 1 if any is shown not to be, and otherwise 3 if any is
+    unknown or did not answer.
+    """
+    from gpurdma.cli.fleet.requests import ask, await_answers, exit_code, new_request
+
+    if bool(nodes) == bool(selector):
+        fail("name the nodes, or select them with -l, but not both" if nodes else "name a node, or pass -l")
+    if output is Format.MARKDOWN:
+        fail("reprobe prints a table, json or yaml; markdown is for `explain NODE`")
+    with cluster(kubeconfig, context) as client:
+        names = _chosen(client, list(dict.fromkeys(map(node_name, nodes or []))), selector)
+        answers = list(ask(client, names, new_request()))
+        if wait:
+            asked = [answer.node for answer in answers if answer.result == "requested"]
+            settled = [answer for answer in answers if answer.result != "requested"]
+            answers = _show([settled, await_answers(client, asked, timeout)], names, output)
+        else:
+            _show([answers], names, output)
+    if output is not Format.TABLE:
+        print_data([asdict(answer) for answer in sorted(answers, key=lambda answer: answer.node)], output)
+    raise typer.Exit(exit_code(answers))
+
+
+def _chosen(client: "Client", names: list[str], selector: str | None) -> list[str]:
+    """Checked before anything is asked, so that a mistyped name leaves nothing half done."""
+    from gpurdma.kube.client import METADATA_LIST, NODES, REPORTS, named
+
+    client.get(REPORTS, {"limit": 1}, METADATA_LIST)
+    if selector:
+        query = {"labelSelector": selector}
+        names, _ = client.collect(NODES, lambda node: node["metadata"]["name"], query, METADATA_LIST)
+        return names or fail(f"no node matches {selector}")
+    if missing := [name for name in names if not (name and client.find(named(NODES, name)))]:
+        fail(f"there is no node named {', '.join(missing)}")
+    return names
+
+
+def _show(sources: "list[Iterable[Answer]]", names: list[str], output: Format) -> "list[Answer]":
+    """Print each answer as it comes, under a progress bar where there is a terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.text import Text
+
+    from gpurdma.cli.fleet.oddities import counted
+    from gpurdma.cli.fleet.rendering import PATH_STYLES, console, hanging
+
+    screen = console()
+    bar_screen = screen if screen.is_terminal else console(stderr=True)
+    columns = ("Probing", BarColumn(30), MofNCompleteColumn(), TimeElapsedColumn())
+    width = min(max(map(len, names)), 44)
+    answers = []
+    with Progress(
+        *columns,
+        console=bar_screen,
+        transient=True,
+        redirect_stdout=False,
+        disable=not bar_screen.is_terminal,
+    ) as progress:
+        task = progress.add_task("", total=len(names))
+        for answer in (answer for source in sources for answer in source):
+            answers.append(answer)
+            progress.advance(task)
+            if output is Format.TABLE:
+                said = "; ".join(filter(None, [answer.reason, answer.note]))
+                lead = f"{answer.node:<{width}}  {answer.result:<9}  "
+                lines = Text("\n").join(hanging(screen, lead, said, "", PATH_STYLES.get(answer.result, "")))
+                lines.rstrip()
+                screen.print(lines, soft_wrap=True)
+    if output is Format.TABLE and len(answers) > 1:
+        tally = Counter(answer.result for answer in answers).most_common()
+        total = ", ".join(f"{count:,} {result}" for result, count in tally)
+        screen.print(*hanging(screen, f"{counted(len(answers), 'node')}: ", total, "bold", "bold"), sep="\n")
+    return answers
