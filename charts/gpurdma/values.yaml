@@ -99,6 +99,9 @@ agent:
   # How long a flapping port must stay up before it counts again.
   # @type duration or zero
   flapHold: 10m
+  # How long an agent that cannot reach a loaded driver waits before it exits for a new container. A tenth of this after a driver or device changed.
+  # @type duration
+  restartAfter: 10m
   # Where the container finds `sys` and `proc`.
   # @type path
   root: /
@@ -143,6 +146,9 @@ operator:
   # One replica holds the Lease and writes. Labels stay while none does.
   # @type count
   replicas: 1
+  # How long an agent's pod may be pending before the operator records an Event.
+  # @type duration
+  agentStartTimeout: 5m
   # Enough for 5,000 nodes.
   # @type resources
   resources:

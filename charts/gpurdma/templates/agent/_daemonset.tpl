@@ -74,7 +74,7 @@ spec:
             - --stale-after={{ .Values.staleAfter }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
-            {{- range list "root" "busyGpus" "timeout" "lookInterval" "heartbeatInterval" "reprobeInterval" "retryMin" "retryMax" "bootWait" "flapWindow" "flapHold" }}
+            {{- range list "root" "busyGpus" "timeout" "lookInterval" "heartbeatInterval" "reprobeInterval" "retryMin" "retryMax" "bootWait" "flapWindow" "flapHold" "restartAfter" }}
             - {{ printf "--%s=%s" (kebabcase .) (get $agent .) | quote }}
             {{- end }}
             {{- range $agent.gpus }}

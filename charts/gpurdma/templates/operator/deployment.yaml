@@ -35,6 +35,7 @@ spec:
             - operator
             - --namespace={{ .Release.Namespace }}
             - --agent-template=/etc/gpurdma/daemonset.yaml
+            - --agent-start-timeout={{ $operator.agentStartTimeout }}
             - --leader-elect
             - --metrics-port={{ .Values.metrics.port }}
             - --stale-after={{ .Values.staleAfter }}
