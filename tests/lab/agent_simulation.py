@@ -1,0 +1,119 @@
+"""The agent's decisions on a sysfs tree, with simulated time and with scripted answers in place of workers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from random import Random
+from typing import Any
+
+from gpurdma.agent.looking import Lookout
+from gpurdma.agent.settings import Settings
+from gpurdma.agent.tracker import Job, Tracker
+from gpurdma.host.scanning import scan
+from gpurdma.model.labels import labels_for
+from gpurdma.model.resource import Spec, Status
+from gpurdma.probe.messages import slot
+from gpurdma.probe.recording import Record, with_records
+from tests.lab.sysfs import Tree
+
+Script = Callable[[str, str, str], dict[str, str] | None]
+"""Given a GPU, a test and a NIC, an answer to give in place of success."""
+
+MINUTE, HOUR = 60, 3600
+
+
+def failure(stage: str, error: str) -> dict[str, str]:
+    return {"result": "failed", "stage": stage, "error": error}
+
+
+class Simulation:
+    def __init__(self, tree: Tree, seed: int = 0, uptime: float = HOUR, **settings: Any) -> None:
+        self.tree, self.settings, self.spec = tree, Settings(**settings), Spec()
+        self.now = 0.0
+        self.busy: set[str] = set()
+        self.script: Script = lambda *_: None
+        self.during_probe: Callable[[], object] = lambda: None
+        self.opened: list[tuple[float, str]] = []
+        self.asked: list[tuple[float, str]] = []
+        self.labels: list[dict[str, str]] = []
+        self.report: Status = Status()
+        self._random = Random(seed)
+        self.reboot(uptime)
+
+    @property
+    def paths(self) -> list[str | None]:
+        """The path label at each change of any label."""
+        return [labels.get("gpurdma.io/path") for labels in self.labels]
+
+    def reboot(self, uptime: float = HOUR) -> None:
+        self.tree.file("proc/sys/kernel/random/boot_id", f"boot-{self._random.getrandbits(32)}")
+        self._booted_at = self.now - uptime
+        self.restart()
+
+    def restart(self, **settings: Any) -> None:
+        """A new agent, which has nothing but the stored report."""
+        self.settings = replace(self.settings, **settings)
+        self.tree.file("proc/uptime", f"{self.now - self._booted_at:.2f} 0")
+        stored = Status.model_validate(json.loads(json.dumps(self.report.to_json())))
+        self._lookout = Lookout(self.tree.root, scan, 24 * HOUR, self.now)
+        self.tracker = Tracker(self.settings, stored, self.now, self._random)
+
+    def run(self, seconds: float = 0) -> Status:
+        """Look now, and go on for this long."""
+        end = self.now + seconds
+        while True:
+            self._look()
+            while job := self.tracker.job(self.spec, self.now):
+                fresh = self._probe(job)
+                self._look()
+                self.tracker.finish(job, fresh, self.now, self.wall)
+                self._publish(waiting=True)
+            self._publish(waiting=False)
+            if self.now >= end:
+                return self.report
+            next_probe = end if self.spec.paused else self.tracker.next_probe
+            self.now = min(end, self.now + self.settings.look_interval, next_probe)
+
+    def port(self, name: str, *, up: bool, then: float = 0) -> Status:
+        self.tree.port(name, active=up)
+        return self.run(then)
+
+    @property
+    def wall(self) -> datetime:
+        return datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=int(self.now))
+
+    def _look(self) -> None:
+        self.tracker.see(self._lookout.look(self.now), self.now, self.wall)
+
+    def _publish(self, *, waiting: bool) -> None:
+        report = self.tracker.report(self.wall)
+        if not (waiting and report.path == "unknown"):
+            self.report = report
+            if self.labels[-1:] != [labels_for(report)]:
+                self.labels.append(labels_for(report))
+
+    def _probe(self, job: Job) -> Status:
+        usable = {nic.name for nic in job.planned.nics or () if not (nic.down or nic.hidden)}
+        pairs = [pair for pair in job.planned.pairs or () if pair.nic in usable]
+        tried = {gpu: [pair.nic for pair in pairs if pair.gpu == gpu] for gpu in job.gpus}
+        records = {gpu: self._worker(gpu, nics, spare=gpu in job.spare) for gpu, nics in tried.items()}
+        self.during_probe()
+        fresh = with_records(job.planned, records, tried)
+        return fresh.but(gpus=[g.but(probed_at=g.probed_at and self.wall) for g in fresh.gpus or ()])
+
+    def _worker(self, gpu: str, nics: list[str], *, spare: bool) -> Record:
+        self.asked.append((self.now, gpu))
+        answers: dict[str, Any] = {}
+        record = Record(gpu={"busy": gpu in self.busy}, answers=answers)
+        if gpu in self.busy and spare:
+            answers["export"] = {"result": "skipped", "error": "GpuBusy"}
+            return record
+        answers["export"] = self.script(gpu, "export", "") or {"result": "ok", "stage": "export"}
+        if answers["export"].get("stage") == "export":
+            self.opened.append((self.now, gpu))
+            for nic in nics:
+                for test in ("control", "dmabuf", "peermem"):
+                    answer = self.script(gpu, test, nic)
+                    answers[slot(test, nic)] = answer or {"result": "ok", "stage": "compare"}
+        return record

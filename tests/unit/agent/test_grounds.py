@@ -1,0 +1,194 @@
+"""What voids results, and what only has them judged again."""
+
+import shutil
+
+import pytest
+
+from gpurdma.agent.looking import Lookout
+from gpurdma.host.scanning import scan
+from gpurdma.model.resource import Spec
+from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
+from tests.lab.sysfs import Tree, gpu_address, server
+
+A, B = gpu_address(0), gpu_address(1)
+
+
+def card(tree, name):
+    return (tree.sys / "class/infiniband" / name).resolve().parents[1]
+
+
+def unplug(tree, name):
+    folder = card(tree, name)
+    (tree.sys / "class/infiniband" / name).unlink()
+    (tree.sys / "bus/pci/devices" / folder.name).unlink()
+    shutil.rmtree(folder)
+
+
+def near_and_far(root, *, near_up=True):
+    tree = Tree(root)
+    tree.nvidia_driver()
+    ports = tree.switch(0x10, 2)
+    tree.gpu(ports[0], A)
+    tree.nic(ports[1], "0000:14:00.0", "near", active=near_up)
+    tree.nic(tree.switch(0x80, 1, numa=1)[0], "0000:83:00.0", "far", numa=1)
+    return tree
+
+
+VOIDING = {
+    "boot": lambda tree: tree.file("proc/sys/kernel/random/boot_id", "another"),
+    "GPU driver": lambda tree: tree.nvidia_driver("590.1.2"),
+    "module flavour": lambda tree: tree.nvidia_driver(open_module=False),
+    "NIC driver": lambda tree: tree.module("mlx5_core", version="25.10") or tree.module("mlx5_ib"),
+    "peer-memory module": lambda tree: tree.module("nvidia_peermem"),
+    "a new card": lambda tree: tree.nic(tree.host_bridge("0000:f0"), "0000:f0:00.0", "mlx5_9"),
+}
+
+
+@pytest.mark.parametrize("change", VOIDING.values(), ids=VOIDING)
+def test_a_new_fingerprint_voids_results_and_is_probed_at_once(node, change):
+    before = node.report.fingerprint
+    node.script = lambda *_: failure("load", "LibraryMissing")
+    change(node.tree)
+    assert node.run().fingerprint != before
+    assert node.asked == [(0, A), (0, B)]
+    assert node.paths == ["dmabuf", None]
+
+
+def test_a_new_fingerprint_voids_results_while_paused(node):
+    node.spec = Spec(paused=True)
+    node.tree.nvidia_driver("590.1.2")
+    assert (node.run().path, node.asked) == ("unknown", [])
+
+
+def test_a_probe_that_a_driver_change_overtook_is_thrown_away(fresh):
+    def upgrade():
+        fresh.tree.nvidia_driver("590.1.2")
+        fresh.script = lambda *_: failure("load", "LibraryMissing")
+
+    fresh.during_probe = upgrade
+    fresh.run()
+    assert fresh.paths == [None]
+
+
+def test_vfs_and_other_modules_change_nothing(node):
+    before, physical = node.report, card(node.tree, "mlx5_0")
+    node.tree.nic(physical.parent, "0000:14:00.2", "mlx5_20", physfn=physical)
+    node.tree.module("gdrdrv")
+    assert node.run(MINUTE).fingerprint == before.fingerprint
+    assert (node.asked, node.paths) == ([], ["dmabuf"])
+
+
+def test_a_rail_that_dies_fails_and_counts_again_without_opening_a_gpu(node):
+    node.busy = {A, B}
+    assert node.port("mlx5_0", up=False).reason == "RailPortDown"
+    node.restart()
+    node.run(MINUTE)
+    node.port("mlx5_0", up=True)
+    assert (node.opened, node.paths) == ([], ["dmabuf", "partial", "dmabuf"])
+
+
+@pytest.mark.parametrize("kill", [lambda tree: tree.port("near", active=False), lambda t: unplug(t, "near")])
+def test_a_farther_nic_does_not_take_a_dead_rails_place_until_the_next_boot(tmp_path, kill):
+    node = Simulation(near_and_far(tmp_path))
+    node.run()
+    kill(node.tree)
+    node.run()
+    node.restart()
+    assert (node.run(HOUR).reason, node.report.gpus[0].rails) == ("RailPortDown", ["near"])
+    node.reboot()
+    assert node.run().gpus[0].rails == ["far"]
+    assert node.paths == ["dmabuf", "none", "dmabuf"]
+
+
+def test_a_repaired_nic_joins_only_once_the_busy_gpu_could_test_it(tmp_path):
+    node = Simulation(near_and_far(tmp_path, near_up=False))
+    node.run()
+    node.busy = {A}
+    assert node.port("near", up=True, then=2 * HOUR).gpus[0].rails == ["far"]
+    assert len(node.opened) == 1
+    node.busy.clear()
+    assert "near" in node.run(5 * MINUTE).gpus[0].rails
+    assert set(node.paths) == {"dmabuf"}
+
+
+def test_a_port_that_first_comes_up_opens_no_busy_gpu(tmp_path):
+    node = Simulation(server(tmp_path))
+    assert node.port("mlx5_0", up=False).reason == "NoActivePort"
+    node.busy = {A}
+    assert node.port("mlx5_0", up=True, then=HOUR).path == "unknown"
+    assert len(node.opened) == 1
+    node.busy.clear()
+    assert node.run(30).path == "dmabuf"
+
+
+def test_a_transfer_that_a_dropping_port_broke_is_not_held_against_the_pair(node):
+    node.script = lambda gpu, test, nic: failure("write", "IBV_WC_RETRY_EXC_ERR") if nic == "mlx5_0" else None
+    node.during_probe = lambda: node.tree.port("mlx5_0", active=False)
+    node.spec = Spec(probe_request="1")
+    assert node.run().reason == "RailPortDown"
+    node.busy = {A, B}
+    node.during_probe = lambda: None
+    assert node.port("mlx5_0", up=True).path == "dmabuf"
+
+
+def test_after_a_second_drop_a_port_must_stay_up_for_ten_minutes(node):
+    for up in (False, True, False, True, False):
+        node.port("mlx5_0", up=up, then=2 * MINUTE)
+    assert node.port("mlx5_0", up=True, then=5 * MINUTE).nics[0].flapping
+    node.restart()
+    node.run(5 * MINUTE - 1)
+    assert node.paths == ["dmabuf", "partial", "dmabuf", "partial"]
+    assert node.run(1).path == "dmabuf"
+    assert node.run(HOUR).agent is None
+
+
+def test_drops_over_an_hour_apart_are_not_flapping(node):
+    for _ in range(2):
+        node.port("mlx5_0", up=False, then=MINUTE)
+        assert node.port("mlx5_0", up=True).path == "dmabuf"
+        node.run(HOUR)
+
+
+def test_a_nic_moved_into_a_pod_keeps_its_result(node):
+    shutil.rmtree(card(node.tree, "mlx5_0") / "infiniband_verbs")
+    node.tree.hide("mlx5_0")
+    node.run()
+    node.restart(nics=("mlx5_*",))
+    nic = next(nic for nic in node.run(14 * HOUR).nics if nic.hidden)
+    assert (nic.name, nic.gbps, node.paths) == ("mlx5_0", 400, ["dmabuf"])
+
+
+def test_a_renamed_device_is_the_same_rail(node):
+    node.busy = {A, B}
+    folder = card(node.tree, "mlx5_0")
+    node.tree.hide("mlx5_0")
+    node.tree.rdma_device(folder, "ibp20s0")
+    node.tree.port("ibp20s0", active=True, gbps=400)
+    assert node.run().gpus[0].rails == ["ibp20s0", "mlx5_1"]
+    assert (node.asked, node.paths) == ([], ["dmabuf"])
+
+
+def test_after_boot_a_down_nic_is_unknown_for_ten_minutes(tmp_path):
+    node = Simulation(server(tmp_path), uptime=MINUTE)
+    node.port("mlx5_0", up=False, then=9 * MINUTE - 1)
+    assert node.paths == [None]
+    assert (node.run(1).path, node.report.reason) == ("none", "NoActivePort")
+
+
+def test_a_far_nic_that_merely_came_up_first_is_no_rail(tmp_path):
+    node = Simulation(near_and_far(tmp_path, near_up=False), uptime=MINUTE)
+    node.run(MINUTE)
+    assert node.port("near", up=True, then=HOUR).distance == "PIX"
+    assert node.paths == [None, "dmabuf"]
+
+
+def test_a_look_scans_only_when_something_changed_or_the_scan_is_old(tmp_path):
+    tree = server(tmp_path)
+    lookout = Lookout(tmp_path, scan, rescan_interval=600, now=0)
+    lookout.look(0)
+    sight = lookout.look(30)
+    assert lookout.look(60) is sight
+    tree.port("mlx5_0", active=True, gbps=200)
+    assert (sight := lookout.look(90)).status.nics[0].gbps == 200
+    assert lookout.look(689) is sight
+    assert lookout.look(690) is not sight
