@@ -1,0 +1,130 @@
+"""`make demo`: the chart on a real control plane, the agent on this machine, and a pod placed by its label."""
+
+import argparse
+import re
+import shlex
+import signal
+import socket
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tests.lab import chart
+from tests.lab.api import NODES, REPORTS
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import Process, free_port
+from tests.lab.publishing import heartbeat, publish
+from tests.lab.reports import Example
+from tests.lab.tools import tool
+from tests.lab.waiting import wait_for
+
+EXAMPLES: dict[str, Example] = {
+    "example-dmabuf": "dmabuf",
+    "example-peermem": "peermem",
+    "example-broken": "broken",
+}
+
+
+def say(step: str) -> None:
+    print(f"==> {step}", flush=True)
+
+
+def show(plane: ControlPlane, command: str) -> None:
+    print(f"\n$ kubectl {command}\n{plane.kubectl(*command.split())}", flush=True)
+
+
+def this_machine() -> str:
+    return re.sub(r"[^a-z0-9]+", "-", socket.gethostname().lower())[:63].strip("-") or "this-machine"
+
+
+def start_gpurdma(plane: ControlPlane, stack: ExitStack) -> list[Process]:
+    machine = this_machine()
+    plane.add_node(machine, boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+    say("helm install gpurdma charts/gpurdma")
+    agent = {"nodeSelector": {"kubernetes.io/hostname": machine}, "bootWait": "0s"}
+    chart.install(plane, {"agent": agent, "metrics": {"port": free_port()}})
+    plane.kubectl("wait", "--for=condition=Established", "crd/gpurdmacapabilities.gpurdma.io")
+    daemons: list[Process] = []
+    say("Running the operator under the chart's service account (there is no kubelet, so pods are processes)")
+    daemons.append(stack.enter_context(chart.run_locally(plane, chart.await_pod(plane, "operator"))))
+    say(f"Running the agent for this machine, {machine}")
+    daemons.append(stack.enter_context(chart.run_locally(plane, chart.await_pod(plane, "agent", machine))))
+    return daemons
+
+
+def await_labels(plane: ControlPlane, daemons: list[Process]) -> None:
+    def settled() -> bool:
+        for daemon in daemons:
+            daemon.require_running()
+        for node in plane.request("GET", NODES)["items"]:
+            report: Any = plane.get(f"{REPORTS}/{node['metadata']['name']}") or {}
+            label = node["metadata"]["labels"].get("gpurdma.io/path", "unknown")
+            if report.get("status", {}).get("path") != label:
+                return False
+        return True
+
+    wait_for(settled, "every node's report and label", timeout=180, interval=0.2)
+
+
+def place_pod(plane: ControlPlane) -> None:
+    say("Creating a pod with nodeSelector gpurdma.io/path=dmabuf, for the real scheduler to place")
+    pods = "/api/v1/namespaces/default/pods"
+    spec = {"nodeSelector": {"gpurdma.io/path": "dmabuf"}, "containers": [{"name": "job", "image": "job"}]}
+    plane.request("POST", pods, {"metadata": {"name": "training"}, "spec": spec})
+    wait_for(lambda: plane.request("GET", f"{pods}/training")["spec"].get("nodeName"), "the scheduler")
+    show(plane, "get pod training -o custom-columns=POD:metadata.name,NODE:spec.nodeName")
+
+
+def stay_up(plane: ControlPlane) -> None:
+    programs = f"{Path(sys.executable).parent}:{tool('kubectl').parent}"
+    say("The cluster stays up until Ctrl-C. In another terminal:")
+    print(f"\nexport KUBECONFIG={shlex.quote(str(plane.kubeconfig))} PATH={shlex.quote(programs)}:$PATH")
+    print("kubectl gpurdma status\nkubectl gpurdma explain example-broken\n", flush=True)
+    while True:
+        time.sleep(300)
+        # The examples have no agent, and would turn stale.
+        for name in EXAMPLES:
+            if plane.get(f"{REPORTS}/{name}"):
+                heartbeat(plane, name)
+
+
+def demo(keep: bool) -> None:
+    say("Fetching etcd, Kubernetes and Helm into .lab/ (only the first time)")
+    for name in ("etcd", "kube-apiserver", "kubectl", "helm"):
+        tool(name)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpurdma-demo-")))
+        say("Starting etcd, the API server, the scheduler and the controller manager on loopback")
+        plane = stack.enter_context(ControlPlane(folder))
+        daemons = start_gpurdma(plane, stack)
+        say("Adding three example nodes, whose observations are made up")
+        for name, kind in EXAMPLES.items():
+            plane.add_node(name)
+            publish(plane, name, kind, gpus=8)
+        await_labels(plane, daemons)
+        show(plane, "get capability")
+        show(plane, "get nodes -o custom-columns=NODE:metadata.name,LABEL:metadata.labels.gpurdma\\.io/path")
+        place_pod(plane)
+        if keep:
+            stay_up(plane)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", action="store_true", help="stay up until Ctrl-C")
+    keep = parser.parse_args().keep
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        demo(keep)
+    except KeyboardInterrupt:
+        say("Stopped, and cleaned up")
+    else:
+        say("Cleaned up. `make demo KEEP=1` leaves the cluster up")
+
+
+if __name__ == "__main__":
+    main()
