@@ -48,9 +48,7 @@ class Grounds:
 
 
 def interrupted(attempt: Attempt) -> bool:
-    """The worker hung or died, which shows nothing about the path."""
-    error = attempt.error or ""
-    return error in (words.TIMEOUT, words.CRASHED, words.WORKER_STUCK) or error.startswith("SIG")
+    return words.is_interruption(attempt.error)
 
 
 def memlock_refused(host: Host, attempt: Attempt, *, host_memory: bool) -> bool:

@@ -49,3 +49,10 @@ MIG_UNAVAILABLE: Final = "MigUnavailable"
 
 PROBE_LOCKS_BYTES: Final = 4 << 20
 """More than one worker ever locks: its host buffer, its queues and the GPU region."""
+TESTED_BYTES: Final = 256 << 10
+"""The size of a registered region. Each direction moves half of it, two of the GPU's 64 KiB pages."""
+
+
+def is_interruption(error: str | None) -> bool:
+    """The worker hung or died, which shows nothing about the path."""
+    return error in (TIMEOUT, CRASHED, WORKER_STUCK) or (error or "").startswith("SIG")

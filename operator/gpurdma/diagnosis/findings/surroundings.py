@@ -79,7 +79,8 @@ def _busy(p: Problem) -> str | None:
     # HSA says "out of resources" also when it cannot open /dev/kfd.
     no_kfd = p.error.startswith("HSA_") and p.stage in ("load", "init")
     if p.gpu_unusable and (p.error in _TAKEN or (p.gpu.busy and not p.error)) and not no_kfd:
-        return f"GPU {p.gpu.pci} is in use, and was left alone."
+        unsure = p.error == words.GPU_BUSY and p.gpu.busy is None
+        return f"GPU {p.gpu.pci} {'may be' if unsure else 'is'} in use, and was left alone."
     if p.grounds.source == "pair" and p.error == "ENOMEM" and p.gpu.busy:
         return f"GPU {p.gpu.pci} is in use, and had no room to map memory for {p.nic_name} (ENOMEM)."
     return None

@@ -1,0 +1,80 @@
+"""`gpurdma explain`."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from gpurdma.cli.output import EXIT_CODES, Format, FormatOption, fail, print_data
+from gpurdma.cli.report.printing import print_reports
+from gpurdma.cli.sources import ContextOption, KubeconfigOption, load_reports
+from gpurdma.diagnosis.advice import LIBRARIES
+from gpurdma.diagnosis.judge import judge
+from gpurdma.model.resource import Status
+from gpurdma.model.vocabulary import CAPABLE_PATHS
+
+_USED_TOGETHER = {"aws-ofi-nccl": ("libfabric",)}
+
+
+def _library(name: str) -> str:
+    library = name.lower().replace("msccl++", "mscclpp")
+    if library not in LIBRARIES:
+        fail(f"there is no advice for {name}: choose one of {', '.join(LIBRARIES)}")
+    return library
+
+
+def _print_settings(status: Status, library: str, output: Format) -> None:
+    advice = [each for each in status.advice if each.library in (library, *_USED_TOGETHER.get(library, ()))]
+    if output in (Format.JSON, Format.YAML):
+        settings = {name: value for each in advice for name, value in each.env.items()}
+        print_data([{"name": name, "value": value} for name, value in settings.items()], output)
+        return
+    for each in advice:
+        remark = f"{each.library} ({each.versions}): {each.message}"
+        print(textwrap.fill(remark, 80, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False))
+        for name, value in each.env.items():
+            print(f"export {name}={value}")
+    if not advice:
+        capable = status.path in CAPABLE_PATHS
+        print(
+            f"# {library}: "
+            + ("nothing to set." if capable else f"no setting helps, as the path is {status.path}.")
+        )
+
+
+def explain(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE|-|NODE", help="A saved report, standard input, or a node of the cluster."
+        ),
+    ],
+    env: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIBRARY",
+            help=f"Print only the settings for one of {', '.join(LIBRARIES)}: for a shell, or with -o for a pod's env.",
+        ),
+    ] = None,
+    output: FormatOption = Format.TABLE,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Judge a report's observations again, and explain them.
+
+    Exits 0 for a capable node, 1 for none or partial, 2 for a wrong call or an unreadable file, 3 for unknown.
+    Of several reports, one that is not capable outweighs one that is unknown.
+    """
+    library = None if env is None else _library(env)
+    reports = load_reports(source, kubeconfig, context)
+    statuses = [judge(report.status or Status()) for report in reports]
+    if library is None:
+        print_reports(
+            [report.but(status=status) for report, status in zip(reports, statuses, strict=True)], output
+        )
+    elif len(statuses) == 1:
+        _print_settings(statuses[0], library, output)
+    else:
+        fail(f"--env gives the settings for one node, and {source} holds {len(statuses)} reports")
+    codes = {EXIT_CODES[status.path] for status in statuses}
+    raise typer.Exit(min(codes - {0}, default=0))

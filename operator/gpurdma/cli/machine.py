@@ -1,0 +1,53 @@
+"""What the commands that look at this machine share."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpurdma.cli.output import fail
+from gpurdma.diagnosis import selection
+from gpurdma.host.scanning import NoSysfs
+from gpurdma.model.resource import Capability, Status
+
+RootOption = Annotated[
+    Path, typer.Option("--root", metavar="DIR", help="Where the machine's sys/ and proc/ are.")
+]
+GpuOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--gpu", metavar="GPU", help="Only these GPUs: PCI address, index or glob; ^ leaves out. Repeatable."
+    ),
+]
+NicOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--nic", metavar="NIC", help="Only these NICs: name, PCI address or glob; ^ leaves out. Repeatable."
+    ),
+]
+
+
+def _check(kind: str, patterns: Sequence[str], devices: list[list[str]]) -> None:
+    """A slip of the hand must not pass for a verdict."""
+    has = ", ".join(names[0] for names in devices) or "none"
+    for pattern in selection.split(patterns):
+        if not pattern.startswith("^") and not any(selection.matches(pattern, names) for names in devices):
+            fail(f"--{kind.lower()} {pattern} matches no {kind}; this machine has {has}")
+    if devices and not any(selection.chosen(patterns, names) for names in devices):
+        fail(f"--{kind.lower()} leaves out every {kind}; this machine has {has}")
+
+
+def look(scan: Callable[[Path], Status], root: Path, gpus: Sequence[str], nics: Sequence[str]) -> Status:
+    try:
+        seen = scan(root)
+    except NoSysfs as error:
+        fail(str(error))
+    _check("GPU", gpus, [selection.gpu_names(gpu, index) for index, gpu in enumerate(seen.gpus or ())])
+    _check("NIC", nics, [selection.nic_names(nic) for nic in seen.nics or ()])
+    return seen
+
+
+def as_report(status: Status) -> Capability:
+    return Capability(metadata={"name": os.uname().nodename.lower()}, status=status)

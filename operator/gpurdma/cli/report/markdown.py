@@ -1,0 +1,40 @@
+"""A report for a ticket."""
+
+import re
+from collections.abc import Iterable
+
+from gpurdma.cli.report import views
+from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.model.observations import Pair
+from gpurdma.model.resource import Status
+from gpurdma.model.text import printable
+
+# An underscore within a word, as in mlx5_0, is no emphasis.
+_MARKUP = re.compile(r"[\\`*\[\]<>|#~&@]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def _text(text: str) -> str:
+    """For what a node wrote."""
+    return _MARKUP.sub(lambda found: "\\" + found[0], printable(text))
+
+
+def _table(grid: views.Grid) -> str:
+    rows = [map(_text, grid.header), ["---"] * len(grid.header), *(map(_text, row) for row in grid.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
+    machine = Machine(status)
+    blocks = [f"## {_text(name)}: {status.path} ({status.reason})", _text(status.message or "")]
+    blocks.append("\n".join(f"- {_text(fact)}" for fact in views.facts(status)))
+    blocks += [_table(grid) for grid in (views.gpus(machine), views.nics(machine)) if grid.rows]
+    if machine.gpus and machine.nics:
+        blocks += [_table(views.matrix(machine, untested)), _text(views.legend(machine))]
+    for finding in status.findings:
+        blocks += [f"### {finding.severity}: {finding.code}", _text(finding.message)]
+        blocks += [f"Devices: {_text(', '.join(finding.devices))}"] if finding.devices else []
+        blocks.append("**Fix:** " + finding.fix.replace("<", "\\<"))
+    for advice in status.advice:
+        blocks += [f"### advice: {advice.library} ({advice.versions})", _text(advice.message)]
+        blocks += [f"Set `{variable}={value}`." for variable, value in advice.env.items()]
+    print("\n\n".join(filter(None, blocks)))

@@ -1,0 +1,25 @@
+"""Prints judged reports in the format asked for."""
+
+from collections.abc import Iterable, Sequence
+
+from gpurdma.cli.output import Format, print_data
+from gpurdma.model.observations import Pair
+from gpurdma.model.resource import Capability, Status
+
+
+def print_reports(reports: Sequence[Capability], output: Format, untested: Iterable[Pair] = ()) -> None:
+    if output in (Format.JSON, Format.YAML):
+        objects = [report.to_json() for report in reports]
+        print_data(
+            objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects},
+            output,
+        )
+        return
+    if output is Format.MARKDOWN:
+        from gpurdma.cli.report.markdown import print_markdown as show
+    else:
+        from gpurdma.cli.report.table import print_table as show
+    for index, report in enumerate(reports):
+        if index:
+            print()
+        show(report.name or "(unnamed)", report.status or Status(), untested)

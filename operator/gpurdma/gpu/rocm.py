@@ -1,0 +1,202 @@
+"""AMD GPUs, through the HSA runtime. Names and numbers are those of hsa.h and hsa_ext_amd.h."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import (
+    CFUNCTYPE,
+    Structure,
+    byref,
+    c_int,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    create_string_buffer,
+    sizeof,
+)
+from pathlib import Path
+
+from gpurdma.gpu.library import Library
+from gpurdma.gpu.protocol import Dmabuf, Facts, Usage
+from gpurdma.model.failure import Failure
+from gpurdma.model.vocabulary import NOT_VISIBLE, NOT_VRAM, Mapping
+
+_ERRORS = {
+    40: "_INVALID_MEMORY_POOL",
+    43: "_MEMORY_FAULT",
+    0x1000: "",
+    0x1001: "_INVALID_ARGUMENT",
+    0x1003: "_INVALID_ALLOCATION",
+    0x1004: "_INVALID_AGENT",
+    0x1008: "_OUT_OF_RESOURCES",
+    0x100B: "_NOT_INITIALIZED",
+    0x1016: "_EXCEPTION",
+}
+_AGENT_DEVICE, _AGENT_BDFID, _AGENT_PRODUCT_NAME, _AGENT_DOMAIN, _GPU = 17, 0xA006, 0xA009, 0xA00F, 1
+_POOL_SEGMENT, _POOL_FLAGS, _POOL_ALLOC_ALLOWED, _POOL_LOCATION = 0, 1, 5, 17
+_GLOBAL, _COARSE_GRAINED, _ON_CPU = 0, 4, 0
+_DMABUF_SUPPORTED = 0x204
+_IDLE_BYTES = 1 << 30
+"""The driver keeps a few hundred MiB for itself."""
+
+# Agents and pools are structs of one uint64, which x86-64 and arm64 pass as they do an integer.
+_Visitor = CFUNCTYPE(c_int, c_uint64, c_void_p)
+
+
+class _PointerInfo(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("type", c_int),
+        ("agentBaseAddress", c_void_p),
+        ("hostBaseAddress", c_void_p),
+        ("sizeInBytes", c_size_t),
+        ("userData", c_void_p),
+        ("agentOwner", c_uint64),
+        ("global_flags", c_uint32),
+    )
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _address(domain: int, bdf: int) -> str:
+    """Without the function: a partitioned GPU numbers its parts there."""
+    return f"{domain:04x}:{bdf >> 8 & 0xFF:02x}:{bdf >> 3 & 0x1F:02x}"
+
+
+def _has_queues(root: Path, slot: str) -> bool:
+    """Whether KFD lists a compute queue of any process on this GPU."""
+    kfd, ids = root / "sys/class/kfd/kfd", set()
+    for node in kfd.glob("topology/nodes/*"):
+        fields = dict(line.partition(" ")[::2] for line in _read(node / "properties").splitlines())
+        if _address(int(fields.get("domain", 0)), int(fields.get("location_id", 0))) == slot:
+            ids.add(_read(node / "gpu_id"))
+    return any(_read(queue) in ids - {"", "0"} for queue in kfd.glob("proc/*/queues/*/gpuid"))
+
+
+class _Memory:
+    def __init__(self, hsa: Library, address: int) -> None:
+        self._hsa = hsa
+        self.address = address
+
+    @contextmanager
+    def export(self, length: int, mapping: Mapping) -> Iterator[Dmabuf]:
+        fd, offset = c_int(-1), c_uint64()
+        self._hsa.call(
+            "hsa_amd_portable_export_dmabuf",
+            c_void_p(self.address),
+            c_size_t(length),
+            byref(fd),
+            byref(offset),
+        )
+        try:
+            # The dma-buf covers the whole backing allocation, of which ours may be a late part.
+            yield Dmabuf(fd.value, offset.value)
+        finally:
+            self._hsa.attempt("hsa_amd_portable_close_dmabuf", fd)
+
+    def fill(self, data: bytes) -> None:
+        source = create_string_buffer(data, len(data))
+        self._hsa.call("hsa_memory_copy", c_void_p(self.address), source, c_size_t(len(data)))
+
+    def read_back(self, length: int) -> bytes:
+        copy = create_string_buffer(length)
+        self._hsa.call("hsa_memory_copy", copy, c_void_p(self.address), c_size_t(length))
+        return copy.raw
+
+
+class Rocm:
+    mappings: Sequence[Mapping] = ("default",)
+
+    def __init__(self, root: Path, pci: str) -> None:
+        self._root, self._pci, self._slot = root, pci, pci.rpartition(".")[0]
+        self.facts: Facts = {}
+
+    def usage(self) -> Usage:
+        device = self._root / "sys/bus/pci/devices" / self._pci
+        used, total = (_read(device / f"mem_info_vram_{what}") for what in ("used", "total"))
+        queues = _has_queues(self._root, self._slot)
+        if not (used.isdecimal() and total.isdecimal()):
+            return Usage(busy=queues or None)
+        return Usage(
+            busy=queues or int(used) > _IDLE_BYTES, free_bytes=int(total) - int(used), exclusive=False
+        )
+
+    def load(self) -> None:
+        name = "libhsa-runtime64.so.1"
+        self._hsa = Library(
+            [name, f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib/{name}"],
+            lambda status: f"HSA_STATUS_ERROR{_ERRORS.get(status, f'_{status:#x}')}",
+        )
+
+    def _each(self, iterate: str, *within: object) -> list[c_uint64]:
+        handles: list[c_uint64] = []
+
+        def visit(handle: int, _: object) -> int:
+            handles.append(c_uint64(handle))
+            return 0
+
+        self._hsa.call(iterate, *within, _Visitor(visit), None)
+        return handles
+
+    def _info(self, query: str, *about: object) -> int | None:
+        # Zeroed and wide, since answers are bools, enums or uint32.
+        value = c_uint64()
+        return value.value if self._hsa.attempt(query, *about, byref(value)) else None
+
+    def _is_ours(self, agent: c_uint64) -> bool:
+        kind, domain, bdf = (
+            self._info("hsa_agent_get_info", agent, what)
+            for what in (_AGENT_DEVICE, _AGENT_DOMAIN, _AGENT_BDFID)
+        )
+        return kind == _GPU and bdf is not None and _address(domain or 0, bdf) == self._slot
+
+    def start(self) -> None:
+        self._hsa.call("hsa_init")
+        agent = next(filter(self._is_ours, self._each("hsa_iterate_agents")), None)
+        if agent is None:
+            raise Failure(NOT_VISIBLE)
+        self._agent = agent
+        name = create_string_buffer(64)
+        if self._hsa.attempt("hsa_agent_get_info", agent, _AGENT_PRODUCT_NAME, name):
+            self.facts["name"] = name.value.decode(errors="replace") or None
+        supported = self._info("hsa_system_get_info", _DMABUF_SUPPORTED)
+        self.facts["dmabuf_supported"] = None if supported is None else bool(supported)
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._hsa.attempt("hsa_shut_down")
+
+    def _vram_pool(self) -> c_uint64:
+        for pool in self._each("hsa_amd_agent_iterate_memory_pools", self._agent):
+            segment, flags, allowed, location = (
+                self._info("hsa_amd_memory_pool_get_info", pool, what)
+                for what in (_POOL_SEGMENT, _POOL_FLAGS, _POOL_ALLOC_ALLOWED, _POOL_LOCATION)
+            )
+            if segment == _GLOBAL and (flags or 0) & _COARSE_GRAINED and allowed and location != _ON_CPU:
+                return pool
+        raise Failure(NOT_VRAM)
+
+    @contextmanager
+    def allocate(self, size: int) -> Iterator[_Memory]:
+        address, info = c_void_p(), _PointerInfo(size=sizeof(_PointerInfo))
+        self._hsa.call("hsa_amd_memory_pool_allocate", self._vram_pool(), c_size_t(size), 0, byref(address))
+        try:
+            # Host memory mapped into the GPU would pass everything, and prove nothing.
+            known = self._hsa.attempt("hsa_amd_pointer_info", address, byref(info), None, None, None)
+            if known and info.agentOwner != self._agent.value:
+                raise Failure(NOT_VRAM)
+            yield _Memory(self._hsa, address.value or 0)
+        finally:
+            self._hsa.attempt("hsa_amd_memory_pool_free", address)
+
+    def allocate_vmm(self, size: int) -> None:
+        return None

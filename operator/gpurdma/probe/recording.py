@@ -1,0 +1,90 @@
+"""Turns what workers told into observations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpurdma.model.base import now
+from gpurdma.model.observations import Attempt, Attempts, Gpu, Nic, Pair
+from gpurdma.model.resource import Status
+from gpurdma.model.vocabulary import Stage
+from gpurdma.probe.messages import Answer, Event, Test, slot
+
+_SKIPPED = Attempt(result="skipped")
+
+
+@dataclass
+class Record:
+    """All that one GPU's workers have told."""
+
+    gpu: dict[str, Any] = field(default_factory=dict)
+    host: dict[str, Any] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    at: tuple[str, Stage] | None = ("export", "load")
+    """The slot and the stage in progress."""
+
+    def hear(self, event: Event) -> None:
+        for known, facts in ((self.gpu, event.get("gpu", {})), (self.host, event.get("host", {}))):
+            known.update((name, value) for name, value in facts.items() if value is not None)
+        if "stage" in event:
+            self.at = event["slot"], event["stage"]
+        if "answer" in event:
+            self.answers[event["slot"]], self.at = event["answer"], None
+
+    def blame(self, error: str) -> bool:
+        """Charge a worker's death to the call that it was in. False if that has its answer already."""
+        at, self.at = self.at, None
+        if at is None or at[0] in self.answers:
+            return False
+        self.answers[at[0]] = {"result": "failed", "stage": at[1], "error": error}
+        return True
+
+    def attempt(self, test: Test, nic: str = "") -> Attempt | None:
+        answer = self.answers.get(slot(test, nic))
+        return Attempt.model_validate(answer) if answer else None
+
+
+def _gpu(gpu: Gpu, record: Record) -> Gpu:
+    export = record.attempt("export") or _SKIPPED
+    return gpu.but(
+        **record.gpu,
+        export=export,
+        vmm_export=record.attempt("vmm-export"),
+        probed_at=None if export.result == "skipped" else now(),
+    )
+
+
+def _nic(nic: Nic, records: Mapping[str, Record]) -> Nic:
+    def heard(test: Test) -> list[Attempt]:
+        return [attempt for record in records.values() if (attempt := record.attempt(test, nic.name))]
+
+    # Several workers may share a NIC. Registration alone counts only if none of them got past `connect`.
+    control = min(heard("control"), key=lambda c: (c.result != "ok", c.stage == "connect"), default=None)
+    answered = next((attempt for attempt in heard("import") if attempt.result != "skipped"), None)
+    return nic.but(control=control, dmabuf_import=answered) if control else nic
+
+
+def _pair(pair: Pair, record: Record) -> Pair:
+    vmm = Attempts(
+        dmabuf=record.attempt("vmm-dmabuf", pair.nic), peermem=record.attempt("vmm-peermem", pair.nic)
+    )
+    return pair.but(
+        dmabuf=record.attempt("dmabuf", pair.nic) or _SKIPPED,
+        peermem=record.attempt("peermem", pair.nic) or _SKIPPED,
+        vmm=vmm if vmm.dmabuf or vmm.peermem else None,
+    )
+
+
+def with_records(planned: Status, records: Mapping[str, Record], tried: Mapping[str, list[str]]) -> Status:
+    """`tried` names the NICs that each GPU's worker was given."""
+    host = {name: value for record in records.values() for name, value in record.host.items()}
+    return planned.but(
+        host=planned.host.but(**host),
+        gpus=[_gpu(gpu, records[gpu.pci]) if gpu.pci in records else gpu for gpu in planned.gpus or ()],
+        nics=[_nic(nic, records) for nic in planned.nics or ()],
+        pairs=[
+            _pair(pair, records[pair.gpu]) if pair.nic in tried.get(pair.gpu, ()) else pair
+            for pair in planned.pairs or ()
+        ],
+        last_probe_time=now(),
+    )

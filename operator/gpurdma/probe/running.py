@@ -1,0 +1,143 @@
+"""Tests a machine: one worker for each GPU, in parallel."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from gpurdma.host import scanning
+from gpurdma.model.observations import Gpu
+from gpurdma.model.resource import Status
+from gpurdma.model.vocabulary import SHARES_SWITCH, WORKER_STUCK
+from gpurdma.probe.messages import Event, GpuTask, SurveyTask, Target
+from gpurdma.probe.recording import Record, with_records
+from gpurdma.probe.supervising import Supervisor
+
+Progress = Callable[[str, str | None], None]
+"""Given a GPU's address, and what its worker now starts or None at its end. Called from several threads."""
+
+_MOST_AT_ONCE = 8
+"""The agent's memory limit has room for this many."""
+_MOST_WORKERS_FOR_A_GPU = 4
+_LONGEST_TRANSFER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    root: Path = Path("/")
+    timeout: float = 30
+    """Seconds that one stage may take."""
+    busy_gpus: Literal["when-safe", "never"] = "when-safe"
+    accept_registration: bool = False
+    gpu_access: str | None = None
+
+
+def _targets(planned: Status, gpu: Gpu) -> list[Target]:
+    nics = {nic.name: nic for nic in planned.nics or () if not (nic.down or nic.hidden or nic.excluded)}
+    pairs = [pair for pair in planned.pairs or () if pair.gpu == gpu.pci and pair.nic in nics]
+    # Rails first: a far pair may raise a fault that spoils whatever follows.
+    pairs.sort(key=lambda pair: pair.nic not in (gpu.rails or ()))
+    return [
+        Target(
+            nic=pair.nic,
+            shares_switch=pair.distance in SHARES_SWITCH,
+            data_direct=bool(nics[pair.nic].data_direct),
+        )
+        for pair in pairs
+    ]
+
+
+class Prober:
+    def __init__(self, settings: ProbeSettings) -> None:
+        self._settings = settings
+        self._supervisor = Supervisor(settings.timeout)
+        self._surveys: list[tuple[SurveyTask, scanning.Survey]] = []
+
+    def close(self) -> None:
+        """Kill any worker. Safe from another thread; what `run` then returns is no observation."""
+        self._supervisor.close()
+
+    def scan(self, root: Path) -> Status:
+        """A scan of sysfs, completed by asking the drivers where sysfs cannot tell."""
+        seen = scanning.scan(root)
+        mlx5 = [nic.name for nic in seen.nics or () if nic.driver == "mlx5_core" and not nic.hidden]
+        task = SurveyTask(
+            kind="survey",
+            gpus=not seen.gpus and not seen.host.vfio_gpus,
+            data_direct=mlx5 if mlx5 and scanning.has_data_direct(root) else [],
+        )
+        if task["gpus"] or task["data_direct"]:
+            seen = scanning.scan(root, self._survey(task))
+        return self._with_settings(seen)
+
+    def _survey(self, task: SurveyTask) -> scanning.Survey:
+        if known := next((survey for asked, survey in self._surveys if asked == task), None):
+            return known
+        found: dict[str, Any] = {}
+        error = self._supervisor.run(task, lambda event: found.update(event.get("survey", {})))
+        survey = scanning.Survey(**found)
+        if not error:
+            self._surveys = [(task, survey)]
+        return survey
+
+    def _with_settings(self, status: Status) -> Status:
+        return status.but(
+            host=status.host.but(gpu_access=self._settings.gpu_access or status.host.gpu_access),
+            accept_registration=self._settings.accept_registration or None,
+        )
+
+    def run(
+        self,
+        planned: Status,
+        only: Collection[str] | None = None,
+        spare: Collection[str] = (),
+        progress: Progress = lambda gpu, doing: None,
+    ) -> Status:
+        """Test the planned pairs of the GPUs in `only`. One in `spare` is opened only if it is idle."""
+        gpus = [gpu for gpu in planned.gpus or () if only is None or gpu.pci in only]
+        tasks = {gpu.pci: self._task(planned, gpu, spare=gpu.pci in spare) for gpu in gpus}
+        records = {pci: Record() for pci in tasks}
+        room = threading.Semaphore(_MOST_AT_ONCE)
+
+        def examine(pci: str) -> None:
+            with room:
+                self._examine(tasks[pci], records[pci], progress)
+            progress(pci, None)
+
+        # Daemon threads, so that a process which is told to end need not wait for a deadline.
+        threads = [threading.Thread(target=examine, args=(pci,), daemon=True) for pci in tasks]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        tried = {pci: [target["nic"] for target in task["targets"]] for pci, task in tasks.items()}
+        return self._with_settings(with_records(planned, records, tried))
+
+    def _task(self, planned: Status, gpu: Gpu, *, spare: bool) -> GpuTask:
+        return GpuTask(
+            kind="gpu",
+            root=str(self._settings.root.absolute()),
+            pci=gpu.pci,
+            vendor=gpu.vendor or "",
+            targets=_targets(planned, gpu),
+            spare=spare or self._settings.busy_gpus == "never",
+            patience=min(self._settings.timeout / 2, _LONGEST_TRANSFER_SECONDS),
+            settled={},
+        )
+
+    def _examine(self, task: GpuTask, record: Record, progress: Progress) -> None:
+        """A crash or a hang costs one result: another worker takes up the rest."""
+
+        def hear(event: Event) -> None:
+            record.hear(event)
+            if "stage" in event:
+                progress(task["pci"], f"{event['slot']}: {event['stage']}")
+
+        for _ in range(_MOST_WORKERS_FOR_A_GPU):
+            error = self._supervisor.run(task | {"settled": record.answers}, hear)
+            if not error or not record.blame(error) or error == WORKER_STUCK:
+                return
+            export = record.answers.get("export")
+            if export and export.get("stage") != "export":
+                return

@@ -1,0 +1,122 @@
+"""Runs one worker process under a deadline, and makes sure that it is gone."""
+
+import json
+import logging
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gpurdma.model import vocabulary as words
+from gpurdma.model.text import printable
+from gpurdma.probe.messages import Event, GpuTask, SurveyTask
+
+log = logging.getLogger(__name__)
+
+_DYING_SECONDS = 5
+_MOST_OUTPUT_BYTES = 8192
+
+
+class Supervisor:
+    def __init__(self, timeout: float) -> None:
+        """`timeout` is the longest that a worker may stay in one stage."""
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._running: list[subprocess.Popen[bytes]] = []
+        self._stuck: list[subprocess.Popen[bytes]] = []
+        self._closed = False
+
+    def run(self, task: GpuTask | SurveyTask, on_event: Callable[[Event], None]) -> str | None:
+        """Gives None after a clean end, else the error that stands for what happened."""
+        with self._lock:
+            # A worker in an uninterruptible call holds the driver. More would only queue up behind it.
+            self._stuck = [worker for worker in self._stuck if worker.poll() is None]
+            if self._stuck:
+                return words.WORKER_STUCK
+            if self._closed:
+                return words.CRASHED
+            try:
+                worker = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "gpurdma.probe.worker", json.dumps(task)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                log.warning("a worker could not be started: %s", error)
+                return words.CRASHED
+            self._running.append(worker)
+        try:
+            in_time = self._follow(worker, on_event)
+        finally:
+            self._end(worker)
+        if not in_time:
+            return words.TIMEOUT
+        if worker.returncode and worker.returncode < 0:
+            with suppress(ValueError):
+                return signal.Signals(-worker.returncode).name
+        return None if worker.returncode == 0 else words.CRASHED
+
+    def _follow(self, worker: subprocess.Popen[bytes], on_event: Callable[[Event], None]) -> bool:
+        assert worker.stdout
+        assert worker.stderr
+        events, said = b"", b""
+        deadline = time.monotonic() + self._timeout
+        # Pipes can outlive a worker, in a helper that a driver started. So wake now and then, and ask.
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(worker.stdout, selectors.EVENT_READ)
+            pipes.register(worker.stderr, selectors.EVENT_READ)
+            while pipes.get_map():
+                overdue, ended = time.monotonic() > deadline, worker.poll() is not None
+                ready = pipes.select(0 if overdue or ended else 0.1)
+                for pipe, _ in ready:
+                    if not (data := os.read(pipe.fd, 65536)):
+                        pipes.unregister(pipe.fileobj)
+                    elif pipe.fileobj is worker.stderr:
+                        said = (said + data)[-_MOST_OUTPUT_BYTES:]
+                    else:
+                        *lines, events = (events + data).split(b"\n")
+                        deadline, overdue = time.monotonic() + self._timeout, False
+                        for line in lines:
+                            # Start-up hooks of the interpreter can print before the worker has taken the pipe.
+                            if line.startswith(b'{"'):
+                                on_event(json.loads(line))
+                if overdue or (ended and not ready):
+                    break
+        for remark in said.decode(errors="replace").splitlines():
+            log.info("worker %d: %s", worker.pid, printable(remark))
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(max(0, deadline - time.monotonic()))
+        return worker.returncode is not None
+
+    def _end(self, worker: subprocess.Popen[bytes]) -> None:
+        _kill(worker)
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(_DYING_SECONDS)
+        for pipe in filter(None, (worker.stdout, worker.stderr)):
+            pipe.close()
+        with self._lock:
+            self._running.remove(worker)
+            if worker.returncode is None:
+                log.warning("worker %d outlived SIGKILL; no other is started until it ends", worker.pid)
+                self._stuck.append(worker)
+
+    def close(self) -> None:
+        """Kill what is running, and start nothing more."""
+        with self._lock:
+            self._closed = True
+            for worker in self._running:
+                _kill(worker)
+
+
+def _kill(worker: subprocess.Popen[bytes]) -> None:
+    # Once it has been reaped, its number may be another's.
+    if worker.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(worker.pid, signal.SIGKILL)

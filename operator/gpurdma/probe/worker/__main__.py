@@ -1,0 +1,57 @@
+"""Reads a task from its argument, and writes events to standard output, one a line."""
+
+import ctypes
+import json
+import os
+import resource
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gpurdma.model.failure import Failure
+from gpurdma.probe.messages import GpuTask, SurveyTask
+from gpurdma.probe.worker.examining import Examination
+from gpurdma.probe.worker.journal import Journal
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _be_harmless() -> None:
+    """Die with the prober, die before a job does when memory is short, and leave no core file."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _survey(task: SurveyTask, journal: Journal) -> None:
+    if task["gpus"]:
+        from gpurdma.gpu.cuda import addresses
+
+        with suppress(Failure):
+            journal.tell({"survey": {"gpus": addresses()}})
+    if task["data_direct"]:
+        with suppress(ImportError):
+            from gpurdma.verbs.adapter import data_direct_function
+
+            found = {nic: data_direct_function(nic) for nic in task["data_direct"]}
+            journal.tell({"survey": {"data_direct": {nic: at for nic, at in found.items() if at}}})
+
+
+def main() -> None:
+    _be_harmless()
+    hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
+    # Drivers print, and must not do so among the events.
+    pipe = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    task: GpuTask | SurveyTask = json.loads(sys.argv[1])
+    if task["kind"] == "survey":
+        _survey(task, Journal(pipe, {}))
+    else:
+        with ExitStack() as handles:
+            Examination(task, Journal(pipe, task["settled"]), handles).run()
+
+
+main()

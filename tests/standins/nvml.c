@@ -1,0 +1,125 @@
+/* libnvidia-ml.so.1. A handle is 1 + the GPU's index, plus 1000 for each step through its MIG instances. */
+#include "steer.h"
+#include <nvml.h>
+
+#define MIB (1ull << 20)
+#define TOTAL_MIB 81559
+#define RESERVED_MIB 618
+
+static const char *gpu(nvmlDevice_t device)
+{
+	return gpu_at((uintptr_t)device % 1000 - 1);
+}
+
+static int instance(nvmlDevice_t device)
+{
+	return (uintptr_t)device / 1000 - 1;
+}
+
+/* The setting MIG has a letter for each instance: b for busy, i for idle. */
+static unsigned long long used_mib(nvmlDevice_t device)
+{
+	if (instance(device) >= 0)
+		return setting("MIG", gpu(device), "")[instance(device)] == 'b' ? 5000 : 40;
+	return number("USED_MIB", gpu(device), 1);
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags)
+{
+	return fault("NVML", NULL);
+}
+
+nvmlReturn_t nvmlShutdown(void)
+{
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length)
+{
+	const char *known = setting("DRIVER", NULL, NULL);
+	return known ? snprintf(version, length, "%s", known), NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *device)
+{
+	for (uintptr_t index = 0; gpu_at(index); index++)
+		if (!strcasecmp(gpu_at(index), id))
+			return *device = (nvmlDevice_t)(index + 1), NVML_SUCCESS;
+	return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
+{
+	snprintf(name, length, "%s", setting("NAME", NULL, "Stand-in GPU"));
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
+{
+	if (instance(device) >= 0)
+		snprintf(uuid, length, "MIG-%s-%d", gpu(device), instance(device));
+	else
+		snprintf(uuid, length, "GPU-%s", gpu(device));
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t device, nvmlBAR1Memory_t *bar1)
+{
+	*bar1 = (nvmlBAR1Memory_t){.bar1Total = number("BAR1_MIB", gpu(device), 131072) * MIB};
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetC2cModeInfoV(nvmlDevice_t device, nvmlC2cModeInfo_v1_t *info)
+{
+	info->isC2cEnabled = 1;
+	return number("COHERENT", gpu(device), 0) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+	unsigned long long used = used_mib(device) + RESERVED_MIB;
+	*memory = (nvmlMemory_t){.total = TOTAL_MIB * MIB, .used = used * MIB, .free = (TOTAL_MIB - used) * MIB};
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+	if (memory->version != nvmlMemory_v2 || !number("MEMORY_V2", NULL, 1))
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	memory->total = TOTAL_MIB * MIB;
+	memory->reserved = RESERVED_MIB * MIB;
+	memory->used = used_mib(device) * MIB;
+	memory->free = memory->total - memory->reserved - memory->used;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes)
+{
+	unsigned room = *count;
+	*count = number("PROCESSES", gpu(device), 0);
+	return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode)
+{
+	*mode = number("EXCLUSIVE", gpu(device), 0) ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *mode, unsigned *pending)
+{
+	*mode = *pending = setting("MIG", gpu(device), NULL) ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count)
+{
+	*count = 7;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *part)
+{
+	*part = (nvmlDevice_t)((uintptr_t)device + 1000 * (index + 1));
+	return index < strlen(setting("MIG", gpu(device), "")) ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}
