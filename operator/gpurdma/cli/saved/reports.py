@@ -5,6 +5,7 @@ from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
+from gpurdma.cli.saved.cuts import lost_by_a_cut
 from gpurdma.cli.saved.documents import UnreadableError, is_json, parse, read_text
 from gpurdma.model.conclusions import Conclusions
 from gpurdma.model.resource import Capability, Status
@@ -12,7 +13,8 @@ from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import GROUP, KIND
 
 MAX_REPORTS = 10_000
-MAX_DEVICES = {"gpus": 1024, "nics": 4096, "pairs": 65_536}
+MAX_DEVICES = {"gpus": 1024, "nics": 4096}
+MAX_ENTRIES = 65_536
 
 _CONCLUSIONS = {field.alias or name for name, field in Conclusions.model_fields.items()}
 _CONTAINERS: dict[type, str] = {dict: "an object", list: "a list"}
@@ -24,7 +26,7 @@ def read_reports(stream: BinaryIO) -> list[Capability]:
     documents = parse(text)
     if not documents:
         raise UnreadableError("it is empty")
-    if not is_json(text) and (missing := _lost_by_a_cut(documents[-1])):
+    if not is_json(text) and (missing := lost_by_a_cut(documents[-1])):
         raise UnreadableError(f"it is cut short: {missing}")
     found = list(_opened(documents))
     if len(found) > MAX_REPORTS:
@@ -93,11 +95,20 @@ def _readable(status: dict[str, Any]) -> dict[str, Any]:
     for name, most in MAX_DEVICES.items():
         if isinstance(status.get(name), list) and len(status[name]) > most:
             raise UnreadableError(f"status.{name} has more than {most:,} entries")
+    # Validation keeps half a kilobyte for each wrong entry.
+    if _entries(status) > MAX_ENTRIES:
+        raise UnreadableError(f"the lists of one report have more than {MAX_ENTRIES:,} entries")
     return {
         key: value
         for key, value in status.items()
         if value is not None and (key not in {*_CONCLUSIONS, "agent"} or _is_valid({key: value}))
     }
+
+
+def _entries(value: object) -> int:
+    if isinstance(value, dict):
+        return sum(map(_entries, value.values()))
+    return len(value) + sum(map(_entries, value)) if isinstance(value, list) else 0
 
 
 def _is_valid(part: dict[str, Any]) -> bool:
@@ -114,33 +125,11 @@ def _first_problem(error: ValidationError) -> str:
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
     if problem["type"] == "missing":
         return f"{where} is missing"
+    if problem["type"] == "value_error":
+        return f"{where}: {problem['msg'].removeprefix('Value error, ')}"
     value = problem["input"]
     shown = _CONTAINERS.get(type(value)) or clipped(repr(value), 40)
     if problem["type"] == "string_type" and isinstance(value, int | float):
         return f"{where} is {shown}, and should be text: put it in quotes"
     expected = "should be an object" if problem["type"] == "model_type" else problem["msg"]
     return f"{where} is {shown}, and {expected.removeprefix('Input ')}"
-
-
-def _lost_by_a_cut(last: object) -> str | None:
-    """YAML cut at almost any line still parses, so look for what its writer would have put later."""
-    if not isinstance(last, dict):
-        return "its last document is unfinished" if "apiVersion: ".startswith(str(last)) else None
-    if "kind" not in last and "apiVersion" in last:
-        # kubectl sorts keys, so a List's kind comes after its items.
-        return "its kind is missing"
-    if last.get("kind") != KIND:
-        return None
-    status = last.get("status")
-    if not isinstance(status, dict) or not (status.keys() & {"gpus", "nics"}):
-        return None if status == {} else "the last report has no observations"
-    if "conditions" not in status:
-        return None  # Written by hand, where an absent observation means "not known".
-    if absent := [key for key in ("gpus", "nics", "pairs", "path") if key not in status]:
-        return f"status.{absent[0]} is missing"
-    gpus = (
-        [gpu for gpu in status["gpus"] if isinstance(gpu, dict)] if isinstance(status["gpus"], list) else []
-    )
-    if any("probedAt" in gpu for gpu in gpus) and "lastProbeTime" not in status:
-        return "status.lastProbeTime is missing"
-    return None

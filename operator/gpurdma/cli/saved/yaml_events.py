@@ -117,6 +117,8 @@ def yaml_documents(text: str) -> list[object]:
         for event in yaml.parse(text, _Parser):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):
+            raise UnreadableError(TOO_DEEP) from None  # libyaml reads ahead, and has a limit of its own.
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         if "apiVersion" in text and line > text.rstrip().count("\n"):
             raise UnreadableError(f"it is cut short: the YAML stops at line {line}") from None

@@ -1,0 +1,158 @@
+import codecs
+import io
+import json
+import re
+import tracemalloc
+
+import pytest
+import yaml
+
+from gpurdma.cli.saved.documents import MAX_BYTES, UnreadableError
+from gpurdma.cli.saved.reports import read_reports
+from gpurdma.diagnosis.judge import judge
+from gpurdma.model.resource import Capability
+from tests.lab.reports import example
+
+REPORT = Capability(metadata={"name": "gpu-1"}, status=example("peermem", gpus=2))
+DATA = REPORT.to_json()
+JSON = json.dumps(DATA, indent=2) + "\n"
+YAML = yaml.safe_dump(DATA, sort_keys=False)
+KUBECTL_YAML = yaml.safe_dump(DATA)
+LIST = {"apiVersion": "v1", "items": [DATA, json.loads(JSON)], "kind": "List", "metadata": {}}
+
+
+def read(content):
+    return read_reports(io.BytesIO(content if isinstance(content, bytes) else content.encode()))
+
+
+def with_status(**changes):
+    return json.dumps(DATA | {"status": DATA["status"] | changes})
+
+
+ENCODINGS = {
+    "plain": lambda text: text.encode(),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "PowerShell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "UTF-16 BE without a mark": lambda text: text.encode("utf-16-be"),
+    "UTF-32": lambda text: text.encode("utf-32"),
+    "no last newline": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+@pytest.mark.parametrize("text", [JSON, YAML, KUBECTL_YAML], ids=["json", "yaml", "kubectl"])
+def test_every_encoding_gives_the_same_report(text, encode):
+    assert read(encode(text)) == [REPORT]
+
+
+SEVERAL = {
+    "JSON List": json.dumps(LIST),
+    "YAML List": yaml.safe_dump(LIST),
+    "List with a Node": json.dumps(LIST | {"items": [{"kind": "Node"}, DATA, DATA]}),
+    "array": json.dumps([DATA, DATA]),
+    "JSON stream": JSON + JSON,
+    "documents": f"---\n{YAML}---\n{KUBECTL_YAML}---\n",
+    "joined with marks": f"\ufeff{JSON}\ufeff{JSON}",
+}
+
+
+@pytest.mark.parametrize("text", SEVERAL.values(), ids=SEVERAL)
+def test_lists_and_several_documents(text):
+    assert read(text) == [REPORT, REPORT]
+
+
+def test_a_node_that_has_not_reported_is_unknown_and_spoils_no_other():
+    waiting = {"apiVersion": DATA["apiVersion"], "kind": DATA["kind"], "metadata": {"name": "new"}}
+    reports = read(yaml.safe_dump(LIST | {"items": [DATA, waiting]}))
+    assert [judge(report.status).path for report in reports] == ["peermem", "unknown"]
+
+
+def test_an_unquoted_pci_address_stays_text():
+    text = YAML.replace("'0000:13:00.0'", "0000:13:00.0")
+    assert text != YAML
+    assert read(text) == [REPORT]
+
+
+def test_a_newer_versions_fields_and_conclusions_do_not_block_reading():
+    text = with_status(
+        path="nvlink", findings=[{"code": "X", "severity": "fatal"}], agent=[], fabric={"a": 1}
+    )
+    (report,) = read(text.replace("v1alpha1", "v1beta1"))
+    assert judge(report.status).to_json() == DATA["status"] | {"fabric": {"a": 1}}
+
+
+BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20))
+REFUSED = {
+    "nothing": ("", "it is empty"),
+    "only a comment": ("# saved\n---\n", "it is empty"),
+    "empty List": ('{"kind": "List", "items": []}', "list of reports is empty"),
+    "another kind": ("apiVersion: v1\nkind: Pod\n", "holds a Pod"),
+    "a list of another kind": ('{"kind": "List", "items": [{"kind": "Node"}]}', "holds a Node"),
+    "a table": ("NAME   PATH\ngpu-1  dmabuf\n", "not a GpuRdmaCapability report: save one with"),
+    "another group": (JSON.replace("gpurdma.io/", "example.com/"), "apiVersion"),
+    "gzip": (b"\x1f\x8b\x08\x00", "compressed"),
+    "binary": (b"\x7fELF\x02\x01\x00\x00", "not text"),
+    "no observations": (json.dumps(DATA | {"status": {"path": "dmabuf"}}), "no observations"),
+    "joined without a separator": (YAML + YAML, "put a line of --- between"),
+    "repeated key": ('{"kind": 1, "kind": 2}', "kind stands twice"),
+    "wrong value": (JSON.replace('"PIX"', '"NEAR"'), "status.pairs[0].distance is 'NEAR', and should be"),
+    "number for text": (YAML.replace("'56.1'", "56.1"), "status.host.rdmaCore is 56.1, and should be text"),
+    "a GPU twice": (with_status(gpus=DATA["status"]["gpus"] * 2), "status: GPU 0000:13:00.0 is listed 2"),
+    "broken JSON": (JSON.replace('"kind"', "kind"), "not valid JSON at line 3"),
+    "long number": ('{"a": ' + "1" * 5000 + "}", "thousands of digits"),
+    "too large": (b" " * (MAX_BYTES + 1), "larger than 16 MiB"),
+    "deep JSON": ("[" * 100_000, "nested more than 32"),
+    "JSON just too deep": ("[" * 33 + "]" * 33, "nested more than 32"),
+    "deep YAML": ("a: " + "[" * 100_000, "nested more than 32"),
+    "deep by aliases": (
+        "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(40)),
+        "nested",
+    ),
+    "alias bomb": (BOMB, "more than 500,000 values"),
+    "alias in itself": ("a: &a [*a]", "no finished anchor"),
+    "many values": ("[" + "[]," * 3_000_000 + "[]]", "more than 500,000 values"),
+    "many GPUs": (with_status(gpus=[{}] * 2000), "status.gpus has more than 1,024"),
+    "many wrong rails": (
+        with_status(gpus=[{"pci": "a", "rails": [0] * 400_000}]),
+        "more than 65,536 entries",
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSED.values(), ids=REFUSED)
+def test_what_is_no_report_is_refused_with_its_cause_in_bounded_memory(content, cause):
+    stream = io.BytesIO(content if isinstance(content, bytes) else content.encode())
+    tracemalloc.start()
+    try:
+        with pytest.raises(UnreadableError, match=re.escape(cause)):
+            read_reports(stream)
+        assert tracemalloc.get_traced_memory()[1] < 4 * MAX_BYTES
+    finally:
+        tracemalloc.stop()
+
+
+CUT = {
+    "json": JSON,
+    "yaml": YAML,
+    "kubectl": KUBECTL_YAML,
+    "list": yaml.safe_dump(LIST),
+    "documents": f"{YAML}---\n{YAML}",
+}
+
+
+@pytest.mark.parametrize("text", CUT.values(), ids=CUT)
+def test_a_file_cut_anywhere_is_refused_or_has_lost_no_observation(text):
+    def observed(report):
+        return report.status.host, report.status.gpus, report.status.nics, report.status.pairs
+
+    line_ends = [match.end() for match in re.finditer("\n", text)]
+    refused = 0
+    for end in [*line_ends, *range(1, len(text), 29)]:
+        try:
+            reports = read(text[:end])
+        except UnreadableError:
+            refused += 1
+        else:
+            assert all(observed(report) == observed(REPORT) for report in reports), text[:end][-200:]
+    assert refused > len(line_ends)
