@@ -106,7 +106,7 @@ class Client:
         """Events after `version`. The server ends it after `seconds`; silence beyond that is an error."""
         watching: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         url = _url(path, {**query, **watching, "resourceVersion": version})
-        response = self._send("GET", url, None, {}, stream_for=seconds + self._timeout)
+        response = self._send("GET", url, None, {}, stream_for=seconds + min(seconds, self._timeout))
         pending = b""
         try:
             while chunk := response.read1(1 << 16):
