@@ -72,7 +72,8 @@ def _show(sources: "list[Iterable[Answer]]", names: list[str], output: Format) -
     from rich.text import Text
 
     from gpurdma.cli.fleet.oddities import counted
-    from gpurdma.cli.fleet.rendering import PATH_STYLES, console, hanging
+    from gpurdma.cli.fleet.rendering import hanging
+    from gpurdma.cli.terminal import PATH_STYLES, console
 
     screen = console()
     bar_screen = screen if screen.is_terminal else console(stderr=True)

@@ -25,7 +25,8 @@ def status(
     from dataclasses import asdict
 
     from gpurdma.cli.fleet.fetching import fetch_summary
-    from gpurdma.cli.fleet.rendering import FleetView, console
+    from gpurdma.cli.fleet.rendering import FleetView
+    from gpurdma.cli.terminal import console
 
     if output is Format.MARKDOWN:
         fail("status prints a table, json or yaml; markdown is for `explain NODE`")

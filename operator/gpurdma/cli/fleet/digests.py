@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from gpurdma.cli.fleet.oddities import Build, build_of
-from gpurdma.model.vocabulary import GROUP
+from gpurdma.model.labels import PATH_LABEL
 
 Json = dict[str, Any]
 
@@ -25,7 +25,7 @@ class NodeDigest:
 
     @property
     def labelled_path(self) -> str | None:
-        return self.labels.get(f"{GROUP}/path")
+        return self.labels.get(PATH_LABEL)
 
     @property
     def instance_type(self) -> str | None:

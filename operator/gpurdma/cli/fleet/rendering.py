@@ -9,19 +9,12 @@ from rich.text import Text
 
 from gpurdma.cli.fleet.oddities import counted
 from gpurdma.cli.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
+from gpurdma.cli.terminal import PATH_STYLES
 from gpurdma.model.text import printable
 
 T = TypeVar("T")
 
-WIDTH = 80
-PATH_STYLES = {"dmabuf": "green", "peermem": "cyan", "partial": "yellow", "none": "red", NOT_SELECTED: "dim"}
 _GROUPS_SHOWN = 3
-
-
-def console(*, stderr: bool = False) -> Console:
-    terminal = Console(stderr=stderr)
-    width = min(WIDTH, terminal.width) if terminal.is_terminal else WIDTH
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: str = "") -> Iterator[Text]:
@@ -53,7 +46,7 @@ class FleetView:
         last = (NO_REPORT, NOT_SELECTED)
         for path, names in sorted(summary.paths.items(), key=lambda item: item[0] in last):
             lead = f"  {path:<12} {len(names):>5,}  "
-            yield from self._names(lead, names, PATH_STYLES.get(path, "magenta"))
+            yield from self._names(lead, names, PATH_STYLES.get(path, ""))
 
     def _causes(self, summary: Summary) -> Iterator[Text]:
         if summary.causes:
@@ -79,7 +72,7 @@ class FleetView:
         if summary.silent:
             yield Text("Not reporting", "bold")
         for silence in self._first(summary.silent):
-            yield from self._names(f"  {counted(len(silence.nodes), 'node')}: ", silence.nodes, "magenta")
+            yield from self._names(f"  {counted(len(silence.nodes), 'node')}: ", silence.nodes, "yellow")
             yield from hanging(self._screen, "    ", silence.why)
 
     def _notes(self, summary: Summary) -> Iterator[Text]:
