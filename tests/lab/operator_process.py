@@ -19,6 +19,17 @@ ACCOUNT = "gpurdma-operator"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def fetch(url: str) -> tuple[int, str]:
+    """The status and the text. The status is 0 while nothing listens."""
+    try:
+        with _DIRECT.open(url, timeout=60) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError:
+        return 0, ""
+
+
 def grant_rights(plane: ControlPlane) -> str:
     """Apply the chart's RBAC for the operator, and return a token."""
     plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
@@ -38,15 +49,8 @@ class OperatorProcess(Process):
         super().__init__(command, log, {"KUBECONFIG": str(kubeconfig)})
 
     def get(self, path: str) -> tuple[int, str]:
-        """The status is 0 while nothing listens."""
         self.require_running()
-        try:
-            with _DIRECT.open(f"http://127.0.0.1:{self.port}{path}", timeout=60) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
-        except OSError:
-            return 0, ""
+        return fetch(f"http://127.0.0.1:{self.port}{path}")
 
     def samples(self, name: str) -> dict[tuple[str, ...], float]:
         """By the values of their labels, in the order of the labels' names."""

@@ -1,7 +1,5 @@
 """The agents' DaemonSet, and agents that do not start."""
 
-import json
-
 import pytest
 
 from tests.lab.operator_process import NAMESPACE
@@ -9,26 +7,6 @@ from tests.lab.waiting import wait_for, wait_until_equal
 
 DAEMONSET = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/gpurdma-agent"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "agent"}
-
-
-@pytest.fixture
-def template(tmp_path):
-    def write(image="agent:1", **pod_spec):
-        pod = {
-            "metadata": {"labels": LABELS},
-            "spec": {"containers": [{"name": "agent", "image": image}], **pod_spec},
-        }
-        daemonset = {
-            "apiVersion": "apps/v1",
-            "kind": "DaemonSet",
-            "metadata": {"name": "gpurdma-agent", "namespace": NAMESPACE, "labels": LABELS},
-            "spec": {"selector": {"matchLabels": LABELS}, "template": pod},
-        }
-        (tmp_path / "next").write_text(json.dumps(daemonset))
-        return f"--agent-template={(tmp_path / 'next').replace(tmp_path / 'daemonset.yaml')}"
-
-    return write
 
 
 def pod_spec(scene):

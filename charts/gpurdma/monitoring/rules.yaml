@@ -1,0 +1,58 @@
+groups:
+  - name: gpurdma
+    rules:
+      # A reboot or a driver upgrade removes the labels too, for less than the 20 minutes.
+      - alert: GpuRdmaNodeLostPath
+        expr: |
+          max by (node) (gpurdma_node_path{path!="dmabuf"})
+          and on (node) (
+            max by (node, path) (max_over_time(gpurdma_node_path{path=~"dmabuf|peermem"}[1d]))
+            unless on (node, path) gpurdma_node_path
+          )
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has lost its GPUDirect RDMA path."
+          description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
+
+      - alert: GpuRdmaReportStale
+        expr: |
+          max by (node) (gpurdma_node_report_age_seconds) > on () group_left () max(gpurdma_stale_after_seconds)
+          unless on () gpurdma_mass_silence == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.node }} has stopped reporting."
+          description: The node loses its labels until the agent reports again. Check the agent's pod.
+
+      - alert: GpuRdmaMostAgentsSilent
+        expr: max(gpurdma_mass_silence) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Most gpurdma agents have stopped reporting.
+          description: Labels are kept and no longer checked. Check the DaemonSet gpurdma-agent and its rights.
+
+      - alert: GpuRdmaAgentsNotStarting
+        expr: max(gpurdma_agents_not_starting) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The gpurdma agent does not start on {{ $value }} nodes."
+          description: "`kubectl get events -n default --field-selector reason=AgentNotStarting` gives the cause."
+
+      - alert: GpuRdmaOperatorDown
+        expr: absent(gpurdma_leader == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No gpurdma operator is leading.
+          description: Labels stay as they are, and new nodes get none. Check the Deployment gpurdma-operator.
+
+      - alert: GpuRdmaApiErrors
+        expr: sum by (code) (rate(gpurdma_api_errors_total[5m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The gpurdma operator's requests keep failing ({{ $labels.code }})."
+          description: Labels may be out of date. The operator's log has the cause.
