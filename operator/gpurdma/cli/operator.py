@@ -2,6 +2,8 @@
 
 import math
 import re
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -77,6 +79,8 @@ def operator(
     context: ContextOption = None,
 ) -> None:
     """Label Nodes from their reports. The chart runs this."""
+    # A container's first process ignores a signal that it has no handler for, and the imports take a second.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     import asyncio
 
     from gpurdma.controller.daemonset import TemplateError

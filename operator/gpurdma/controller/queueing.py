@@ -12,12 +12,13 @@ class WorkQueue:
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._wanted: set[str] = set()
         self._taken: set[str] = set()
+        self._postponed: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
         self._moved = time.monotonic()
 
     def __len__(self) -> int:
-        return len(self._wanted | self._taken | self._failures.keys())
+        return len(self._wanted | self._taken | self._postponed)
 
     def stalled_for(self) -> float:
         return time.monotonic() - self._moved if self._wanted or self._taken else 0
@@ -25,6 +26,7 @@ class WorkQueue:
     def add(self, name: str) -> None:
         if not self._wanted and not self._taken:
             self._moved = time.monotonic()
+        self._postponed.discard(name)
         if name not in self._wanted:
             self._wanted.add(name)
             if name not in self._taken:
@@ -39,6 +41,11 @@ class WorkQueue:
             timer.cancel()
         self._timers[name] = loop.call_later(delay, self._due, name)
 
+    def postpone(self, name: str, delay: float) -> None:
+        """For work that is due and cannot be done yet, and so still counts as queued."""
+        self._postponed.add(name)
+        self.add_after(name, delay)
+
     async def take(self) -> str:
         name = await self._ready.get()
         self._wanted.discard(name)
@@ -50,7 +57,7 @@ class WorkQueue:
         self._moved = time.monotonic()
         if failed:
             self._failures[name] = failures = min(self._failures.get(name, 0) + 1, 10)
-            self.add_after(name, min(0.05 * 2**failures, _LONGEST_RETRY) * random.uniform(0.5, 1))
+            self.postpone(name, min(0.05 * 2**failures, _LONGEST_RETRY) * random.uniform(0.5, 1))
         else:
             self._failures.pop(name, None)
         if name in self._wanted:

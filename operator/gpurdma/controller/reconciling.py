@@ -108,7 +108,7 @@ class Reconciler:
         if report is None and (decision.patch or decision.timed_out):
             # That we know of no report proves nothing. Only the server can say that there is none.
             if not self._sees_all():
-                fleet.queue.add_after(name, 1)
+                fleet.queue.postpone(name, 1)
                 return
             if await self._read_report(name):
                 return

@@ -1,0 +1,190 @@
+"""The operator at fleet size: `python -m tests.bench.scale [NODES ...]`. docs/scale.md has the method."""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from tests.bench.scale_fleet import BenchFleet
+from tests.lab import chart
+from tests.lab.api import NODES, REPORTS
+from tests.lab.control_plane import ControlPlane
+from tests.lab.operator_process import ACCOUNT, OperatorProcess
+from tests.lab.waiting import wait_for
+
+HEARTBEAT_INTERVAL = 600
+CHANGES, CHANGES_A_SECOND = 400, 10
+STEADY_SECONDS = 20
+Figures = dict[str, float]
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+async def paced(names: list[str], per_second: float, act: Callable[[str], Awaitable[None]]) -> None:
+    """On a schedule that does not wait for answers, so that a slow one cannot hide those behind it."""
+    began = time.monotonic()
+    async with asyncio.TaskGroup() as group:
+        for index, name in enumerate(names):
+            await asyncio.sleep(began + index / per_second - time.monotonic())
+            group.create_task(act(name))  # type: ignore[arg-type]
+
+
+class Run:
+    def __init__(self, plane: ControlPlane, size: int) -> None:
+        plane.install_crd()
+        manifests = plane.helm("template", "gpurdma", chart.CHART, f"--namespace={chart.NAMESPACE}")
+        plane.kubectl("create", "namespace", chart.NAMESPACE)
+        plane.kubectl("apply", "--server-side", "--force-conflicts", "-f-", input=manifests)
+        files = plane.get(f"/api/v1/namespaces/{chart.NAMESPACE}/configmaps/gpurdma-agent")["data"]
+        (template := plane.directory / "daemonset.yaml").write_text(files["daemonset.yaml"])
+        self._flags = ("--leader-elect", f"--namespace={chart.NAMESPACE}", f"--agent-template={template}")
+        self._kubeconfig = plane.kubeconfig_for(chart.NAMESPACE, ACCOUNT)
+        self._plane, self._size = plane, size
+        self._fleet = BenchFleet(plane, size, plane.token(chart.NAMESPACE, ACCOUNT))
+        self.figures: Figures = {}
+
+    async def measure(self) -> Figures:
+        fleet = self._fleet
+        async with fleet.http:
+            await fleet.populate()
+            for kind, path in (("Node", NODES), ("Report", REPORTS)):
+                stored = self._plane.get(f"{path}/{fleet.names[0]}")
+                self.figures[f"{kind}, KB"] = len(json.dumps(stored, separators=(",", ":"))) / 1000
+            # Once before and once after, so that a drift of the machine or of etcd favours neither side.
+            before = await self._bare_loop()
+            await fleet.unlabel()
+            cold = self._cold_start()
+            await fleet.unlabel()
+            after = await self._bare_loop()
+            self.figures |= {"Bare loop before, s": before, "Bare loop after, s": after}
+            self.figures["Cold start / mean bare loop"] = cold / statistics.mean((before, after))
+            with self._start("restarted") as leader:
+                self._restart(leader)
+                await self._under_heartbeats(leader)
+                self.figures["Restart and after: peak memory, MiB"] = peak_mib(leader.pid)
+                await self._takeover(leader)
+        return self.figures
+
+    def _start(self, name: str) -> OperatorProcess:
+        return OperatorProcess(self._kubeconfig, self._plane.directory / f"{name}.log", *self._flags)
+
+    async def _bare_loop(self) -> float:
+        began = time.monotonic()
+        await self._fleet.bare_loop()
+        return time.monotonic() - began
+
+    def _cold_start(self) -> float:
+        writes, began = self._fleet.count_writes(), time.monotonic()
+        with self._start("cold") as operator:
+            # From its log, as polling the server or the metrics would be load of its own.
+            wait_for(
+                lambda: operator.output().count("wrote the labels") >= self._size, timeout=900, interval=0.2
+            )
+            seconds, cpu = time.monotonic() - began, cpu_seconds(operator.pid)
+            operator.await_idle()
+            if (labelled := self._fleet.count_labelled()) != self._size:
+                raise RuntimeError(f"only {labelled} nodes have the right labels")
+            self.figures |= {
+                "Cold start, s": seconds,
+                "Cold start: writes for each node": (self._fleet.count_writes() - writes) / self._size,
+                "Cold start: CPU for each node, ms": cpu / self._size * 1000,
+                "Cold start: peak memory, MiB": peak_mib(operator.pid),
+            }
+            operator.terminate()
+        return seconds
+
+    def _restart(self, operator: OperatorProcess) -> None:
+        began = time.monotonic()
+        writes = self._fleet.count_writes()
+        operator.await_idle(timeout=600)
+        self.figures["Restart to ready, s"] = time.monotonic() - began
+        self.figures["Restart: writes"] = self._fleet.count_writes() - writes
+
+    async def _under_heartbeats(self, operator: OperatorProcess) -> None:
+        fleet, rate = self._fleet, self._size / HEARTBEAT_INTERVAL
+
+        async def scrape() -> None:
+            while True:
+                await asyncio.to_thread(operator.get, "/metrics")
+                await asyncio.sleep(15)
+
+        background = [
+            asyncio.create_task(paced(fleet.names[::-1], rate, fleet.report)),
+            asyncio.create_task(scrape()),
+        ]
+        patches, cpu = operator.metric("gpurdma_node_patches_total") or 0, cpu_seconds(operator.pid)
+        await asyncio.sleep(STEADY_SECONDS)
+        self.figures["Steady: millicores"] = (cpu_seconds(operator.pid) - cpu) / STEADY_SECONDS * 1000
+        self.figures["Steady: Node patches"] = (operator.metric("gpurdma_node_patches_total") or 0) - patches
+        delays = await self._change(fleet.names[1 : CHANGES + 1])
+        self.figures["Report to label: median, ms"] = statistics.median(delays) * 1000
+        self.figures["Report to label: p99, ms"] = (
+            statistics.quantiles(delays, n=100, method="inclusive")[98] * 1000
+        )
+        for task in background:
+            task.cancel()
+        await asyncio.gather(*background, return_exceptions=True)
+
+    async def _change(self, names: list[str]) -> list[float]:
+        """For each, the time from sending the report's patch to seeing the label in a watch."""
+        sent: dict[str, float] = {}
+        delays: list[float] = []
+
+        async def change(name: str) -> None:
+            sent[name] = time.monotonic()
+            await self._fleet.report(name, {"path": "peermem", "dmabuf": False})
+
+        async def observe() -> None:
+            async for name, path in self._fleet.paths():
+                if path == "peermem" and name in sent:
+                    delays.append(time.monotonic() - sent.pop(name))
+                    if len(delays) == len(names):
+                        return
+
+        async with asyncio.timeout(300):
+            await asyncio.gather(observe(), paced(names, CHANGES_A_SECOND, change))
+        return delays
+
+    async def _takeover(self, leader: OperatorProcess) -> None:
+        with self._start("standby") as standby:
+            wait_for(lambda: standby.get("/readyz")[0] == 200)
+            leader.kill()
+            began = time.monotonic()
+            wait_for(lambda: standby.metric("gpurdma_leader"), interval=0.2)
+            self.figures["Leader killed to standby leading, s"] = time.monotonic() - began
+            standby.await_idle(timeout=600)
+            self.figures["Leader killed to standby ready, s"] = time.monotonic() - began
+
+
+async def measure(size: int) -> Figures:
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), controllers="") as plane:
+        return await Run(plane, size).measure()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="*", default=[500, 5000])
+    sizes = parser.parse_args().nodes
+    if min(sizes) < 10:
+        parser.error("a fleet needs 10 nodes or more")
+    columns = [asyncio.run(measure(size)) for size in sizes]
+    print(f"{'Nodes':<40}" + "".join(f"{size:>10}" for size in sizes))
+    for name in columns[0]:
+        print(f"{name:<40}" + "".join(f"{column[name]:>10.2f}" for column in columns))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""A fleet of real size on a real API server, and the bare loop that the operator is measured against."""
+
+import asyncio
+import hashlib
+import json
+import re
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any
+
+import aiohttp
+
+from gpurdma.controller.reconciling import WORKERS
+from gpurdma.model.base import format_time, now
+from gpurdma.model.labels import labels_for
+from tests.lab.api import MERGE_PATCH, NODES, REPORTS
+from tests.lab.control_plane import ControlPlane
+from tests.lab.reports import example
+
+STATUS = example("dmabuf", gpus=8, boot_id="boot")
+LABELS = labels_for(STATUS)
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
+
+def node_body(name: str) -> dict[str, Any]:
+    """With the labels of feature discovery and the images of a training node."""
+    features = {f"feature.node.kubernetes.io/cpu-cpuid.FEATURE{n}": "true" for n in range(50)}
+    images = [
+        {
+            "names": [
+                f"team/training-{n}@sha256:{hashlib.sha256(bytes(n)).hexdigest()}",
+                f"team/training-{n}:v1",
+            ],
+            "sizeBytes": 10**9 + n,
+        }
+        for n in range(50)
+    ]
+    room = {"cpu": "192", "memory": "2Ti", "pods": "110", "nvidia.com/gpu": "8"}
+    status = {"capacity": room, "allocatable": room, "images": images, "nodeInfo": {"bootID": "boot"}}
+    return {
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **features}},
+        "status": status,
+    }
+
+
+async def each(names: Iterable[str], act: Callable[[str], Awaitable[object]]) -> None:
+    """As many at a time as the operator has writers."""
+    remaining = iter(names)
+
+    async def work() -> None:
+        for name in remaining:
+            await act(name)
+
+    await asyncio.gather(*(work() for _ in range(WORKERS)))
+
+
+class BenchFleet:
+    def __init__(self, plane: ControlPlane, size: int, token: str) -> None:
+        self.names = [f"gpu-{number:04}" for number in range(size)]
+        self.versions: dict[str, str] = {}
+        self._plane, self._token = plane, token
+        self.http = aiohttp.ClientSession(
+            plane.url,
+            connector=aiohttp.TCPConnector(
+                ssl=ssl.create_default_context(cafile=plane.authority.certificate)
+            ),
+            headers={"Authorization": f"Bearer {plane.admin_token}"},
+            timeout=aiohttp.ClientTimeout(),
+            raise_for_status=True,
+            read_bufsize=1 << 20,
+        )
+
+    async def populate(self) -> None:
+        status = STATUS.to_json()
+
+        async def add(name: str) -> None:
+            node = await self._write("POST", NODES, node_body(name))
+            self.versions[name] = node["resourceVersion"]
+            owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["uid"]}
+            report = {"apiVersion": "gpurdma.io/v1alpha1", "kind": "GpuRdmaCapability"}
+            await self._write(
+                "POST", REPORTS, report | {"metadata": {"name": name, "ownerReferences": [owner]}}
+            )
+            await self.report(name, status)
+
+        await each(self.names, add)
+
+    async def bare_loop(self) -> None:
+        """The operator's patches under the operator's token, with nothing to list, watch or decide."""
+
+        async def label(name: str) -> None:
+            patch = {"metadata": {"resourceVersion": self.versions[name], "labels": LABELS}}
+            await self._write("PATCH", f"{NODES}/{name}", patch, Authorization=f"Bearer {self._token}")
+
+        await each(self.names, label)
+
+    async def unlabel(self) -> None:
+        async def strip(name: str) -> None:
+            node = await self._write(
+                "PATCH", f"{NODES}/{name}", {"metadata": {"labels": dict.fromkeys(LABELS)}}
+            )
+            self.versions[name] = node["resourceVersion"]
+
+        await each(self.names, strip)
+
+    async def report(self, name: str, changes: dict[str, Any] | None = None) -> None:
+        """A heartbeat, with any changes to the status."""
+        status = {**(changes or {}), "lastHeartbeatTime": format_time(now())}
+        await self._write("PATCH", f"{REPORTS}/{name}/status", {"status": status})
+
+    async def paths(self) -> AsyncIterator[tuple[str, str | None]]:
+        """Each change to a Node from now on."""
+        version = self._plane.request("GET", f"{NODES}?limit=1")["metadata"]["resourceVersion"]
+        async with self.http.get(
+            f"{NODES}?watch=1&resourceVersion={version}", headers={"Accept": _METADATA}
+        ) as lines:
+            async for line in lines.content:
+                metadata = json.loads(line)["object"]["metadata"]
+                yield metadata["name"], metadata["labels"].get("gpurdma.io/path")
+
+    def count_labelled(self) -> int:
+        selector = ",".join(f"{name}={value}" for name, value in LABELS.items())
+        return len(self._plane.kubectl("get", "nodes", "--no-headers", "--selector", selector).splitlines())
+
+    def count_writes(self) -> int:
+        """Requests to change a Node or a report, refused ones too, by the API server's own count."""
+        series = (
+            r'^apiserver_request_total\{.*resource="(?:nodes|gpurdmacapabilities)".*verb="(\w+)".* (\S+)$'
+        )
+        counted = re.findall(series, self._plane.request("GET", "/metrics"), re.MULTILINE)
+        return sum(int(float(count)) for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
+
+    async def _write(self, method: str, path: str, body: object, **headers: str) -> Any:
+        headers |= {
+            "Content-Type": MERGE_PATCH if method == "PATCH" else "application/json",
+            "Accept": _METADATA,
+        }
+        async with self.http.request(method, path, data=json.dumps(body), headers=headers) as response:
+            return (await response.json())["metadata"]
