@@ -29,7 +29,7 @@ def tool(name: str) -> Path:
     """The path of a program."""
     if name in ("prometheus", "promtool"):
         # conda-forge's Prometheus comes without promtool.
-        return Path(shutil.which(name) or _once(CACHE / "prometheus", _unpack_prometheus) / "usr/bin" / name)
+        return Path(shutil.which(name) or once(CACHE / "prometheus", _unpack_prometheus) / "usr/bin" / name)
     spec, program = _PROGRAMS[name]
     return package(spec) / "bin" / program
 
@@ -42,10 +42,11 @@ def package(spec: str) -> Path:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, _install(spec, prefix)).result()
 
-    return _once(CACHE / "conda" / re.sub(r"[^\w.]+", "-", spec), install)
+    return once(CACHE / "conda" / re.sub(r"[^\w.]+", "-", spec), install)
 
 
-def _once(prefix: Path, fill: Callable[[Path], None]) -> Path:
+def once(prefix: Path, fill: Callable[[Path], None]) -> Path:
+    """Have `fill` make the folder's contents, unless this or another process already has."""
     complete = prefix / ".complete"
     if not complete.exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +58,9 @@ def _once(prefix: Path, fill: Callable[[Path], None]) -> Path:
                 fill(prefix)
                 complete.touch()
     return prefix
+
+
+_once = once
 
 
 def _unpack_prometheus(prefix: Path) -> None:
