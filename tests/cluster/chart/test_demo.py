@@ -31,7 +31,7 @@ def test_the_demo_labels_places_a_pod_stays_up_and_cleans_up(tmp_path):
     for row in (
         r"example-dmabuf +dmabuf +8 +PIX +Verified",
         r"example-peermem +peermem +8 +PIX +ProprietaryKernelModule",
-        r"example-broken +none +0 +IommuTranslation",
+        r"example-broken +none +0 +PIX +IommuTranslation",
         rf"{this_machine()} +(none|unknown|partial|peermem|dmabuf) .*[A-Z]\w+ +\d+s",
         rf"training +(example-dmabuf|{this_machine()})",
     ):
