@@ -1,0 +1,87 @@
+"""The Dockerfile, built with no engine and no registry on a Debian 13 base that is made here. Needs root."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gpurdma import __version__
+from tests.lab.guest_kernel import CHECKOUT, cached, output_of
+
+REPOSITORY = "localhost/gpurdma"
+IMAGE = f"{REPOSITORY}:{__version__}"
+BASE = "localhost/debian:13"
+PAUSE = "localhost/pause:1"
+_HOST_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+
+
+@dataclass(frozen=True)
+class Builder:
+    """buildah with a store of its own, which goes when `folder` does."""
+
+    folder: Path
+
+    def buildah(self, *arguments: str | Path) -> str:
+        store = ["--root", self.folder / "store", "--runroot", self.folder / "run", "--storage-driver", "vfs"]
+        return output_of("buildah", *store, *arguments).decode().strip()
+
+    def build(self, *options: str) -> None:
+        base = cached("debian-13", _bootstrap) / "base.tar"
+        self._from_scratch(BASE, base, "/", "--env", "PATH=/usr/sbin:/usr/bin")
+        self.buildah(
+            *("build", "--isolation", "chroot", "--pull-never", "--tag", IMAGE, *self._host_pip_settings()),
+            *("--build-arg", f"BASE_IMAGE={BASE}", "--build-arg", f"VERSION={__version__}", *options),
+            CHECKOUT,
+        )
+
+    def run(
+        self, *command: str | Path, mounts: Sequence[Path] = (), env: Mapping[str, str] | None = None
+    ) -> str:
+        """A command's output in the image, as its user. Mounts keep their paths. Raises unless it exits 0."""
+        options = [f"--volume={path}:{path}" for path in mounts]
+        options += [f"--env={name}={value}" for name, value in (env or {}).items()]
+        return self.buildah("run", "--isolation", "chroot", *options, self._container, *command)
+
+    @cached_property
+    def _container(self) -> str:
+        return self.buildah("from", IMAGE)
+
+    def build_pause(self) -> None:
+        """What holds a pod's namespaces open."""
+        sleeper = '["/busybox", "sh", "-c", "trap exit TERM; /busybox sleep 2147483647 & wait"]'
+        self._from_scratch(PAUSE, Path("/bin/busybox"), "/busybox", "--entrypoint", sleeper)
+
+    def export(self, image: str) -> Path:
+        archive = self.folder / f"{image.replace('/', '-').replace(':', '-')}.tar"
+        archive.unlink(missing_ok=True)
+        self.buildah("push", "--quiet", image, f"docker-archive:{archive}:{image}")
+        return archive
+
+    def _from_scratch(self, image: str, source: Path, destination: str, *config: str) -> None:
+        container = self.buildah("from", "scratch")
+        self.buildah("add", "--quiet", container, source, destination)
+        self.buildah("config", *config, container)
+        self.buildah("commit", "--quiet", "--rm", container, image)
+
+    def _host_pip_settings(self) -> list[str]:
+        """The build uses the host's package index and trusts what the host trusts. The image keeps neither."""
+        asked = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+        index = (
+            os.environ.get("PIP_INDEX_URL") or subprocess.run(asked, capture_output=True, text=True).stdout
+        )
+        settings = self.folder / "pip.conf"
+        settings.write_text("[global]\ncert = /run/host.crt\n" + (f"index-url = {index}" if index else ""))
+        trusted = shutil.copy(os.environ.get("PIP_CERT", _HOST_CERTIFICATES), self.folder / "host.crt")
+        return ["--volume", f"{settings}:/etc/pip.conf:ro", "--volume", f"{trusted}:/run/host.crt:ro"]
+
+
+def _bootstrap(folder: Path) -> None:
+    """Like debian:13-slim: the essential packages and apt, with no manuals or translations."""
+    slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+    licences = "--dpkgopt=path-include=/usr/share/doc/*/copyright"
+    keyring = "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
+    output_of("mmdebstrap", "--variant=apt", keyring, *slim, licences, "trixie", folder / "base.tar")
