@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +14,6 @@ from gpurdma.cli.output import fail
 from gpurdma.cli.saved.documents import UnreadableError
 from gpurdma.cli.saved.reports import read_reports, report_from
 from gpurdma.model.resource import Capability
-from gpurdma.model.text import printable
 
 if TYPE_CHECKING:
     from gpurdma.kube.client import Client
@@ -63,19 +62,23 @@ def _names_a_node(source: str) -> bool:
 
 @contextmanager
 def cluster(kubeconfig: Path | None, context: str | None, preface: str = "") -> Iterator["Client"]:
-    """A client whose every failure ends the command with one line."""
+    """A client whose every failure ends the command with one line. `preface` is for having none at all."""
     from gpurdma.kube.client import ApiError, Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
     try:
-        yield Client(partial(find_credentials, kubeconfig, context))
-    except ApiError as error:
-        fail(preface + refusal_line(error.code, str(error)))
+        client = Client(partial(find_credentials, kubeconfig, context))
     except ClusterError as error:
         fail(f"{preface}{error}")
+    try:
+        yield client
+    except ApiError as error:
+        fail(_refusal_line(error.code, str(error)))
+    except ClusterError as error:
+        fail(str(error))
 
 
-def refusal_line(code: int, message: str) -> str:
+def _refusal_line(code: int, message: str) -> str:
     if code == 401:
         return "the cluster does not accept your credentials: log in again"
     if code == 403 and (denied := re.search(r'User "(.*?)" cannot (\w+) resource "(.*?)"', message)):
@@ -87,27 +90,24 @@ def refusal_line(code: int, message: str) -> str:
 
 
 def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Capability:
-    from gpurdma.kube.client import NODES, REPORTS, named
+    from gpurdma.cli.fleet.digests import node_digest, report_digest
+    from gpurdma.cli.fleet.summary import withdrawn
+    from gpurdma.kube.client import NODES, REPORTS, ApiError, named
 
     with cluster(kubeconfig, context, preface=f"{name} is not a file, and ") as client:
+        node = None
         if (stored := client.find(named(REPORTS, name))) is None:
             client.get(REPORTS, {"limit": 1})
-            if client.find(named(NODES, name)) is None:
+        # Someone who may read only reports still gets the explanation.
+        with suppress(ApiError):
+            if (node := client.find(named(NODES, name))) is None and stored is None:
                 fail(f"there is no node or file named {name}")
     if not (stored and stored.get("status")):
         fail(f"{name} has no report yet: `kubectl gpurdma status` says why")
-    _warn_if_withdrawn(name, stored["status"])
+    # Judged again, the observations of a silent or rebooted node would look like a present verdict.
+    if node and (lapse := withdrawn(node_digest(node), report_digest(stored))):
+        print(f"warning: {lapse}. This is the last report of {name}.", file=sys.stderr)
     try:
         return report_from(stored)
     except UnreadableError as error:
         fail(f"{name}: {error}")
-
-
-def _warn_if_withdrawn(name: str, status: dict[str, object]) -> None:
-    """Judged again, a silent node's observations would look like a present verdict."""
-    if status.get("reason") == "Stale":
-        warn(f"the agent on {name} is silent, so the node has no labels. This is its last report.")
-
-
-def warn(message: str) -> None:
-    print(f"warning: {printable(message)}", file=sys.stderr)

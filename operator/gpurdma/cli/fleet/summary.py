@@ -57,8 +57,8 @@ def summarise(
         report = by_name.get(node.name)
         if report is None or report.path is None or report.owner not in (None, node.uid):
             path, lapse = NO_REPORT, "Never reported"
-        elif withdrawn := _withdrawn(node, report):
-            path, lapse = "unknown", withdrawn
+        elif lapse := withdrawn(node, report):
+            path = "unknown"
         else:
             standing.append((node, report))
             overdue = report.heard_at is not None and report.heard_at < silent_before
@@ -83,12 +83,13 @@ def summarise(
     )
 
 
-def _withdrawn(node: NodeDigest, report: ReportDigest) -> str | None:
+def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
+    """Why the report's verdict no longer stands, or nothing."""
     if report.reason == "DriverChanging" or node.labels.get("nvidia.com/gpu.deploy.client", "true") != "true":
         return "No report since the GPU Operator began to change the driver"
     if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
         return "No report since the node rebooted"
-    return "Silent, so its labels were removed" if report.reason == "Stale" else None
+    return "Silent, so its labels were removed" if report.reason == "Stale" else ""
 
 
 def _causes(reports: Iterable[ReportDigest]) -> list[Cause]:
