@@ -1,0 +1,75 @@
+"""The idle agent's memory and CPU, beside an interpreter that only sleeps.
+
+    python -m tests.bench.agent [--minutes 10]
+
+Both run for the same minutes with the default settings, so ten of them hold one heartbeat and one full scan.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.lab.agent_process import AgentNode, grant_rights
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import Process
+from tests.lab.sysfs import Tree
+
+GPUS, NICS_PER_GPU, VFS_PER_NIC = 8, 4, 16
+MOST_MIB, MOST_MILLICORES = 64, 1
+
+
+def add_vfs(tree: Tree) -> None:
+    for index in range(GPUS * NICS_PER_GPU):
+        card = (tree.sys / f"class/infiniband/mlx5_{index}").resolve().parents[1]
+        for vf in range(VFS_PER_NIC):
+            address = f"{card.name[:8]}{vf // 8 + 1:02x}.{vf % 8}"
+            tree.nic(card.parent, address, f"mlx5_{100 + index * VFS_PER_NIC + vf}", physfn=card)
+
+
+def cpu_seconds(process: Process) -> float:
+    # The kernel's clock for a whole process, as clock_getcpuclockid(3) names it. /proc counts only in ticks.
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def mebibytes(process: Process, field: str) -> float:
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Measure the idle agent.")
+    parser.add_argument("--minutes", type=float, default=10)
+    seconds = parser.parse_args().minutes * 60
+    with tempfile.TemporaryDirectory() as scratch, ControlPlane(Path(scratch), controllers="") as plane:
+        plane.install_crd()
+        node = AgentNode(plane, Path(scratch, "node"), grant_rights(plane), "bench", GPUS, NICS_PER_GPU)
+        add_vfs(node.tree)
+        sleeping = [sys.executable, "-c", "import time\nwhile True: time.sleep(30)"]
+        with node.start(pace=()) as agent, Process(sleeping, Path(scratch, "bare.log")) as bare:
+            node.await_status("path", "dmabuf")
+            time.sleep(2)
+            before = [cpu_seconds(process) for process in (agent, bare)]
+            time.sleep(seconds)
+            agent.require_running()
+            rows = [
+                (
+                    mebibytes(each, "VmRSS"),
+                    mebibytes(each, "VmHWM"),
+                    (cpu_seconds(each) - at) / seconds * 1000,
+                )
+                for each, at in zip((agent, bare), before, strict=True)
+            ]
+    nics = GPUS * NICS_PER_GPU
+    print(f"{GPUS} GPUs, {nics} NICs, {nics * VFS_PER_NIC} VFs; idle for {seconds / 60:g} min")
+    print(f"{'':22}{'MiB':>8}{'peak MiB':>10}{'millicores':>12}")
+    for name, (memory, peak, cpu) in zip(("agent", "sleeping interpreter"), rows, strict=True):
+        print(f"{name:22}{memory:8.1f}{peak:10.1f}{cpu:12.3f}")
+    print(f"{'ratio':22}{rows[0][0] / rows[1][0]:8.1f}{rows[0][1] / rows[1][1]:10.1f}")
+    print(f"{'limit':22}{MOST_MIB:8}{'':10}{MOST_MILLICORES:12}")
+    return 0 if rows[0][0] <= MOST_MIB and rows[0][2] <= MOST_MILLICORES else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
