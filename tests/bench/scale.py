@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.bench.scale_fleet import BenchFleet
 from tests.lab import chart
@@ -22,6 +23,14 @@ HEARTBEAT_INTERVAL = 600
 CHANGES, CHANGES_A_SECOND = 400, 10
 STEADY_SECONDS = 20
 Figures = dict[str, float]
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+
+
+_NOTHING = Cost(0, 0)
 
 
 def cpu_seconds(pid: int) -> float:
@@ -69,10 +78,15 @@ class Run:
             cold = self._cold_start()
             await fleet.unlabel()
             after = await self._bare_loop()
-            self.figures |= {"Bare loop before, s": before, "Bare loop after, s": after}
-            self.figures["Cold start / mean bare loop"] = cold / statistics.mean((before, after))
+            self.figures |= {
+                "Bare loop before, s": before.wall,
+                "Bare loop after, s": after.wall,
+                "Cold start / mean bare loop": 2 * cold.wall / (before.wall + after.wall),
+                "The same in CPU, servers included": 2 * cold.cpu / (before.cpu + after.cpu),
+            }
+            writes = fleet.count_writes()
             with self._start("restarted") as leader:
-                self._restart(leader)
+                self._restart(leader, writes)
                 await self._under_heartbeats(leader)
                 self.figures["Restart and after: peak memory, MiB"] = peak_mib(leader.pid)
                 await self._takeover(leader)
@@ -81,34 +95,37 @@ class Run:
     def _start(self, name: str) -> OperatorProcess:
         return OperatorProcess(self._kubeconfig, self._plane.directory / f"{name}.log", *self._flags)
 
-    async def _bare_loop(self) -> float:
-        began = time.monotonic()
-        await self._fleet.bare_loop()
-        return time.monotonic() - began
+    def _spent(self, since: Cost = _NOTHING) -> Cost:
+        servers = sum(cpu_seconds(process.pid) for process in self._plane.processes.values())
+        return Cost(time.monotonic() - since.wall, servers + time.process_time() - since.cpu)
 
-    def _cold_start(self) -> float:
-        writes, began = self._fleet.count_writes(), time.monotonic()
+    async def _bare_loop(self) -> Cost:
+        began = self._spent()
+        await self._fleet.bare_loop()
+        return self._spent(began)
+
+    def _cold_start(self) -> Cost:
+        writes, began = self._fleet.count_writes(), self._spent()
         with self._start("cold") as operator:
             # From its log, as polling the server or the metrics would be load of its own.
             wait_for(
                 lambda: operator.output().count("wrote the labels") >= self._size, timeout=900, interval=0.2
             )
-            seconds, cpu = time.monotonic() - began, cpu_seconds(operator.pid)
+            cost, cpu = self._spent(began), cpu_seconds(operator.pid)
             operator.await_idle()
             if (labelled := self._fleet.count_labelled()) != self._size:
                 raise RuntimeError(f"only {labelled} nodes have the right labels")
             self.figures |= {
-                "Cold start, s": seconds,
+                "Cold start, s": cost.wall,
                 "Cold start: writes for each node": (self._fleet.count_writes() - writes) / self._size,
                 "Cold start: CPU for each node, ms": cpu / self._size * 1000,
                 "Cold start: peak memory, MiB": peak_mib(operator.pid),
             }
             operator.terminate()
-        return seconds
+        return Cost(cost.wall, cost.cpu + cpu)
 
-    def _restart(self, operator: OperatorProcess) -> None:
+    def _restart(self, operator: OperatorProcess, writes: int) -> None:
         began = time.monotonic()
-        writes = self._fleet.count_writes()
         operator.await_idle(timeout=600)
         self.figures["Restart to ready, s"] = time.monotonic() - began
         self.figures["Restart: writes"] = self._fleet.count_writes() - writes
@@ -169,18 +186,23 @@ class Run:
             self.figures["Leader killed to standby ready, s"] = time.monotonic() - began
 
 
-async def measure(size: int) -> Figures:
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), controllers="") as plane:
+async def measure(size: int, etcd: str) -> Figures:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ControlPlane(Path(folder), controllers="", etcd=etcd) as plane,
+    ):
         return await Run(plane, size).measure()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nodes", type=int, nargs="*", default=[500, 5000])
-    sizes = parser.parse_args().nodes
+    parser.add_argument("--old-etcd", action="store_true", help="the tests' etcd 3.4, in place of 3.5")
+    arguments = parser.parse_args()
+    sizes, etcd = arguments.nodes, "etcd" if arguments.old_etcd else "etcd-3.5"
     if min(sizes) < 10:
         parser.error("a fleet needs 10 nodes or more")
-    columns = [asyncio.run(measure(size)) for size in sizes]
+    columns = [asyncio.run(measure(size, etcd)) for size in sizes]
     print(f"{'Nodes':<40}" + "".join(f"{size:>10}" for size in sizes))
     for name in columns[0]:
         print(f"{name:<40}" + "".join(f"{column[name]:>10.2f}" for column in columns))

@@ -24,7 +24,7 @@ _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 def node_body(name: str) -> dict[str, Any]:
     """With the labels of feature discovery and the images of a training node."""
-    features = {f"feature.node.kubernetes.io/cpu-cpuid.FEATURE{n}": "true" for n in range(50)}
+    features = {f"feature.node.kubernetes.io/cpu-cpuid.FEATURE{n}": "true" for n in range(60)}
     images = [
         {
             "names": [

@@ -30,6 +30,7 @@ class ControlPlane:
         *,
         controllers: str = WITHOUT_KUBELETS,
         api_flags: Sequence[str] = (),
+        etcd: str = "etcd",
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.address, self.port = directory.resolve(), address, free_port(address)
@@ -40,7 +41,7 @@ class ControlPlane:
         self.api = Api(address, self.port, self.authority.certificate, self.admin_token)
         self.request = self.api.request
         self.processes: dict[str, Process] = {}
-        self._controllers, self._api_flags = controllers, api_flags
+        self._controllers, self._api_flags, self._etcd_program = controllers, api_flags, etcd
         self._etcd = f"http://127.0.0.1:{free_port()}"
 
     def __enter__(self) -> Self:
@@ -203,7 +204,7 @@ class ControlPlane:
 
     def _start_etcd(self) -> None:
         self._start(
-            "etcd",
+            self._etcd_program,
             f"--data-dir={self.directory / 'etcd'}",
             f"--listen-client-urls={self._etcd}",
             f"--advertise-client-urls={self._etcd}",

@@ -30,6 +30,8 @@ def tool(name: str) -> Path:
     if name in ("prometheus", "promtool"):
         # conda-forge's Prometheus comes without promtool.
         return Path(shutil.which(name) or once(CACHE / "prometheus", _unpack_prometheus) / "usr/bin" / name)
+    if name == "etcd-3.5":
+        return once(CACHE / name, _unpack_newer_etcd) / "etcd"
     spec, program = _PROGRAMS[name]
     return package(spec) / "bin" / program
 
@@ -73,6 +75,17 @@ def _unpack_prometheus(prefix: Path) -> None:
     for archive in prefix.glob("*.deb"):
         subprocess.run(["dpkg-deb", "--extract", archive, prefix], check=True)
         archive.unlink()
+
+
+def _unpack_newer_etcd(prefix: Path) -> None:
+    """Debian 13's. From 3.5.13 on, the API server answers lists from its cache, as in today's clusters."""
+    if not shutil.which("mmdebstrap"):
+        raise LookupError("install mmdebstrap, which fetches etcd 3.5")
+    root, keyring = prefix / "root", "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
+    only_unpack = ["--mode=chrootless", "--variant=extract", "--skip=check/chrootless", "--quiet"]
+    subprocess.run(["mmdebstrap", *only_unpack, keyring, "--include=etcd-server", "trixie", root], check=True)
+    (root / "usr/bin/etcd").rename(prefix / "etcd")
+    shutil.rmtree(root)
 
 
 async def _install(spec: str, prefix: Path) -> None:

@@ -15,11 +15,14 @@ import aiohttp
 import kopf
 
 from gpurdma.controller.fleet import Fleet
+from gpurdma.controller.lean import lean_settings, quieten_kopf
 from gpurdma.kube.client import REPORTS
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import MANAGER, PAGE, Session, watch_deadline
+from gpurdma.kube.session import MANAGER, Session, watch_deadline
 from gpurdma.model.vocabulary import API_VERSION, GROUP, PLURAL, VERSION
+
+log = logging.getLogger(__name__)
 
 _SETTLE = 0.25
 """Seconds without a listed object, after which kopf's workers have handed over the whole list."""
@@ -36,13 +39,13 @@ class ReportWatch:
         self._watching = False
         self._last_listed = self._last_request = 0.0
         self.pulse = Pulse("watching reports")
-        logging.getLogger("kopf").setLevel(logging.NOTSET if _debugging() else logging.CRITICAL + 1)
 
     @property
     def complete(self) -> bool:
         return self._watching and self._unlisted is None and self.pulse.problem is None
 
     async def run(self) -> NoReturn:
+        quieten_kopf()
         while True:
             try:
                 await self._require_crd()
@@ -66,15 +69,18 @@ class ReportWatch:
                 return kopf.AiohttpSession(server=self._session.server, aiohttp_session=http)
 
             @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
-            async def report_event(event: kopf.RawEvent, **_: Any) -> None:
-                self._receive(event)
+            async def report_event(event: kopf.RawEvent, name: str | None, **_: Any) -> None:
+                try:
+                    self._receive(event)
+                except Exception:  # kopf would drop it without a word.
+                    log.exception("cannot read the report", extra={"node": name})
 
             # Not kopf.operator(), which on its way out cancels every task of the process.
             self._last_request = time.monotonic()
             try:
                 tasks = await kopf.spawn_tasks(
                     registry=registry,
-                    settings=_lean_settings(self._seconds),
+                    settings=lean_settings(self._seconds),
                     identity=MANAGER,  # type: ignore[arg-type]
                     standalone=True,
                     clusterwide=True,
@@ -141,25 +147,3 @@ class ReportWatch:
             response.close()
             raise aiohttp.ClientConnectionError("the credentials were refused")
         return response
-
-
-def _debugging() -> bool:
-    """kopf logs a line for each event and a traceback for each outage. The Pulse says what matters once."""
-    return logging.getLogger().isEnabledFor(logging.DEBUG)
-
-
-def _lean_settings(seconds: int) -> kopf.OperatorSettings:
-    settings = kopf.OperatorSettings()
-    settings.scanning.disabled = True
-    settings.posting.enabled = False
-    settings.process.ultimate_exiting_timeout = None
-    settings.watching.chunk_size = PAGE
-    settings.watching.server_timeout = seconds
-    settings.watching.client_timeout = settings.watching.inactivity_timeout = watch_deadline(seconds)
-    settings.queueing.worker_limit = 64
-    # A worker holds its slot while it idles, and the default would let 13 reports a second through.
-    settings.queueing.idle_timeout = 0.01
-    settings.networking.request_timeout = 30
-    settings.networking.connect_timeout = 10
-    settings.networking.error_backoffs = (0.2, 0.5, 1, 2, *[3] * 20)
-    return settings

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 import time
@@ -44,6 +45,9 @@ class Operator:
 
     async def run(self) -> None:
         self._claim_signals()
+        # Parsed JSON has no cycles, yet each page of it would set off several scans of the whole heap.
+        gc.freeze()
+        gc.set_threshold(50_000, 2, 2)
         async with self._session, contextlib.AsyncExitStack() as stack:
             if self._settings.metrics_port:
                 await self._serve(stack, self._settings.metrics_port)
