@@ -7,6 +7,9 @@ from gpurdma.kube.client import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict
 
+_MOST_CONDITIONS = 8
+"""The CRD's bound. A report that had filled it could otherwise never be marked."""
+
 
 def lapsed_status(report: Json, standing: Standing, now: datetime) -> Json:
     """A merge patch for the status."""
@@ -25,4 +28,4 @@ def lapsed_status(report: Json, standing: Standing, now: datetime) -> Json:
         elif condition.get("status") == "False" and "lastTransitionTime" in condition:
             ready["lastTransitionTime"] = condition["lastTransitionTime"]
     cleared = Verdict().model_dump(by_alias=True)
-    return {**cleared, **why, "conditions": [ready, *others]}
+    return {**cleared, **why, "conditions": [ready, *others][:_MOST_CONDITIONS]}

@@ -49,6 +49,20 @@ def test_a_driver_change_removes_the_labels_until_the_agent_reports_after_it(sce
     assert scene.history.paths("a") == [None, "dmabuf", None, "peermem"]
 
 
+def test_the_labels_go_though_the_report_cannot_be_marked_yet(scene):
+    scene.plane.add_node("a")
+    publish(scene.plane, "a", conditions=[{"type": f"Other{n}", "status": "True"} for n in range(8)])
+    scene.start_idle()
+    scene.proxy.rule = lambda request: 403 if request.path.endswith("/status") else None
+
+    scene.label("a", {DRIVER: "false"})
+
+    scene.await_path("a", None)
+    assert scene.status("a")["path"] == "dmabuf"
+    scene.proxy.rule = lambda _: None
+    wait_for(lambda: scene.status("a")["reason"] == "DriverChanging")
+
+
 def test_only_the_silent_agent_goes_stale_whatever_the_clocks_say(scene):
     scene.add("silent", "slow", "fast", "paused")
     scene.plane.request("PATCH", f"{REPORTS}/paused", {"spec": {"paused": True}})

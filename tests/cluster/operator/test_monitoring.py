@@ -83,7 +83,7 @@ def test_each_panel_shows_the_fleet(scene, template, tmp_path):
     }
     expected = {
         "Capable nodes": {(): 3},
-        "Nodes that fail": {(): 1},
+        "Nodes that are not capable": {(): 1},
         "Nodes without a verdict": {(): 1},
         "Agents that do not start": {(): 0},
         "Most agents silent": {(): 0},
