@@ -24,15 +24,8 @@ from typing import Self
 
 import pytest
 
-from tests.lab.guest_kernel import (
-    CACHE,
-    CHECKOUT,
-    METAPACKAGE,
-    SYSTEM_PATH,
-    kernel,
-    kernel_package,
-    system_tool,
-)
+from tests.lab.guest_kernel import METAPACKAGE, SYSTEM_PATH, kernel, kernel_package, system_tool
+from tests.lab.tools import CACHE, ROOT
 
 RDMA_DEVICE = "rxe0"
 RDMA_INTERFACE = "roce0"
@@ -88,7 +81,7 @@ def why_no_guest() -> str | None:
         return "the guest runs the host's programs, and is made only for x86_64"
     if missing := [package for tool, package in _PACKAGES.items() if not system_tool(tool)]:
         return f"the guest needs the Debian packages {' '.join(missing)}"
-    if not (CACHE / "kernel").exists() and not kernel_package():
+    if not (CACHE / "kernel/.complete").exists() and not kernel_package():
         return f"the guest needs Debian's {METAPACKAGE}, which apt does not list (try apt-get update)"
     return None
 
@@ -117,7 +110,7 @@ class Guest:
         linux = kernel()
         shutil.rmtree(self._control, ignore_errors=True)
         self._control.mkdir(parents=True)
-        paths = {"checkout": CHECKOUT, "shared": self.shared, "modules": linux.modules.resolve()}
+        paths = {"checkout": ROOT, "shared": self.shared, "modules": linux.modules.resolve()}
         words = {name: shlex.quote(str(path)) for name, path in paths.items()}
         words |= {"path": SYSTEM_PATH, "device": RDMA_DEVICE, "interface": RDMA_INTERFACE}
         (self._control / "boot").write_text(_BOOT.format_map(words))
@@ -144,7 +137,7 @@ class Guest:
         self._qemu.kill()
         self._qemu.communicate()
 
-    def start(self, command: Command, *, env: Mapping[str, str] | None = None, cwd: Path = CHECKOUT) -> Path:
+    def start(self, command: Command, *, env: Mapping[str, str] | None = None, cwd: Path = ROOT) -> Path:
         """Start a command as root; a string goes to sh. Its output lands in the result's .out and .err."""
         words = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         settings = [f"{name}={value}" for name, value in (env or {}).items()]
@@ -160,7 +153,7 @@ class Guest:
         command: Command,
         *,
         env: Mapping[str, str] | None = None,
-        cwd: Path = CHECKOUT,
+        cwd: Path = ROOT,
         timeout: float = 240,
         check: bool = False,
     ) -> subprocess.CompletedProcess[str]:

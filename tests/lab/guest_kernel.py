@@ -1,19 +1,16 @@
 """The guest's kernel: Debian's own, unpacked into .lab/ and never installed, with an initrd made for it."""
 
-import fcntl
 import hashlib
 import lzma
 import os
 import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
-CACHE = CHECKOUT / ".lab"
+from tests.lab.tools import CACHE, once
+
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 METAPACKAGE = "linux-image-amd64"
 
@@ -54,21 +51,6 @@ def output_of(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"")
         said = (done.stdout + done.stderr).decode(errors="replace")[-4000:]
         raise RuntimeError(f"`{' '.join(map(str, command))}` ended with {done.returncode}:\n{said}")
     return done.stdout
-
-
-def cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """A folder in .lab/ that is filled once, and whole or absent whatever happens to its callers."""
-    folder = CACHE / name
-    CACHE.mkdir(exist_ok=True)
-    with (CACHE / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=CACHE, prefix=f"{name}.") as scratch:
-                draft = Path(scratch, name)
-                draft.mkdir()
-                fill(draft)
-                draft.rename(folder)
-    return folder
 
 
 def unpack_packages(folder: Path, *names: str) -> None:
@@ -119,7 +101,7 @@ def _make_initrd(unpacked: Path, folder: Path) -> None:
 
 
 def kernel() -> Kernel:
-    unpacked = cached("kernel", _unpack_kernel)
+    unpacked = once(CACHE / "kernel", _unpack_kernel)
     recipe = hashlib.sha256(f"{_INIT}{_EARLY_MODULES}{_release(unpacked)}".encode()).hexdigest()[:12]
-    initrd = cached(f"initrd-{recipe}", lambda folder: _make_initrd(unpacked, folder))
+    initrd = once(CACHE / f"initrd-{recipe}", lambda folder: _make_initrd(unpacked, folder))
     return Kernel(next(unpacked.glob("boot/vmlinuz*")), initrd / "initrd", unpacked / "lib/modules")

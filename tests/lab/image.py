@@ -10,7 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from gpurdma import __version__
-from tests.lab.guest_kernel import CHECKOUT, cached, output_of
+from tests.lab.guest_kernel import output_of
+from tests.lab.tools import CACHE, ROOT, once
 
 REPOSITORY = "localhost/gpurdma"
 IMAGE = f"{REPOSITORY}:{__version__}"
@@ -30,12 +31,12 @@ class Builder:
         return output_of("buildah", *store, *arguments).decode().strip()
 
     def build(self, *options: str) -> None:
-        base = cached("debian-13", _bootstrap) / "base.tar"
+        base = once(CACHE / "debian-13", _bootstrap) / "base.tar"
         self._from_scratch(BASE, base, "/", "--env", "PATH=/usr/sbin:/usr/bin")
         self.buildah(
             *("build", "--isolation", "chroot", "--pull-never", "--tag", IMAGE, *self._host_pip_settings()),
             *("--build-arg", f"BASE_IMAGE={BASE}", "--build-arg", f"VERSION={__version__}", *options),
-            CHECKOUT,
+            ROOT,
         )
 
     def run(

@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tests.lab.guest_kernel import cached, output_of, unpack_packages
+from tests.lab.guest_kernel import output_of, unpack_packages
 from tests.lab.processes import Process
+from tests.lab.tools import CACHE, once
 from tests.lab.waiting import wait_for
 
 _IMPORTER = """
@@ -21,7 +22,7 @@ grpc.address = "{run}/socket"
 def container_runtime() -> Path:
     """The prefix of Debian's containerd, runc and CNI plugins."""
     packages = ("containerd", "runc", "containernetworking-plugins")
-    return cached("container-runtime", lambda folder: unpack_packages(folder, *packages)) / "usr"
+    return once(CACHE / "container-runtime", lambda folder: unpack_packages(folder, *packages)) / "usr"
 
 
 def make_disk(folder: Path, archives: Sequence[Path], aliases: Sequence[tuple[str, str]] = ()) -> Path:

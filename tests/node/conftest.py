@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.guest_kernel import CACHE
 from tests.lab.image import Builder
 from tests.lab.node import why_no_node
+from tests.lab.tools import CACHE
 
 
 @pytest.fixture(scope="session")
