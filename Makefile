@@ -36,6 +36,7 @@ lint: $(VENV) ## ruff, mypy and the import contracts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --explicit-package-bases scripts
 	$(BIN)/lint-imports
 
 # A generator that fails must not leave its file empty.

@@ -15,7 +15,7 @@ def _text(pattern: str) -> Schema:
     return {"type": "string", "pattern": f"^({pattern})$"}
 
 
-def _record(required: tuple[str, ...] = (), **properties: Schema) -> Schema:
+def _record(required: tuple[str, ...] = (), /, **properties: Schema) -> Schema:
     record = {"type": "object", "additionalProperties": False, "properties": properties}
     return record | ({"required": list(required)} if required else {})
 
@@ -95,7 +95,7 @@ class Value:
 def read_values(text: str) -> list[Value]:
     lines = text.splitlines()
 
-    def walk(group: yaml.MappingNode, defaults: dict[str, Any], path: tuple[str, ...]) -> Iterator[Value]:
+    def walk(group: Any, defaults: dict[str, Any], path: tuple[str, ...]) -> Iterator[Value]:
         for key, node in group.value:
             here, line = (*path, key.value), key.start_mark.line
             if typed := re.fullmatch(r"\s*# @type (.+)", lines[line - 1]):
@@ -110,7 +110,7 @@ def read_values(text: str) -> list[Value]:
 
 def schema(values: list[Value]) -> str:
     # Helm hands `global` to every chart that is another's dependency.
-    root = {"$schema": "http://json-schema.org/draft-07/schema#"} | _record(**{"global": _OBJECT})
+    root: Schema = {"$schema": "http://json-schema.org/draft-07/schema#"} | _record(**{"global": _OBJECT})
     for value in values:
         group = root
         for name in value.path:

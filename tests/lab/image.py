@@ -27,7 +27,7 @@ class Builder:
     folder: Path
 
     def buildah(self, *arguments: str | Path) -> str:
-        store = ["--root", self.folder / "store", "--runroot", self.folder / "run", "--storage-driver", "vfs"]
+        store = [f"--root={self.folder}/store", f"--runroot={self.folder}/run", "--storage-driver=vfs"]
         return output_of("buildah", *store, *arguments).decode().strip()
 
     def build(self, *options: str) -> None:
