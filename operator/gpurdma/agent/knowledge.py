@@ -19,16 +19,19 @@ class Knowledge:
     """The same without results: what a probe starts from."""
     drops: list[Drop]
     cards: dict[str, str]
+    is_up: dict[str, bool | None]
+    """Each port as it is, where `known` holds a flapping one down."""
     sight: Sight | None = None
 
     @classmethod
     def resumed(cls, stored: Status) -> "Knowledge":
-        return cls(stored, stored, (stored.agent and stored.agent.drops) or [], {})
+        return cls(stored, stored, (stored.agent and stored.agent.drops) or [], {}, {})
 
     def after_look(self, sight: Sight, now: float, settings: Settings) -> "Knowledge":
         """The same object where nothing changed, which is all that most looks cost."""
         starting = sight.booted_at is not None and now - sight.booted_at < settings.boot_wait
-        if sight is self.sight and starting == bool(self.known.host.starting) and not self.drops:
+        unchanged = sight is self.sight and starting == bool(self.known.host.starting)
+        if unchanged and track_drops(self.drops, set(), self.is_up, now, settings) == self.drops:
             return self
         same_boot = self.known.host.boot_id == sight.status.host.boot_id
         known, drops = (self.known, self.drops) if same_boot else (Status(), [])
@@ -52,9 +55,7 @@ class Knowledge:
         planned = plan(seen, settings.gpus, settings.nics, keep=carrying.lasting_rails(known, seen))
         valid = known.fingerprint == sight.fingerprint
         looked = carrying.carry_results(planned, known) if valid else planned
-        if looked == self.known and drops == self.drops and sight is self.sight:
-            return self
-        return Knowledge(looked, planned, drops, cards, sight)
+        return Knowledge(looked, planned, drops, cards, is_up, sight)
 
     def but(self, known: Status) -> "Knowledge":
         return replace(self, known=known)

@@ -40,7 +40,9 @@ def fingerprint(status: Status, cards: dict[str, str], nic_drivers: dict[str, st
 
 
 class Lookout:
-    def __init__(self, root: Path, scan: Callable[[Path], Status], rescan_interval: float, now: float) -> None:
+    def __init__(
+        self, root: Path, scan: Callable[[Path], Status], rescan_interval: float, now: float
+    ) -> None:
         self._root = root
         self._scan_root = scan
         self._rescan_interval = rescan_interval

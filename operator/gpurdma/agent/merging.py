@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from gpurdma.agent.carrying import with_checks_of, without_attempts
 from gpurdma.agent.standing import (
     export_is_known,
-    is_untried,
+    is_new,
     passes,
     was_left_alone,
     was_opened,
     without_waiting_rails,
 )
 from gpurdma.diagnosis.outcomes import Machine, Outcome
-from gpurdma.model.observations import Gpu, Nic, Pair
+from gpurdma.model.observations import Attempt, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import ROUTES, Route
 
@@ -47,23 +47,21 @@ def merge(known: Status, fresh: Status, probed: Collection[str], expired: Collec
             kept.add(new.pci)
         else:
             gpus[new.pci] = _as_planned(new, old)
-        for pair in before.pairs[new.pci].values():
-            tried = after.pairs[new.pci].get(pair.nic)
-            if tried is None or not (_reachable(before.nic(pair)) and _reachable(after.nic(pair))):
+        for pair in (pair for pair in before.pairs[new.pci].values() if pair.nic in (new.rails or ())):
+            waiting = new.pci in passing and is_new(before, pair)
+            tried = after.pairs[new.pci][pair.nic]
+            if not (_reachable(before.nic(pair)) and _reachable(after.nic(pair))):
+                pairs[new.pci, pair.nic] = pair if waiting else _marked_as_missed(pair)
                 continue
-            if pair.nic not in (new.rails or ()):
-                continue
-            unknown = [r for r in ROUTES if after.pair_grounds(new, tried, r).outcome is Outcome.UNKNOWN]
-            if new.pci in passing and is_untried(before, pair):
-                held = unknown if len(unknown) == len(ROUTES) else []
+            held = _routes(after, new, tried, shown=False) if may_keep else set()
+            if waiting:
+                held = held if held == set(ROUTES) else set()
             else:
-                held = [
-                    r for r in unknown if before.pair_grounds(old, pair, r).outcome is not Outcome.UNKNOWN
-                ]
-            if held and may_keep:
+                held &= _routes(before, old, pair, shown=True)
+            if held:
                 kept.add(new.pci)
                 guarded_nics.add(pair.nic)
-            pairs[new.pci, pair.nic] = _merged_pair(pair, tried, held if may_keep else [])
+            pairs[new.pci, pair.nic] = _merged_pair(pair, tried, held)
     host = known.host.but(
         rdma_core=fresh.host.rdma_core or known.host.rdma_core, memlock_bytes=fresh.host.memlock_bytes
     )
@@ -107,6 +105,17 @@ def forget(known: Status, gpus: Collection[str]) -> Status:
 def _reachable(nic: Nic) -> bool:
     """What a probe met on a port that went down or out of sight under it is not kept."""
     return not nic.down and not nic.hidden
+
+
+def _routes(machine: Machine, gpu: Gpu, pair: Pair, *, shown: bool) -> set[Route]:
+    """Those on which the pair is shown to pass or fail, or those on which it is not."""
+    unknown = {r for r in ROUTES if machine.pair_grounds(gpu, pair, r).outcome is Outcome.UNKNOWN}
+    return set(ROUTES) - unknown if shown else unknown
+
+
+def _marked_as_missed(pair: Pair) -> Pair:
+    skipped = Attempt(result="skipped")
+    return pair.but(dmabuf=pair.dmabuf or skipped, peermem=pair.peermem or skipped)
 
 
 def _as_planned(new: Gpu, old: Gpu) -> Gpu:

@@ -42,15 +42,19 @@ def was_opened(gpu: Gpu) -> bool:
 def is_untried(machine: Machine, pair: Pair) -> bool:
     nic = machine.nic(pair)
     obstacle = nic.down or (nic.control is not None and nic.control.result == "failed")
-    return pair.dmabuf is None and pair.peermem is None and not obstacle
+    return not obstacle and all(a is None or a.result == "skipped" for a in (pair.dmabuf, pair.peermem))
+
+
+def is_new(machine: Machine, pair: Pair) -> bool:
+    """It became a rail after the GPU's last probe. One that the probe could not reach is marked skipped."""
+    return pair.dmabuf is None and pair.peermem is None and is_untried(machine, pair)
 
 
 def must_be_spared(machine: Machine, gpu: Gpu) -> bool:
     """A GPU in use is opened once at most for a result, and never because a port or a VF changed."""
     if has_result(machine, gpu) or (was_opened(gpu) and bool(gpu.busy)):
         return True
-    new_rail = any(is_untried(machine, pair) for pair in machine.rails[gpu.pci])
-    return export_is_known(gpu) and new_rail
+    return export_is_known(gpu) and any(is_untried(machine, pair) for pair in machine.rails[gpu.pci])
 
 
 def without_waiting_rails(known: Status) -> Status:
@@ -59,7 +63,7 @@ def without_waiting_rails(known: Status) -> Status:
     gpus, left_out = [], set()
     for gpu in known.gpus or ():
         rails = [machine.pairs[gpu.pci].get(name) or Pair(gpu=gpu.pci, nic=name) for name in gpu.rails or ()]
-        waiting = {pair.nic for pair in rails if is_untried(machine, pair)}
+        waiting = {pair.nic for pair in rails if is_new(machine, pair)}
         tried = [pair for pair in rails if pair.nic not in waiting]
         if waiting and known.shortened and any(not machine.nic(pair).down for pair in tried):
             # Resumed from a shortened report, in which one rail spoke for all that said the same.
@@ -72,3 +76,21 @@ def without_waiting_rails(known: Status) -> Status:
         gpus.append(gpu)
     pairs = [pair for pair in known.pairs or () if (pair.gpu, pair.nic) not in left_out]
     return known.but(gpus=gpus, pairs=pairs, shortened=(known.shortened and bool(left_out)) or None)
+
+
+def reachable_rails(status: Status) -> set[tuple[str, str]]:
+    usable = {nic.name for nic in status.nics or () if not nic.down and not nic.hidden}
+    return {(gpu.pci, name) for gpu in status.gpus or () for name in gpu.rails or () if name in usable}
+
+
+def with_a_new_chance(before: Status, after: Status) -> set[str]:
+    """The GPUs that a rail came within reach of, where it has no pass on record."""
+    if not (gained := reachable_rails(after) - reachable_rails(before)):
+        return set()
+    machine = Machine(after)
+    return {
+        gpu.pci
+        for gpu in machine.gpus
+        for pair in machine.rails[gpu.pci]
+        if (gpu.pci, pair.nic) in gained and not machine.pair_grounds(gpu, pair, "dmabuf").outcome.passed
+    }

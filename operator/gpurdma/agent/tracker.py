@@ -70,11 +70,8 @@ class Tracker:
             self.probe_all()
         elif before.sight is None:
             self._resume_schedule(now, wall)
-        elif _ports(before.known) != _ports(self._knowledge.known):
-            machine = Machine(self._knowledge.known)
-            self._schedule.at_once(
-                gpu.pci for gpu in machine.gpus if _gained_a_chance(machine, gpu.pci, before)
-            )
+        else:
+            self._schedule.at_once(standing.with_a_new_chance(before.known, self._knowledge.known))
 
     def probe_all(self) -> None:
         self._schedule.at_once(self._gpus)
@@ -175,9 +172,6 @@ class Tracker:
 
     def _reschedule(self, probed: list[str], planned: Status, now: float) -> None:
         known = self._knowledge.known
-        if _ports(planned) != _ports(known):
-            self._schedule.at_once(probed)
-            return
         machine, shown = Machine(known), Machine(standing.without_waiting_rails(known))
         valid = {gpu.pci for gpu in shown.gpus if standing.has_result(shown, gpu)}
         settled = {gpu.pci for gpu in machine.gpus if standing.is_settled(machine, gpu)} - self._kept.keys()
@@ -187,26 +181,9 @@ class Tracker:
         self._schedule.busy(busy - valid, now, has_result=False)
         self._schedule.tested(opened & settled, now)
         self._schedule.not_tested(opened - settled, now, expiry)
+        # A port may have come up while the probe ran.
+        self._schedule.at_once(standing.with_a_new_chance(planned, known))
 
 
 def _devices(sight: Sight) -> tuple[str, list[str]]:
     return sight.fingerprint, [nic.name for nic in sight.status.nics or () if not nic.hidden]
-
-
-def _ports(status: Status) -> set[tuple[str, str]]:
-    """Each GPU with the rails that a probe can reach."""
-    usable = {nic.name for nic in status.nics or () if not nic.down and not nic.hidden}
-    return {(gpu.pci, name) for gpu in status.gpus or () for name in gpu.rails or () if name in usable}
-
-
-def _gained_a_chance(machine: Machine, pci: str, before: Knowledge) -> bool:
-    """A rail came within reach, and has no pass on record."""
-    gpu = next(gpu for gpu in machine.gpus if gpu.pci == pci)
-    earlier = _ports(before.known)
-    return any(
-        (pci, pair.nic) not in earlier
-        and not machine.nic(pair).down
-        and not machine.nic(pair).hidden
-        and not machine.pair_grounds(gpu, pair, "dmabuf").outcome.passed
-        for pair in machine.rails[pci]
-    )

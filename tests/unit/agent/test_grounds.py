@@ -192,3 +192,20 @@ def test_a_look_scans_only_when_something_changed_or_the_scan_is_old(tmp_path):
     assert (sight := lookout.look(90)).status.nics[0].gbps == 200
     assert lookout.look(689) is sight
     assert lookout.look(690) is not sight
+
+
+def test_a_rail_that_was_hidden_from_the_start_is_not_passed_on_its_neighbours_word(fresh):
+    fresh.tree.hide("mlx5_0")
+    assert fresh.run(HOUR).reason == "RdmaDevicesHidden"
+    assert fresh.paths == [None]
+
+
+def test_a_rail_that_was_down_through_a_driver_change_needs_a_test_of_its_own(node):
+    node.port("mlx5_0", up=False)
+    node.tree.nvidia_driver("590.1.2")
+    node.run()
+    node.busy, opened = {A}, len(node.opened)
+    assert node.port("mlx5_0", up=True, then=HOUR).path == "unknown"
+    assert len(node.opened) == opened
+    node.busy.clear()
+    assert node.run(30).path == "dmabuf"
