@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def reprobe(
-    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", show_default=False)] = None,
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="NODE", help="The nodes to probe.")] = None,
     selector: SelectorOption = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the new verdicts, and exit by them.")

@@ -36,6 +36,7 @@ ENCODINGS = {
     "PowerShell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
     "UTF-16 BE without a mark": lambda text: text.encode("utf-16-be"),
     "UTF-32": lambda text: text.encode("utf-32"),
+    "pasted into a ticket": lambda text: f"Ours:\n```yaml\n{text}```\nIdeas?\n".replace(" ", "\xa0").encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
 
@@ -95,6 +96,8 @@ REFUSED = {
     "binary": (b"\x7fELF\x02\x01\x00\x00", "not text"),
     "no observations": (json.dumps(DATA | {"status": {"path": "dmabuf"}}), "no observations"),
     "joined without a separator": (YAML + YAML, "put a line of --- between"),
+    "tabs": (YAML.replace("\n  ", "\n\t"), "line 4: YAML cannot be indented with tabs"),
+    "open fence": (f"```\n{YAML}", "code fence is not closed"),
     "repeated key": ('{"kind": 1, "kind": 2}', "kind stands twice"),
     "wrong value": (JSON.replace('"PIX"', '"NEAR"'), "status.pairs[0].distance is 'NEAR', and should be"),
     "number for text": (YAML.replace("'56.1'", "56.1"), "status.host.rdmaCore is 56.1, and should be text"),

@@ -72,7 +72,7 @@ def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[
     """One answer for each node, as they come."""
     pending, deadline = set(nodes), time.monotonic() + timeout
     only = {"fieldSelector": f"metadata.name={nodes[0]}" if len(nodes) == 1 else None}
-    note = "its agent did not answer: `kubectl gpurdma status` may say why"
+    note = "`kubectl gpurdma status` may say why"
     while pending and (left := deadline - time.monotonic()) > 0:
         try:
             for answer in _answers(client, only, pending, min(math.ceil(left), 60)):

@@ -31,7 +31,18 @@ def read_text(stream: BinaryIO) -> str:
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MiB: save fewer nodes in one file")
-    return _decode(data)
+    return _unpasted(_decode(data))
+
+
+def _unpasted(text: str) -> str:
+    """A report copied from a ticket or a chat comes in a code fence, or indented with no-break spaces."""
+    text = text.replace("\xa0", " ")
+    if not re.search("^```", text, re.MULTILINE):
+        return text
+    parts = re.split("^```.*", text, maxsplit=1000, flags=re.MULTILINE)
+    if len(parts) % 2 == 0:
+        raise UnreadableError("it is cut short: a code fence is not closed")
+    return "\n---\n".join(block.lstrip("\n") for block in parts[1::2] if "apiVersion" in block) or text
 
 
 def is_json(text: str) -> bool:

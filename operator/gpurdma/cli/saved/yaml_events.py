@@ -122,7 +122,9 @@ def yaml_documents(text: str) -> list[object]:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         if "apiVersion" in text and line > text.rstrip().count("\n"):
             raise UnreadableError(f"it is cut short: the YAML stops at line {line}") from None
-        raise UnreadableError(f"it is not valid JSON or YAML at line {line}: {error.problem}") from None
+        at = error.problem_mark.index if error.problem_mark else 0
+        problem = "YAML cannot be indented with tabs" if text[at : at + 1] == "\t" else error.problem
+        raise UnreadableError(f"it is not valid JSON or YAML at line {line}: {problem}") from None
     except yaml.YAMLError:
         raise UnreadableError("it holds control characters, so it is not a report in JSON or YAML") from None
     return builder.documents
