@@ -15,7 +15,9 @@ from tests.lab.sysfs import Tree
 
 GPURDMA = [sys.executable, "-m", "gpurdma"]
 EXIT_CODES = {"dmabuf": 0, "peermem": 0, "partial": 1, "none": 1, "unknown": 3}
-_LEFTOVERS = "rdma resource show mr; rdma resource show qp | grep RC; grep -ls 'probe[.]worker' /proc/*/cmdline"
+_LEFTOVERS = (
+    "rdma resource show mr; rdma resource show qp | grep RC; grep -ls 'probe[.]worker' /proc/*/cmdline"
+)
 
 
 def gpurdma(

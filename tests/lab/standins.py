@@ -27,7 +27,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from tests.lab.tools import CACHE, ROOT, _once, package
+from tests.lab.tools import CACHE, ROOT, once, package
 
 _SOURCES = ROOT / "tests" / "standins"
 
@@ -36,7 +36,7 @@ _SOURCES = ROOT / "tests" / "standins"
 def libraries() -> Path:
     """Holds gpu/ (for LD_LIBRARY_PATH), old-gpu/ (the same without dma-buf export), shim.so and nic.so."""
     sources = b"".join(path.read_bytes() for path in [*sorted(_SOURCES.iterdir()), Path(__file__)])
-    return _once(CACHE / f"standins-{hashlib.sha256(sources).hexdigest()[:12]}", _build)
+    return once(CACHE / f"standins-{hashlib.sha256(sources).hexdigest()[:12]}", _build)
 
 
 def _build(folder: Path) -> None:

@@ -19,10 +19,11 @@ def _reason(machine: Machine, decided: Verdict, found: list[Finding]) -> tuple[s
         return "Verified", f"{gpus} {did} through dma-buf." + f" {left_out} more were left out." * bool(
             left_out
         )
-    if found and (found[0].severity == "error" or decided.path != "unknown" or machine.awaits_nics):
+    # Without a test there may be only passive findings, and those are not why the path is unknown.
+    passive = decided.path == "unknown" and _nothing_tried(machine) and not machine.awaits_nics
+    if found and (found[0].severity == "error" or not passive):
         return found[0].code, found[0].message
-    untested = next((f for f in found if f.severity != "info" and not _nothing_tried(machine)), None)
-    return (untested.code, untested.message) if untested else (_NOT_PROBED, "Nothing has been tested yet.")
+    return _NOT_PROBED, "Nothing has been tested yet."
 
 
 def _nothing_tried(machine: Machine) -> bool:
@@ -47,7 +48,7 @@ def judge(status: Status) -> Status:
     """The same observations, with every conclusion drawn afresh."""
     machine = Machine(status)
     decided = verdict(machine)
-    found = findings(machine, decided.path)
+    found = findings(machine, decided)
     if _nothing_tried(machine):
         # A view of the topology, or a report before its first probe: that is no fault of the node.
         found = [finding for finding in found if finding.code != _NOT_PROBED]

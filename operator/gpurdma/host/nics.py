@@ -45,8 +45,6 @@ def _visible_devices(root: str, functions: dict[str, Function]) -> dict[str, lis
         path = link_target(f"{folder}/{name}") or f"{folder}/{name}"
         below = path if "/devices/" in path.removeprefix(root) else os.path.realpath(f"{path}/device")
         function = next((functions[part] for part in reversed(below.split("/")) if part in functions), None)
-        if function and os.path.isfile(f"{path}/parent"):
-            function = None
         groups[function.physical if function else name].append(_Device(name, path, function))
     return groups
 

@@ -88,7 +88,7 @@ def _roce_gid_index(port: Port, table_length: int) -> int:
     for index in range(table_length):
         with suppress(PyverbsError):
             entry = port.context.query_gid_ex(port.number, index)
-            address = ipaddress.IPv6Address(entry.gid.gid)
+            address = ipaddress.IPv6Address(entry.gid_str())
             if not address.is_unspecified:
                 flaws = (
                     entry.gid_type != abi.GID_TYPE_ROCE_V2,

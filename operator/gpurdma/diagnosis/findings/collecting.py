@@ -7,9 +7,9 @@ from gpurdma.diagnosis.findings import hardware
 from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.diagnosis.findings.rule import Problem, Rule
 from gpurdma.diagnosis.outcomes import Grounds, Machine, Outcome, gpu_grounds
-from gpurdma.model.conclusions import Finding
+from gpurdma.model.conclusions import Finding, Verdict
 from gpurdma.model.text import clipped, natural
-from gpurdma.model.vocabulary import ROUTES, NodePath, Route, Severity
+from gpurdma.model.vocabulary import ROUTES, Route, Severity
 
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 _LONGEST_MESSAGE = 900
@@ -50,27 +50,28 @@ def _problems(machine: Machine) -> Iterator[Problem]:
                 yield Problem(machine, gpu, pair, "dmabuf", Grounds(Outcome.FAIL, "pair", refusal))
 
 
-def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome]) -> Severity:
-    if problem.route == "peermem" and outcomes["dmabuf"].passed and not rule.always_warn:
+def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome], *, decides: bool) -> Severity:
+    if problem.route == "peermem" and outcomes["dmabuf"].passed and not (rule.always_warn or decides):
         return "info"
     if any(outcome.passed for outcome in outcomes.values()) or problem.machine.without_port:
         return "warning"
     return "error"
 
 
-def _decides(path: NodePath, problem: Problem, outcomes: dict[Route, Outcome]) -> bool:
-    if problem.machine.without_port or problem.machine.awaits_nics:
+def _decides(verdict: Verdict, problem: Problem, outcomes: dict[Route, Outcome]) -> bool:
+    """Whether the problem is part of why the node has its path."""
+    outcome, machine = problem.grounds.outcome, problem.machine
+    if machine.without_port or machine.awaits_nics or outcome is not outcomes[problem.route]:
         return False
-    if problem.grounds.outcome is not outcomes[problem.route]:
-        return False
-    if path == "peermem":
+    if problem.route == "peermem" and outcomes["dmabuf"].passed:
+        # This GPU has what it needs, unless another one fails dma-buf and peer memory is the node's last hope.
+        return verdict.dmabuf is False and verdict.peermem is None
+    if verdict.path == "peermem":
         return problem.route == "dmabuf"
-    return path != "dmabuf" and problem.grounds.outcome is (
-        Outcome.UNKNOWN if path == "unknown" else Outcome.FAIL
-    )
+    return outcome is (Outcome.UNKNOWN if verdict.path == "unknown" else Outcome.FAIL)
 
 
-def _cases(machine: Machine, path: NodePath) -> Iterator[_Case]:
+def _cases(machine: Machine, verdict: Verdict) -> Iterator[_Case]:
     outcomes = {gpu.pci: {route: machine.gpu_outcome(gpu, route) for route in ROUTES} for gpu in machine.gpus}
     problems = list(_problems(machine))
     # A rail left untested because a worker died on the way is a consequence of that.
@@ -84,9 +85,10 @@ def _cases(machine: Machine, path: NodePath) -> Iterator[_Case]:
         if rule.code == "NotProbed" and problem.gpu.pci in disturbed and not problem.error:
             continue
         own = outcomes[problem.gpu.pci]
+        decides = _decides(verdict, problem, own)
         yield _Case(
-            aside=not _decides(path, problem, own),
-            severity=_SEVERITIES.index(_severity(rule, problem, own)),
+            aside=not decides,
+            severity=_SEVERITIES.index(_severity(rule, problem, own, decides=decides)),
             second_route=problem.route == "peermem" and index >= len(hardware.RULES),
             rule=index,
             position=position,
@@ -117,8 +119,8 @@ def _finding(cases: list[_Case]) -> Finding:
     )
 
 
-def findings(machine: Machine, path: NodePath) -> list[Finding]:
+def findings(machine: Machine, verdict: Verdict) -> list[Finding]:
     by_rule: dict[int, list[_Case]] = {}
-    for case in sorted(_cases(machine, path)):
+    for case in sorted(_cases(machine, verdict)):
         by_rule.setdefault(case.rule, []).append(case)
     return [_finding(cases) for cases in by_rule.values()]

@@ -1,0 +1,138 @@
+"""On a real NVIDIA GPU. These create contexts and fill its memory, so run them on an idle one."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from gpurdma.model.resource import Status
+from tests.lab.rig import findings, gpurdma
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs an NVIDIA GPU"),
+]
+
+EXPORTS = """
+import json, os, sys
+from pathlib import Path
+from gpurdma.gpu.cuda import Cuda
+
+gpu = Cuda(Path("/"), sys.argv[1])
+gpu.usage(), gpu.load(), gpu.start()
+seen = []
+with gpu.context():
+    for allocation in (gpu.allocate(2 << 20), gpu.allocate_vmm(2 << 20)):
+        with allocation as memory:
+            memory.address += int(sys.argv[2])
+            data = os.urandom(65536)
+            memory.fill(data)
+            with memory.export(65536, "default") as dmabuf:
+                info = Path(f"/proc/self/fdinfo/{dmabuf.fd}")
+                fields = dict(line.split(":", 1) for line in info.read_text().splitlines())
+            closed = not info.exists()
+            seen.append([fields["exp_name"].strip(), int(fields["size"]), dmabuf.offset, closed,
+                         memory.read_back(65536) == data])
+print(json.dumps(seen))
+"""
+
+JOB = """
+import ctypes, sys
+from pathlib import Path
+from gpurdma.gpu.cuda import Cuda
+
+gpu = Cuda(Path("/"), sys.argv[1])
+gpu.usage(), gpu.load(), gpu.start()
+with gpu.context():
+    size = gpu.usage().free_bytes - int(sys.argv[2]) if sys.argv[2] != "all" else 1 << 30
+    with gpu.allocate(size) as memory:
+        memory.fill(b"weights")
+        print("running", flush=True)
+        sys.stdin.read()
+        sys.exit(memory.read_back(7) != b"weights")
+"""
+
+
+def nvidia_smi(fields):
+    command = ["nvidia-smi", "--id=0", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip().split(", ")
+
+
+@pytest.fixture(scope="module")
+def pci():
+    return nvidia_smi("pci.bus_id")[0].lower()[-12:]
+
+
+def probe(pci, *arguments):
+    done = gpurdma("probe", "--gpu", pci, "-o", "json", *arguments)
+    assert not done.stderr
+    return done.returncode, Status.model_validate(json.loads(done.stdout)["status"])
+
+
+@contextmanager
+def job(pci, leaving_free):
+    command = [sys.executable, "-c", JOB, pci, str(leaving_free)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "running\n"
+        yield
+    assert process.returncode == 0
+
+
+def test_both_allocators_export_and_the_facts_are_the_drivers(pci):
+    (gpu,) = probe(pci)[1].gpus
+    banner = Path("/proc/driver/nvidia/version").read_text()
+    assert [gpu.name, gpu.driver] == nvidia_smi("name,driver_version")
+    assert gpu.kernel_module == ("open" if "Open" in banner else "proprietary")
+    assert gpu.bar1_mib >= 256
+    assert (gpu.busy, gpu.dmabuf_supported, gpu.rdma_supported) == (False, True, True)
+    assert gpu.export.to_json() == gpu.vmm_export.to_json() == {"result": "ok", "stage": "export"}
+
+
+@pytest.mark.skipif(
+    bool(list(Path("/sys/class/infiniband").glob("*"))), reason="this machine has an RDMA device"
+)
+def test_with_no_nic_the_answer_is_none(pci):
+    code, status = probe(pci)
+    assert (code, status.path, status.reason) == (1, "none", "NoRdmaDevice")
+    assert findings(status) == [("NoRdmaDevice", "error")]
+
+
+@pytest.mark.parametrize("skew", [0, 256])
+def test_the_fd_is_a_real_dmabuf_also_for_an_unaligned_pointer(pci, skew):
+    done = subprocess.run([sys.executable, "-c", EXPORTS, pci, str(skew)], capture_output=True, check=True)
+    size = 65536 + (os.sysconf("SC_PAGE_SIZE") if skew else 0)
+    assert json.loads(done.stdout) == [["nv_dmabuf", size, skew, True, True]] * 2
+
+
+@pytest.mark.parametrize(("free", "arguments"), [(3 << 30, []), ("all", ["--busy-gpus", "never"])])
+def test_a_gpu_in_use_is_left_alone(pci, free, arguments):
+    import pynvml
+
+    pynvml.nvmlInit()
+    device = pynvml.nvmlDeviceGetHandleByPciBusId(pci)
+    with job(pci, free):
+        before = most = pynvml.nvmlDeviceGetMemoryInfo(device).used
+        command = [sys.executable, "-m", "gpurdma", "probe", "--gpu", pci, "-o", "json", *arguments]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
+            while running.poll() is None:
+                most = max(most, pynvml.nvmlDeviceGetMemoryInfo(device).used)
+            status = Status.model_validate(json.load(running.stdout)["status"])
+    assert most == before
+    assert status.gpus[0].busy
+    assert status.gpus[0].export.to_json() == {"result": "skipped", "error": "GpuBusy"}
+    assert "GpuBusy" in dict(findings(status))
+
+
+def test_a_gpu_in_use_with_room_is_tested_and_the_job_lives(pci):
+    with job(pci, "all"):
+        (gpu,) = probe(pci)[1].gpus
+    assert (gpu.busy, gpu.export.result) == (True, "ok")
+
+
+def test_a_gpu_that_the_scheduler_withheld_is_not_opened(pci):
+    done = gpurdma("probe", "--gpu", pci, "-o", "json", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "GpuHidden" in dict(findings(Status.model_validate(json.loads(done.stdout)["status"])))

@@ -1,0 +1,161 @@
+"""probe, topo and explain, as a user meets them."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+import yaml
+
+from gpurdma.diagnosis.judge import judge
+from gpurdma.model.resource import Capability
+from tests.lab.reports import changed, example, failed, healthy
+from tests.lab.rig import GPURDMA, gpurdma
+from tests.lab.sysfs import Tree, server
+
+AMD_DMABUF_ONLY = changed(healthy(), gpu={"vendor": "amd"}, pair={"peermem": failed("register", "EFAULT")})
+
+
+def saved(*statuses):
+    items = [
+        Capability(metadata={"name": f"gpu-{n}"}, status=status).to_json()
+        for n, status in enumerate(statuses)
+    ]
+    return json.dumps(items[0] if len(items) == 1 else {"apiVersion": "v1", "kind": "List", "items": items})
+
+
+def on_terminal(*arguments, env=None):
+    ours, theirs = pty.openpty()
+    surroundings = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+    surroundings |= {"TERM": "xterm", "COLUMNS": "80", **(env or {})}
+    with subprocess.Popen([*GPURDMA, *arguments], stdout=theirs, stderr=theirs, env=surroundings):
+        os.close(theirs)
+        shown = b""
+        try:
+            while data := os.read(ours, 65536):
+                shown += data
+        except OSError:
+            pass
+    os.close(ours)
+    return shown.decode()
+
+
+@pytest.mark.parametrize(
+    ("kinds", "code"),
+    [
+        ("dmabuf", 0),
+        ("peermem", 0),
+        ("partial", 1),
+        ("broken", 1),
+        ("unknown", 3),
+        ("dmabuf unknown broken", 1),
+    ],
+)
+def test_explain_exits_by_the_verdict_and_changes_nothing(kinds, code):
+    text = saved(*map(example, kinds.split()))
+    done = gpurdma("explain", "-", "-o", "json", stdin=text)
+    assert (done.returncode, json.loads(done.stdout)) == (code, json.loads(text))
+
+
+def test_explain_believes_the_observations_and_not_the_stored_verdict():
+    done = gpurdma(
+        "explain", "-", stdin=saved(example("broken").but(path="dmabuf", reason="Verified", findings=[]))
+    )
+    assert (done.returncode, done.stdout.splitlines()[0]) == (1, "gpu-0: none (IommuTranslation)")
+
+
+def test_the_matrix_marks_each_tested_cell():
+    status = changed(healthy(2), pair={"dmabuf": failed("register", "EIO")}, only=1)
+    lines = [line.split() for line in gpurdma("explain", "-", stdin=saved(status)).stdout.splitlines()]
+    assert ["mlx5_0", "PIX*DP", "."] in lines
+    assert ["mlx5_1", ".", "PIX*xP"] in lines
+
+
+def test_topo_draws_every_pair_within_80_columns(tmp_path):
+    done = gpurdma("topo", "--root", server(tmp_path, 16, 4, efa=True).root)
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith("rdmap20s0")]
+    assert [cell for row in rows[1:] for cell in row[1:]] == ["PIX*"] + ["NODE"] * 3 + ["SYS"] * 4 + [
+        "NODE"
+    ] * 4 + ["SYS"] * 4
+    assert (done.returncode, max(map(len, done.stdout.splitlines())) <= 80) == (0, True)
+
+
+@pytest.mark.parametrize("output", ["table", "markdown"])
+def test_text_from_a_node_stays_text(output):
+    hostile = "\x1b]0;title\x07[red]<img src=x>|\n# heading"
+    status = changed(
+        healthy(), host={"kernel": hostile}, gpu={"name": hostile}, pair={"dmabuf": failed("read", hostile)}
+    )
+    shown = gpurdma("explain", "-", "-o", output, stdin=saved(status)).stdout
+    assert "[red" in shown
+    assert not any(raw in shown for raw in ("\x1b", "\x07", "\n# heading"))
+    assert output == "table" or "<img" not in shown.replace("\\<", "")
+
+
+def test_markdown_has_the_verdict_the_matrix_the_findings_and_the_advice():
+    shown = gpurdma("explain", "-", "-o", "markdown", stdin=saved(example("peermem", 1))).stdout.splitlines()
+    assert shown[0] == "## gpu-0: peermem (ProprietaryKernelModule)"
+    assert {
+        "| mlx5_0 | PIX\\*xP |",
+        "### warning: ProprietaryKernelModule",
+        "### advice: mscclpp (0.7 and later)",
+    } <= set(shown)
+
+
+def test_colour_only_on_a_terminal_that_wants_it(tmp_path):
+    (file := tmp_path / "report.json").write_text(saved(example("dmabuf")))
+    assert "\x1b[32m" in on_terminal("explain", file)
+    assert "\x1b[32m" not in on_terminal("explain", file, env={"NO_COLOR": "1"})
+    assert "\x1b" not in gpurdma("explain", file).stdout
+
+
+def test_progress_on_a_terminal(tmp_path):
+    assert "0000:13:00.0  done" in on_terminal("probe", "--root", server(tmp_path, 1, 0).root)
+
+
+def test_settings_for_a_shell_and_for_a_pod():
+    script = gpurdma("explain", "-", "--env", "UCX", stdin=saved(AMD_DMABUF_ONLY)).stdout
+    shell = subprocess.run(
+        ["sh", "-ec", f"{script}\nprintenv UCX_ROCM_COPY_DMABUF"], capture_output=True, text=True
+    )
+    assert (shell.stdout, shell.stderr) == ("y\n", "")
+    pod = gpurdma("explain", "-", "--env", "rccl", "-o", "yaml", stdin=saved(AMD_DMABUF_ONLY)).stdout
+    assert yaml.safe_load(pod) == [{"name": "NCCL_DMABUF_ENABLE", "value": "1"}]
+    assert (
+        gpurdma("explain", "-", "--env", "nccl", stdin=saved(judge(healthy()))).stdout
+        == "# nccl: nothing to set.\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["probe", "--nic", "mlx5_9"], "--nic mlx5_9 matches no NIC; this machine has mlx5_0"),
+        (["probe", "--gpu", "^0"], "--gpu leaves out every GPU"),
+        (["topo", "--gpu", "1"], "--gpu 1 matches no GPU; this machine has 0000:13:00.0"),
+        (["topo", "--root", "/nowhere"], "/nowhere/sys is missing"),
+        (["probe", "--timeout", "soon"], "not a length of time"),
+        (["probe", "--timeout", "0"], "longer than zero"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(tmp_path, arguments, complaint):
+    done = gpurdma(arguments[0], "--root", server(tmp_path).root, *arguments[1:])
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr
+
+
+def test_an_unknown_library():
+    done = gpurdma("explain", "-", "--env", "mpi", stdin="")
+    assert (done.returncode, "choose one of nccl, rccl" in done.stderr) == (2, True)
+
+
+def test_what_probe_saves_explain_reads_and_neither_loads_the_cluster_code(tmp_path):
+    quiet = {"CUDA_VISIBLE_DEVICES": "", "PYTHONPROFILEIMPORTTIME": "1"}
+    probed = gpurdma("probe", "--root", Tree(tmp_path).root, "-o", "yaml", env=quiet)
+    explained = gpurdma("explain", "-", "-o", "yaml", stdin=probed.stdout, env=quiet)
+    assert (probed.returncode, yaml.safe_load(probed.stdout)["status"]["reason"]) == (1, "NoGpu")
+    assert explained.stdout == probed.stdout
+    imported = {line.rpartition("|")[2].strip() for line in (probed.stderr + explained.stderr).splitlines()}
+    assert "pydantic" in imported
+    assert not imported & {"kopf", "kubernetes", "pyverbs", "pynvml", "aiohttp"}

@@ -1,0 +1,278 @@
+"""Each kind of failure gives its cause, and nothing else. The expected answers are model-labelled."""
+
+import pytest
+
+from gpurdma.diagnosis import reference
+from gpurdma.diagnosis.findings.catalog import RULES
+from gpurdma.diagnosis.judge import judge
+from gpurdma.model.observations import Attempt, Attempts, Link
+from tests.lab.reports import MOVED, REGISTERED, SKIPPED, changed, failed, healthy
+from tests.lab.tools import ROOT
+
+NO_EXPORT = failed("export", "CUDA_ERROR_NOT_SUPPORTED")
+BAD_ADDRESS = failed("register", "EFAULT")
+NO_PEERMEM = {"modules": [], "peer_memory_clients": []}
+AMD = {"vendor": "amd", "kernel_module": None, "driver": "6.12.12", "rdma_supported": None}
+
+
+def node(**changes):
+    return changed(healthy(8), **changes)
+
+
+def both(attempt, **more):
+    return {"dmabuf": attempt, "peermem": attempt, **more}
+
+
+def gpu_fails(attempt, **gpu):
+    return node(gpu={"export": attempt, **gpu}, pair=both(SKIPPED))
+
+
+def control_fails(attempt, then=SKIPPED, **changes):
+    return node(nic={"control": attempt}, pair=both(then), **changes)
+
+
+def no_export(export=NO_EXPORT, nic=None, peermem=MOVED, host=None, **gpu):
+    return node(
+        host=host, gpu={"export": export, **gpu}, nic=nic, pair={"dmabuf": SKIPPED, "peermem": peermem}
+    )
+
+
+def dmabuf_refused(error, **changes):
+    return node(pair={"dmabuf": failed("register", error)}, **changes)
+
+
+def left_alone(reason):
+    return Attempt(result="skipped", error=reason)
+
+
+DROPPED = failed("compare", "Mismatch")
+PROTECTION = failed("write", "IBV_WC_LOC_PROT_ERR")
+OLD_KERNEL = {"dmabuf_import": failed("register", "EPROTONOSUPPORT")}
+TRANSLATING = {"iommu": "translating"}
+BRIDGES = ["0000:12:00.0"]
+
+# What was seen; then the path, and each finding with the first letter of its severity.
+CASES = {
+    "healthy": (node(), "dmabuf"),
+    "translation with passing transfers": (node(nic=TRANSLATING), "dmabuf"),
+    "no GPU, and so no matter that there is no NIC": (node().but(gpus=[], nics=[], pairs=[]), "none NoGpu:e"),
+    "no NIC": (node(gpu={"rails": []}).but(nics=[], pairs=[]), "none NoRdmaDevice:e"),
+    "no NIC, and no driver either": (
+        gpu_fails(failed("load", "LibraryMissing"), rails=[]).but(nics=[], pairs=[]),
+        "none NoRdmaDevice:e GpuDriverUnavailable:w",
+    ),
+    "VFs that no subnet manager brought up": (
+        node(gpu={"rails": []}, nic={"active": False}).but(pairs=[]),
+        "none NoActivePort:e",
+    ),
+    "one rail died": (node(nic={"active": False}, only=2), "partial RailPortDown:e"),
+    "soft-RoCE beside an AMD card": (
+        node(
+            host=NO_PEERMEM,
+            gpu=AMD,
+            nic={"driver": "rxe", **TRANSLATING},
+            pair={"dmabuf": failed("register", "EOPNOTSUPP"), "peermem": failed("register", "EINVAL")},
+        ),
+        "none SoftwareRdmaOnly:e",
+    ),
+    "an integrated GPU": (
+        no_export(peermem=BAD_ADDRESS, host=NO_PEERMEM, integrated=True),
+        "none GpuUnsupported:e",
+    ),
+    "a consumer card, on which the open module would not help": (
+        no_export(
+            peermem=BAD_ADDRESS, kernel_module="proprietary", rdma_supported=False, dmabuf_supported=False
+        ),
+        "none GpuUnsupported:e",
+    ),
+    "host memory mapped into an AMD GPU": (
+        gpu_fails(failed("allocate", "NotVram"), **AMD),
+        "none GpuUnsupported:e",
+    ),
+    "no libcuda": (gpu_fails(failed("load", "LibraryMissing")), "unknown GpuDriverUnavailable:e"),
+    "nouveau": (
+        gpu_fails(failed("init", "CUDA_ERROR_NO_DEVICE"), bound_to="nouveau"),
+        "unknown GpuDriverUnavailable:e",
+    ),
+    "no /dev/kfd": (
+        gpu_fails(failed("init", "HSA_STATUS_ERROR_OUT_OF_RESOURCES"), **AMD),
+        "unknown GpuDriverUnavailable:e",
+    ),
+    "an image's own libcuda": (
+        gpu_fails(failed("init", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH")),
+        "unknown GpuDriverMismatch:e",
+    ),
+    "NVSwitches not set up": (
+        gpu_fails(failed("init", "CUDA_ERROR_SYSTEM_NOT_READY")),
+        "unknown FabricManagerNotReady:e",
+    ),
+    "GPUs not given to the pod": (gpu_fails(failed("init", "CUDA_ERROR_NO_DEVICE")), "unknown GpuHidden:e"),
+    "a job": (gpu_fails(left_alone("GpuBusy"), busy=True), "unknown GpuBusy:e"),
+    "a job that came first": (gpu_fails(failed("init", "CUDA_ERROR_OUT_OF_MEMORY")), "unknown GpuBusy:e"),
+    "a job that holds BAR1": (
+        node(gpu={"busy": True}, pair=both(failed("register", "ENOMEM"))),
+        "unknown GpuBusy:e",
+    ),
+    "MIG, all taken": (gpu_fails(left_alone("MigUnavailable")), "unknown MigUnavailable:e"),
+    "no /dev/infiniband": (control_fails(failed("open", "ENOENT")), "unknown RdmaDevicesHidden:e"),
+    "an image older than the NIC's driver": (
+        control_fails(failed("open", "NoProvider")),
+        "unknown RdmaProviderMismatch:e",
+    ),
+    "no pyverbs": (control_fails(failed("load", "LibraryMissing")), "unknown PyverbsMissing:e"),
+    "64 KiB of memlock": (
+        control_fails(failed("register", "ENOMEM"), host={"memlock_bytes": 65536}),
+        "unknown MemlockTooLow:e",
+    ),
+    "memlock that stops a queue, which is no ground to accept registration": (
+        control_fails(failed("connect", "ENOMEM"), REGISTERED, host={"memlock_bytes": 524288}),
+        "unknown MemlockTooLow:e",
+    ),
+    "memlock that hides peer memory's answer": (
+        no_export(
+            peermem=failed("register", "ENOMEM"), host={"memlock_bytes": 65536}, kernel_module="proprietary"
+        ),
+        "unknown MemlockTooLow:e ProprietaryKernelModule:e",
+    ),
+    "a hang": (gpu_fails(failed("init", "Timeout")), "unknown ProbeTimeout:e"),
+    "a crash in the export": (no_export(failed("export", "SIGSEGV")), "peermem ProbeCrashed:w"),
+    "a crash, and the rest never tried": (
+        node(pair={"dmabuf": failed("register", "SIGBUS"), "peermem": SKIPPED}),
+        "unknown ProbeCrashed:e",
+    ),
+    "never tried": (node(pair=both(None), only=0), "unknown NotProbed:e"),
+    "the proprietary module": (no_export(kernel_module="proprietary"), "peermem ProprietaryKernelModule:w"),
+    "the proprietary module, on a kernel that would refuse too": (
+        no_export(nic=OLD_KERNEL, kernel_module="proprietary"),
+        "peermem ProprietaryKernelModule:w KernelLacksDmabuf:w",
+    ),
+    "the open module on an old kernel": (no_export(nic=OLD_KERNEL), "peermem KernelLacksDmabuf:w"),
+    "an old kernel": (dmabuf_refused("EPROTONOSUPPORT"), "peermem KernelLacksDmabuf:w"),
+    "driver 470": (no_export(kernel_module="proprietary", driver="470.256.02"), "peermem GpuDriverTooOld:w"),
+    "ROCm 5.4": (no_export(failed("export", "SymbolMissing"), **AMD), "peermem GpuDriverTooOld:w"),
+    "a NIC driver without dma-buf": (dmabuf_refused("EOPNOTSUPP"), "peermem NicLacksDmabuf:w"),
+    "a provider that gained it later": (
+        dmabuf_refused("EOPNOTSUPP", host={"rdma_core": "44.0"}, nic={"driver": "bnxt_en"}),
+        "peermem RdmaCoreTooOld:w",
+    ),
+    "a provider that has it": (
+        dmabuf_refused("EOPNOTSUPP", host={"rdma_core": "48.0"}, nic={"driver": "bnxt_en"}),
+        "peermem NicLacksDmabuf:w",
+    ),
+    "no such verb": (dmabuf_refused("SymbolMissing", host={"rdma_core": "33.2"}), "peermem RdmaCoreTooOld:w"),
+    "AMD bytes that match without P2PDMA": (
+        node(host={"p2pdma": False}, gpu=AMD),
+        "peermem KernelLacksP2pdma:w",
+    ),
+    "AMD with a config that cannot be read": (node(host={"p2pdma": None}, gpu=AMD), "dmabuf"),
+    "an attachment refused": (dmabuf_refused("ENOTSUPP"), "peermem TopologyRefused:w"),
+    "inbox drivers": (node(host=NO_PEERMEM, pair={"peermem": BAD_ADDRESS}), "dmabuf PeermemNotLoaded:i"),
+    "neither": (
+        no_export(peermem=BAD_ADDRESS, host=NO_PEERMEM, kernel_module="proprietary"),
+        "none ProprietaryKernelModule:e PeermemNotLoaded:e",
+    ),
+    "a loaded module that refuses": (node(pair={"peermem": BAD_ADDRESS}), "dmabuf RegistrationFailed:i"),
+    "ACS, and transfers fail": (
+        node(nic=TRANSLATING, pair=both(PROTECTION, acs_redirect=BRIDGES)),
+        "none AcsRedirect:e",
+    ),
+    "ACS, and transfers pass": (node(pair={"acs_redirect": BRIDGES}), "dmabuf AcsRedirect:w"),
+    "ACS on root ports, with no switch to use": (
+        node(pair={"acs_redirect": BRIDGES, "distance": "PHB"}),
+        "dmabuf",
+    ),
+    "writes dropped by the IOMMU": (node(nic=TRANSLATING, pair=both(DROPPED)), "none IommuTranslation:e"),
+    "translation is cleared by the other route": (
+        node(nic=TRANSLATING, pair={"dmabuf": DROPPED}),
+        "peermem DataCorrupted:w",
+    ),
+    "reads fail": (
+        node(nic=TRANSLATING, pair=both(failed("read", "IBV_WC_REM_OP_ERR"))),
+        "none PeerReadsFail:e",
+    ),
+    "corruption": (node(pair=both(DROPPED)), "none DataCorrupted:e"),
+    "corruption on the route that is not needed": (node(pair={"peermem": DROPPED}), "dmabuf DataCorrupted:w"),
+    "an errno of no known cause": (node(pair=both(failed("register", "EIO"))), "none RegistrationFailed:e"),
+    "an export refused for no known cause": (no_export(), "peermem RegistrationFailed:w"),
+    "unreadable ACS is not guessed at": (
+        node(pair=both(PROTECTION, acs_redirect=None)),
+        "none TransferFailed:e",
+    ),
+    "the GPU's own copy fails": (
+        node(pair=both(failed("compare", "CUDA_ERROR_UNKNOWN"))),
+        "unknown TransferFailed:e",
+    ),
+    "a provider that cannot make queue pairs": (
+        control_fails(failed("connect", "EFAULT"), REGISTERED),
+        "dmabuf LoopbackUnavailable:w",
+    ),
+    "a fabric that drops loopback": (
+        control_fails(failed("write", "IBV_WC_RETRY_EXC_ERR"), REGISTERED),
+        "unknown LoopbackUnavailable:e",
+    ),
+    "no switch in common": (node(pair={"distance": "SYS"}), "dmabuf FarTopology:w"),
+    "Grace, as built": (node(gpu={"coherent": True}, pair={"distance": "NODE"}), "dmabuf FarTopology:i"),
+    "a small BAR1": (node(gpu={"bar1_mib": 256}), "dmabuf Bar1Small:w"),
+    "half a link": (
+        node(nic={"degraded_link": Link(speed=32, width=8, max_speed=32, max_width=16)}),
+        "dmabuf LinkDegraded:w",
+    ),
+    "cuMemCreate does not register": (
+        node(pair={"vmm": Attempts(dmabuf=failed("register", "EINVAL"), peermem=MOVED)}),
+        "dmabuf AllocatorsDiffer:w",
+    ),
+    "only cuMemCreate passes": (
+        node(pair=both(failed("register", "EIO"), vmm=Attempts(dmabuf=MOVED))),
+        "none RegistrationFailed:e AllocatorsDiffer:w",
+    ),
+    "just booted": (
+        node(host={"starting": True}, nic={"active": False}, only=0),
+        "unknown NodeStarting:w RailPortDown:e",
+    ),
+    "every NIC left out": (node(gpu={"rails": []}, nic={"excluded": True}), "unknown NothingSelected:e"),
+}
+
+
+@pytest.mark.parametrize(("observed", "expected"), CASES.values(), ids=CASES)
+def test_the_cause_and_nothing_else(observed, expected):
+    status = judge(observed)
+    assert " ".join([status.path, *(f"{f.code}:{f.severity[0]}" for f in status.findings)]) == expected
+    for finding in status.findings:
+        assert "None" not in finding.message
+        assert finding.devices or finding.code in ("NoGpu", "NoRdmaDevice", "NodeStarting")
+
+
+def test_every_code_has_a_case():
+    covered = {word.partition(":")[0] for _, expected in CASES.values() for word in expected.split()[1:]}
+    assert covered == {rule.code for rule in RULES}
+
+
+def finding(case):
+    return judge(CASES[case][0]).findings[0]
+
+
+def test_eight_gpus_with_one_cause_are_one_finding():
+    assert finding("the proprietary module").devices == [gpu.pci for gpu in healthy(8).gpus]
+    assert finding("one rail died").devices == ["0000:33:00.0", "mlx5_2"]
+
+
+def test_what_has_no_known_cause_keeps_its_raw_stage_and_error():
+    assert "EIO at register" in finding("an errno of no known cause").message
+    assert "IBV_WC_LOC_PROT_ERR at write" in finding("unreadable ACS is not guessed at").message
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("inbox drivers", "cannot load on inbox RDMA drivers"),
+        ("an integrated GPU", "Register host memory"),
+        ("no libcuda", "agent.gpuAccess"),
+        ("GPUs not given to the pod", "agent.gpuAccess"),
+    ],
+)
+def test_the_fix_says_what_to_do(case, words):
+    assert words in finding(case).fix
+
+
+def test_the_reference_page_is_current():
+    assert (ROOT / "docs/findings.md").read_text() == reference.page(), "run `make generate`"

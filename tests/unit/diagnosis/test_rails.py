@@ -1,0 +1,126 @@
+import pytest
+
+from gpurdma.diagnosis.judge import judge
+from gpurdma.diagnosis.rails import plan
+from gpurdma.model.observations import Gpu, Nic, Pair
+from gpurdma.model.resource import Status
+from tests.lab.reports import MOVED, changed
+from tests.lab.rig import findings
+
+GPU = "0000:1a:00.0"
+
+
+def machine(**nics):
+    """Each NIC as (distance, Gb/s), with other fields as a third item."""
+    return Status(
+        gpus=[Gpu(pci=GPU)],
+        nics=[
+            Nic(name=name, gbps=gbps, **{"active": True, **dict(*more)})
+            for name, (_, gbps, *more) in nics.items()
+        ],
+        pairs=[Pair(gpu=GPU, nic=name, distance=distance) for name, (distance, *_) in nics.items()],
+    )
+
+
+def rails(status, **settings):
+    return plan(status, **settings).gpus[0].rails
+
+
+def passing(status, **settings):
+    return judge(changed(plan(status, **settings), pair={"dmabuf": MOVED, "peermem": MOVED}))
+
+
+DOWN = {"active": False}
+HIDDEN = {"active": None, "hidden": True}
+SOFT = {"driver": "rxe"}
+
+
+def test_nearest_first_then_fastest_and_only_those_are_planned():
+    status = machine(
+        slow=("PIX", 100), a=("PIX", 200), b=("PIX", 200), far=("PXB", 800), off=("SYS", 800, DOWN)
+    )
+    assert rails(status) == ["a", "b"]
+    assert [pair.nic for pair in plan(status).pairs] == ["a", "b"]
+    assert len(plan(status, all_pairs=True).pairs) == 5
+
+
+def test_software_is_a_rail_only_where_no_hardware_exists():
+    assert rails(machine(rxe0=(None, 10, SOFT))) == ["rxe0"]
+    assert rails(machine(rxe0=(None, 10, SOFT), mlx5_0=("SYS", 1))) == ["mlx5_0"]
+    assert passing(machine(rxe0=(None, 10, SOFT), mlx5_0=("PIX", 400, DOWN))).reason == "NoActivePort"
+
+
+@pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        (["far"], ["far"]),
+        (["^near"], ["mid"]),
+        (["^near,^m*"], ["far"]),
+        (["f*", "mid"], ["mid"]),
+        (["FAR:1"], ["far"]),
+    ],
+)
+def test_the_nic_setting_narrows_the_candidates(patterns, expected):
+    assert rails(machine(near=("PIX", 400), mid=("PHB", 400), far=("SYS", 400)), nics=patterns) == expected
+
+
+@pytest.mark.parametrize("pattern", ["0", GPU, "1a:00.0", "00000000:1A:00.0", "0000:1?:*"])
+def test_a_gpu_is_chosen_by_any_of_its_names(pattern):
+    status = machine(a=("PIX", 400))
+    planned = plan(status.but(gpus=[*status.gpus, Gpu(pci="0000:9a:00.0")]), gpus=[pattern])
+    assert ([gpu.pci for gpu in planned.gpus], planned.host.excluded_gpus) == ([GPU], ["0000:9a:00.0"])
+
+
+@pytest.mark.parametrize("settings", [{"gpus": ["7"]}, {"nics": ["other"]}])
+def test_settings_that_match_nothing_show_nothing(settings):
+    status = passing(machine(a=("PIX", 400)), **settings)
+    assert (status.path, status.reason) == ("unknown", "NothingSelected")
+
+
+@pytest.mark.parametrize("dead", [{"rail": ("PIX", 10, DOWN)}, {}], ids=["down", "off the bus"])
+def test_nothing_takes_a_dead_rails_place(dead):
+    status = machine(**dead, slower=("PIX", 100), farther=("NODE", 400))
+    assert rails(status, keep={GPU: ["rail"]}) == ["rail"]
+    judged = passing(status, keep={GPU: ["rail"]})
+    assert (judged.path, findings(judged)) == ("none", [("RailPortDown", "error")])
+
+
+def test_one_dead_rail_of_a_shared_switch_fails_the_gpu_even_if_it_vanished():
+    assert passing(machine(a=("PIX", 400)), keep={GPU: ["a", "b"]}).path == "none"
+
+
+def test_a_nearer_nic_that_comes_up_joins_the_rails():
+    assert rails(machine(old=("NODE", 400), new=("PIX", 400)), keep={GPU: ["old"]}) == ["new", "old"]
+
+
+def test_a_nearer_nic_that_was_down_all_along_is_a_warning():
+    status = passing(machine(near=("PIX", 10, DOWN), rail=("PHB", 400)))
+    assert (status.path, findings(status)) == ("dmabuf", [("RailPortDown", "warning")])
+
+
+def test_an_uncabled_second_port_is_no_warning():
+    assert passing(machine(a=("PIX", 400), b=("PIX", 10, DOWN))).findings == []
+
+
+def test_a_farther_nic_does_not_stand_in_for_a_hidden_one():
+    status = judge(plan(machine(taken=("PIX", None, HIDDEN), far=("SYS", 400))))
+    assert (status.gpus[0].rails, status.path, status.reason) == (["taken"], "unknown", "RdmaDevicesHidden")
+
+
+def test_a_hidden_nic_keeps_its_last_result():
+    status = passing(machine(taken=("PIX", 400, HIDDEN)))
+    assert (status.path, findings(status)) == ("dmabuf", [("RdmaDevicesHidden", "info")])
+
+
+@pytest.mark.parametrize(
+    ("nics", "waits"),
+    [
+        ({}, True),
+        ({"a": ("PIX", 400, DOWN)}, True),
+        ({"a": ("PIX", 400), "b": ("PIX", 10, DOWN)}, True),
+        ({"a": ("PIX", 400), "storage": ("SYS", 10, DOWN)}, False),
+    ],
+)
+def test_just_after_boot_a_missing_or_down_nic_gives_no_verdict(nics, waits):
+    status = passing(changed(machine(**nics), host={"starting": True}))
+    assert (status.path, status.reason) == (("unknown", "NodeStarting") if waits else ("dmabuf", "Verified"))

@@ -1,0 +1,80 @@
+"""No job is harmed: the stand-in driver notes every context, and these tests read its notes."""
+
+import pytest
+
+from tests.lab.sysfs import gpu_address
+
+GPU = gpu_address(0)
+NEVER = ["--busy-gpus", "never"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "opened"),
+    [
+        pytest.param({}, NEVER, True, id="idle"),
+        pytest.param({"memory_v2": 0}, NEVER, True, id="idle, with reserved memory counted as used"),
+        pytest.param({"exclusive": 1}, NEVER, True, id="idle in exclusive mode"),
+        pytest.param({"used_mib": 70000}, [], True, id="busy with room"),
+        pytest.param({"used_mib": 77000}, [], False, id="busy with under 4 GiB free"),
+        pytest.param({"used_mib": 1000, "exclusive": 1}, [], False, id="busy in exclusive mode"),
+        pytest.param({"used_mib": 300}, NEVER, False, id="a job in another PID namespace"),
+        pytest.param({"processes": 1}, NEVER, False, id="a job that holds no memory yet"),
+        pytest.param({"nvml": 9}, NEVER, False, id="cannot tell"),
+    ],
+)
+def test_when_a_gpu_is_opened(rig, settings, arguments, opened):
+    rig.standins.set(**settings)
+    status = rig.probe(*arguments)
+    assert bool(rig.standins.journal("context")) == opened
+    assert (status.path, status.reason) == (("dmabuf", "Verified") if opened else ("unknown", "GpuBusy"))
+    assert (status.gpus[0].probed_at is not None) == opened
+
+
+@pytest.mark.parametrize(("held", "opened"), [(["nvidia3", "nvidia-uvm"], False), (["nvidia3"], True)])
+def test_without_nvml_procfs_tells_a_job_from_a_monitor(rig, held, opened):
+    rig.standins.set(nvml=12)
+    rig.tree.file(f"proc/driver/nvidia/gpus/{GPU}/information", f"GPU UUID: \t GPU-{GPU}\nDevice Minor: \t 3")
+    fds = rig.tree.root / "proc/4242/fd"
+    fds.mkdir(parents=True)
+    for number, node in enumerate(held):
+        (fds / str(number)).symlink_to(f"/dev/{node}")
+    rig.probe()
+    assert rig.standins.journal("context") == [f"context {GPU} GPU-{GPU}"] * opened
+
+
+@pytest.mark.parametrize(("instances", "through"), [("bib", f"MIG-{GPU}-1"), ("bb", None), ("", None)])
+def test_mig_is_tested_through_one_idle_instance(rig, instances, through):
+    rig.standins.set(mig=instances)
+    status = rig.probe()
+    assert rig.standins.journal("context") == ([f"context {GPU} {through}"] if through else [])
+    assert (status.reason, status.gpus[0].mig) == ("Verified" if through else "MigUnavailable", True)
+
+
+def test_a_gpu_that_the_scheduler_withheld_is_not_opened(make_rig):
+    rig = make_rig(2)
+    rig.env["CUDA_VISIBLE_DEVICES"] = f"GPU-{GPU}"
+    status = rig.probe()
+    assert (status.path, status.reason, status.findings[0].devices) == (
+        "unknown",
+        "GpuHidden",
+        [gpu_address(1)],
+    )
+    assert rig.standins.journal("context") == [f"context {GPU} GPU-{GPU}"]
+
+
+@pytest.mark.parametrize(
+    ("used_gib", "queue_on", "arguments", "opened"),
+    [(0.3, "111", NEVER, True), (0.3, "222", NEVER, False), (100, "111", [], True), (190, "111", [], False)],
+)
+def test_an_amd_gpu_in_use(make_rig, used_gib, queue_on, arguments, opened):
+    rig = make_rig(vendor="amd")
+    rig.tree.file(f"sys/bus/pci/devices/{GPU}/mem_info_vram_total", str(192 << 30))
+    rig.tree.file(f"sys/bus/pci/devices/{GPU}/mem_info_vram_used", str(int(used_gib * (1 << 30))))
+    for node, (gpu_id, bus) in enumerate([(0, 0), (111, 0x23), (222, 0x13)]):
+        rig.tree.file(f"sys/class/kfd/kfd/topology/nodes/{node}/gpu_id", str(gpu_id))
+        rig.tree.file(
+            f"sys/class/kfd/kfd/topology/nodes/{node}/properties", f"location_id {bus << 8}\ndomain 0"
+        )
+    rig.tree.file("sys/class/kfd/kfd/proc/4242/queues/0/gpuid", queue_on)
+    assert rig.probe(*arguments).reason == ("Verified" if opened else "GpuBusy")
+    assert bool(rig.standins.journal("context")) == opened

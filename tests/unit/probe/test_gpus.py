@@ -1,0 +1,153 @@
+"""The GPU's side of the probe, on stand-in drivers."""
+
+import ctypes.util
+import shutil
+
+import pytest
+
+from tests.lab.reports import EXPORTED, MOVED, SKIPPED, failed
+from tests.lab.rig import findings
+from tests.lab.sysfs import gpu_address
+
+GPU = gpu_address(0)
+
+
+def test_every_gpu_is_tested_in_a_worker_that_sees_only_that_one(make_rig):
+    rig = make_rig(10)
+    status = rig.probe()
+    assert (status.path, status.gpus_capable, status.evidence, status.findings) == (
+        "dmabuf",
+        10,
+        "transfer",
+        [],
+    )
+    assert sorted(rig.standins.journal("context")) == [
+        f"context {a} GPU-{a}" for a in map(gpu_address, range(10))
+    ]
+    assert len(rig.standins.process_ids()) == 10
+
+
+def test_the_facts_come_from_nvml_procfs_and_the_driver(rig):
+    rig.standins.set(name="NVIDIA L40S", bar1_mib=65536)
+    (gpu,) = rig.probe().gpus
+    assert (gpu.name, gpu.driver, gpu.kernel_module, gpu.bar1_mib) == (
+        "NVIDIA L40S",
+        "580.95.05",
+        "open",
+        65536,
+    )
+    assert (gpu.dmabuf_supported, gpu.rdma_supported, gpu.busy) == (True, True, False)
+    assert gpu.export == gpu.vmm_export == EXPORTED
+
+
+@pytest.mark.parametrize(
+    ("page", "skew", "size"), [(4096, 0, 262144), (4096, 4352, 266240), (65536, 4352, 327680)]
+)
+def test_the_range_is_aligned_to_the_hosts_page_and_the_offset_counted_from_there(rig, page, skew, size):
+    rig.env["STANDIN_PAGE_SIZE"] = str(page)
+    rig.standins.set(skew=skew)
+    assert rig.probe().pairs[0].dmabuf == MOVED
+    assert rig.standins.journal("export")[0] == f"export {GPU} default {size}"
+
+
+@pytest.mark.parametrize(("ordering", "flushes"), [(0, True), (100, False)])
+def test_inbound_writes_are_flushed_where_the_gpu_does_not_order_them(rig, ordering, flushes):
+    rig.standins.set(ordering=ordering)
+    assert rig.probe().path == "dmabuf"
+    assert bool(rig.standins.journal("flush")) == flushes
+
+
+def test_the_proprietary_module(rig):
+    rig.tree.nvidia_driver("535.183.01", open_module=False)
+    rig.standins.set(export=801)
+    status = rig.probe()
+    assert (status.path, findings(status)) == ("peermem", [("ProprietaryKernelModule", "warning")])
+    assert (status.gpus[0].export, status.pairs[0].dmabuf) == (
+        failed("export", "CUDA_ERROR_NOT_SUPPORTED"),
+        SKIPPED,
+    )
+
+
+def test_with_no_dmabuf_to_offer_the_nic_is_still_asked(rig):
+    rig.standins.set(export=801, dmabuf=93)
+    assert findings(rig.probe()) == [("KernelLacksDmabuf", "warning")]
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+def test_a_driver_without_the_symbol(make_rig, vendor):
+    status = make_rig(old_driver=True, vendor=vendor).probe()
+    assert (status.path, status.reason) == ("peermem", "GpuDriverTooOld")
+    assert status.gpus[0].export == failed("export", "SymbolMissing")
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a libcuda of its own")
+def test_a_missing_library(rig):
+    rig.env["LD_LIBRARY_PATH"] = ""
+    status = rig.probe()
+    assert (status.reason, status.gpus[0].export) == (
+        "GpuDriverUnavailable",
+        failed("load", "LibraryMissing"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"init": 803, "nvml": 18}, "GpuDriverMismatch"),
+        ({"init": 802}, "FabricManagerNotReady"),
+        ({"init": 34}, "GpuDriverUnavailable"),
+        ({"gpus": [gpu_address(5)]}, "GpuHidden"),
+        ({"context": 2}, "GpuBusy"),
+        ({"context": 46}, "GpuBusy"),
+        ({"nvml": "crash"}, "ProbeCrashed"),
+        ({"copy": 214}, "TransferFailed"),
+    ],
+)
+def test_a_driver_that_cannot_be_used_shows_nothing(rig, settings, reason):
+    rig.standins.set(**settings)
+    status = rig.probe()
+    assert (status.path, findings(status)) == ("unknown", [(reason, "error")])
+
+
+def test_an_integrated_gpu(rig):
+    rig.standins.set(integrated=1, rdma_supported=0, export=801, peermem=14)
+    status = rig.probe()
+    assert (status.path, findings(status)) == ("none", [("GpuUnsupported", "error")])
+
+
+@pytest.mark.parametrize("settings", [{"vmm_export": 1}, {"vmm_peermem": 14}, {"vmm_dmabuf": "corrupt"}])
+def test_a_warning_where_only_one_allocator_passes(rig, settings):
+    rig.standins.set(**settings)
+    status = rig.probe()
+    assert (status.path, findings(status)) == ("dmabuf", [("AllocatorsDiffer", "warning")])
+
+
+def test_a_gpu_with_one_allocator_is_healthy(rig):
+    rig.standins.set(vmm=0)
+    status = rig.probe()
+    assert (status.findings, status.gpus[0].vmm_export, status.pairs[0].vmm) == ([], None, None)
+
+
+def test_a_gpu_that_only_the_driver_knows_of(rig):
+    shutil.rmtree(rig.tree.sys / "bus")
+    status = rig.probe()
+    assert ([gpu.pci for gpu in status.gpus], status.path) == ([GPU], "dmabuf")
+
+
+@pytest.mark.parametrize("how", ["pool", "allocation"])
+def test_host_memory_mapped_into_an_amd_gpu_is_no_pass(make_rig, how):
+    rig = make_rig(vendor="amd")
+    rig.standins.set(host_memory=how)
+    status = rig.probe()
+    assert (status.path, status.reason, status.gpus[0].export) == (
+        "none",
+        "GpuUnsupported",
+        failed("allocate", "NotVram"),
+    )
+
+
+def test_each_amd_gpu_is_found_by_its_address(make_rig):
+    rig = make_rig(9, vendor="amd")
+    rig.standins.set(gpu_address(8), export=0x1004)
+    exports = [gpu.export for gpu in rig.probe().gpus]
+    assert exports == [EXPORTED] * 8 + [failed("export", "HSA_STATUS_ERROR_INVALID_AGENT")]
