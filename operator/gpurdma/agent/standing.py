@@ -84,7 +84,7 @@ def reachable_rails(status: Status) -> set[tuple[str, str]]:
 
 
 def with_a_new_chance(before: Status, after: Status) -> set[str]:
-    """The GPUs that a rail came within reach of, where it has no pass on record."""
+    """The GPUs that a rail came within reach of, and that a probe could now do better for."""
     if not (gained := reachable_rails(after) - reachable_rails(before)):
         return set()
     machine = Machine(after)
@@ -92,5 +92,6 @@ def with_a_new_chance(before: Status, after: Status) -> set[str]:
         gpu.pci
         for gpu in machine.gpus
         for pair in machine.rails[gpu.pci]
-        if (gpu.pci, pair.nic) in gained and not machine.pair_grounds(gpu, pair, "dmabuf").outcome.passed
+        if (gpu.pci, pair.nic) in gained
+        and not (machine.pair_grounds(gpu, pair, "dmabuf").outcome.passed and is_settled(machine, gpu))
     }

@@ -43,6 +43,7 @@ class Tracker:
         self._restarts = memory.restarts or 0
         self._served = stored.observed_probe_request
         self._conditions = stored.conditions
+        self._due_for_a_port: set[str] = set()
         self._confirmation: Job | None = None
         self._devices_changed = self._container_is_behind = False
         self._report: Status | None = None
@@ -66,12 +67,13 @@ class Tracker:
         if before.known.fingerprint != sight.fingerprint:
             self._kept, self._spared, self._restarts, self._confirmation = {}, set(), 0, None
             self._container_is_behind = False
+            self._due_for_a_port.clear()
             self._schedule.clear()
             self.probe_all()
         elif before.sight is None:
             self._resume_schedule(now, wall)
         else:
-            self._schedule.at_once(standing.with_a_new_chance(before.known, self._knowledge.known))
+            self._follow_ports(before.known)
 
     def probe_all(self) -> None:
         self._schedule.at_once(self._gpus)
@@ -87,7 +89,8 @@ class Tracker:
             return None
         shown = Machine(standing.without_waiting_rails(self._knowledge.known))
         spared = standing.has_result if request else standing.must_be_spared
-        spare = [gpu.pci for gpu in shown.gpus if self._settings.never_open_busy or spared(shown, gpu)]
+        always = self._gpus if self._settings.never_open_busy else () if request else self._due_for_a_port
+        spare = [gpu.pci for gpu in shown.gpus if gpu.pci in always or spared(shown, gpu)]
         return Job(
             self._knowledge.planned, self._gpus if request else self._schedule.due(now), spare, request
         )
@@ -146,6 +149,11 @@ class Tracker:
             self._conditions = self._report.conditions
         return self._report
 
+    def _follow_ports(self, before: Status) -> None:
+        gpus = standing.with_a_new_chance(before, self._knowledge.known)
+        self._schedule.at_once(gpus)
+        self._due_for_a_port |= gpus
+
     def _expired(self, now: float) -> set[str]:
         return {gpu for gpu, since in self._kept.items() if now >= since + self._settings.stale_after}
 
@@ -176,13 +184,14 @@ class Tracker:
         valid = {gpu.pci for gpu in shown.gpus if standing.has_result(shown, gpu)}
         settled = {gpu.pci for gpu in machine.gpus if standing.is_settled(machine, gpu)} - self._kept.keys()
         busy, opened = self._spared & set(probed), set(probed) - self._spared
+        self._due_for_a_port -= opened
         expiry = min(self._kept.values(), default=float("inf")) + self._settings.stale_after
         self._schedule.busy(busy & valid, now, has_result=True)
         self._schedule.busy(busy - valid, now, has_result=False)
         self._schedule.tested(opened & settled, now)
         self._schedule.not_tested(opened - settled, now, expiry)
         # A port may have come up while the probe ran.
-        self._schedule.at_once(standing.with_a_new_chance(planned, known))
+        self._follow_ports(planned)
 
 
 def _devices(sight: Sight) -> tuple[str, list[str]]:

@@ -209,3 +209,16 @@ def test_a_rail_that_was_down_through_a_driver_change_needs_a_test_of_its_own(no
     assert len(node.opened) == opened
     node.busy.clear()
     assert node.run(30).path == "dmabuf"
+
+
+def test_a_rail_that_could_not_be_tested_is_tried_again_once_its_dead_neighbour_is_back(node):
+    node.port("mlx5_0", up=False)
+    node.script = lambda gpu, test, nic: failure("register", "Timeout") if nic == "mlx5_1" else None
+    node.spec = Spec(probe_request="1")
+    node.run(2 * HOUR)
+    node.script = lambda *_: None
+    node.busy, opened = {A}, len(node.opened)
+    assert node.port("mlx5_0", up=True, then=MINUTE).path == "unknown"
+    assert len(node.opened) == opened
+    node.busy.clear()
+    assert node.run(30).path == "dmabuf"
