@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,35 +11,24 @@ import typer
 
 from gpurdma.agent.settings import Settings
 from gpurdma.cli.durations import duration_option
+from gpurdma.cli.machine import GpuOption, NicOption, RootOption
 from gpurdma.cli.output import fail
+from gpurdma.cli.probe import AcceptRegistrationOption, BusyGpus, BusyGpusOption, TimeoutOption
 from gpurdma.cli.sources import NODE_NAME, ContextOption, KubeconfigOption
 from gpurdma.kube.logs import LogFormat, LogLevel, configure_logging
 
 
-class BusyGpus(StrEnum):
-    WHEN_SAFE = "when-safe"
-    NEVER = "never"
-
-
 def agent(
     node_name: Annotated[str, typer.Option(metavar="NAME", help="The Node that this machine is.")],
-    root: Annotated[Path, typer.Option(metavar="DIR", help="Where sys/ and proc/ are.")] = Path("/"),
-    gpu: Annotated[
-        list[str] | None, typer.Option(metavar="GPU", help="Only these GPUs, as for probe.")
-    ] = None,
-    nic: Annotated[
-        list[str] | None, typer.Option(metavar="NIC", help="Only these NICs, as for probe.")
-    ] = None,
-    busy_gpus: Annotated[
-        BusyGpus, typer.Option(help="Whether a GPU in use may be opened when it has no result.")
-    ] = BusyGpus.WHEN_SAFE,
-    accept_registration: Annotated[
-        bool, typer.Option("--accept-registration", help="Pass on registration where a loopback fails.")
-    ] = False,
+    root: RootOption = Path("/"),
+    gpu: GpuOption = None,
+    nic: NicOption = None,
+    busy_gpus: BusyGpusOption = BusyGpus.WHEN_SAFE,
+    accept_registration: AcceptRegistrationOption = False,
     gpu_access: Annotated[
         str | None, typer.Option(metavar="NAME", help="The chart's agent.gpuAccess. Lets the agent restart.")
     ] = None,
-    timeout: Annotated[float, duration_option("The longest that one call may take.")] = Settings.timeout,
+    timeout: TimeoutOption = Settings.timeout,
     look_interval: Annotated[float, duration_option("How often to look at sysfs.")] = Settings.look_interval,
     heartbeat_interval: Annotated[
         float, duration_option("How often to show that the report still holds.")
