@@ -17,6 +17,7 @@ from tests.lab.processes import Process
 from tests.lab.sysfs import Tree
 
 GPUS, NICS_PER_GPU, VFS_PER_NIC = 8, 4, 16
+PROBES = 10
 MOST_MIB, MOST_MILLICORES = 64, 1
 
 
@@ -49,6 +50,10 @@ def main() -> int:
         sleeping = [sys.executable, "-c", "import time\nwhile True: time.sleep(30)"]
         with node.start(pace=()) as agent, Process(sleeping, Path(scratch, "bare.log")) as bare:
             node.await_status("path", "dmabuf")
+            # Memory that probes leave behind belongs to the idle figure.
+            for request in map(str, range(PROBES)):
+                node.ask(probeRequest=request)
+                node.await_status("observedProbeRequest", request)
             time.sleep(2)
             before = [cpu_seconds(process) for process in (agent, bare)]
             time.sleep(seconds)
