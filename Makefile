@@ -5,7 +5,7 @@ HELM = "$$($(BIN)/python -c 'from tests.lab.tools import tool; print(tool("helm"
 BUILDER ?= docker
 
 TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverbs-providers libibverbs-dev \
-	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2
+	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount
 NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
 .PHONY: help demo test test-node test-gpu bench lint generate image release packages node-packages venv
@@ -27,7 +27,7 @@ test-node: node-packages ## The image and the chart under a real kubelet, in a g
 test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 	$(BIN)/pytest -m gpu $(ARGS)
 
-bench: bench-scale ## The operator at 500 and 5,000 nodes
+bench: node-packages bench-scale ## The operator at 500 and 5,000 nodes
 
 bench-%: $(VENV) ## Any benchmark in tests/bench, by its name
 	$(BIN)/python -m tests.bench.$(subst -,_,$*) $(ARGS)

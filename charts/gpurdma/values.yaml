@@ -152,8 +152,8 @@ operator:
   # Enough for 5,000 nodes.
   # @type resources
   resources:
-    requests: {cpu: 50m, memory: 160Mi}
-    limits: {memory: 384Mi}
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 256Mi}
   # Added to `kubernetes.io/os: linux`. The uninstall job follows this and the next three values too.
   # @type string map
   nodeSelector: {}
