@@ -78,11 +78,15 @@ class Run:
             cold = self._cold_start()
             await fleet.unlabel()
             after = await self._bare_loop()
+            await fleet.unlabel()
+            plain = await self._bare_loop(whole_answers=True)
             self.figures |= {
                 "Bare loop before, s": before.wall,
                 "Bare loop after, s": after.wall,
                 "Cold start / mean bare loop": 2 * cold.wall / (before.wall + after.wall),
                 "The same in CPU, servers included": 2 * cold.cpu / (before.cpu + after.cpu),
+                "Bare loop with whole answers, s": plain.wall,
+                "Cold start / that loop": cold.wall / plain.wall,
             }
             writes = fleet.count_writes()
             with self._start("restarted") as leader:
@@ -99,9 +103,9 @@ class Run:
         servers = sum(cpu_seconds(process.pid) for process in self._plane.processes.values())
         return Cost(time.monotonic() - since.wall, servers + time.process_time() - since.cpu)
 
-    async def _bare_loop(self) -> Cost:
+    async def _bare_loop(self, whole_answers: bool = False) -> Cost:
         began = self._spent()
-        await self._fleet.bare_loop()
+        await self._fleet.bare_loop(whole_answers)
         return self._spent(began)
 
     def _cold_start(self) -> Cost:

@@ -85,12 +85,15 @@ class BenchFleet:
 
         await each(self.names, add)
 
-    async def bare_loop(self) -> None:
+    async def bare_loop(self, whole_answers: bool) -> None:
         """The operator's patches under the operator's token, with nothing to list, watch or decide."""
+        accept = "application/json" if whole_answers else _METADATA
 
         async def label(name: str) -> None:
             patch = {"metadata": {"resourceVersion": self.versions[name], "labels": LABELS}}
-            await self._write("PATCH", f"{NODES}/{name}", patch, Authorization=f"Bearer {self._token}")
+            await self._write(
+                "PATCH", f"{NODES}/{name}", patch, Authorization=f"Bearer {self._token}", Accept=accept
+            )
 
         await each(self.names, label)
 
@@ -131,9 +134,7 @@ class BenchFleet:
         return sum(int(float(count)) for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
 
     async def _write(self, method: str, path: str, body: object, **headers: str) -> Any:
-        headers |= {
-            "Content-Type": MERGE_PATCH if method == "PATCH" else "application/json",
-            "Accept": _METADATA,
-        }
+        kind = MERGE_PATCH if method == "PATCH" else "application/json"
+        headers = {"Content-Type": kind, "Accept": _METADATA} | headers
         async with self.http.request(method, path, data=json.dumps(body), headers=headers) as response:
             return (await response.json())["metadata"]

@@ -20,6 +20,7 @@ from gpurdma.kube.client import REPORTS
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import MANAGER, Session, watch_deadline
+from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import API_VERSION, GROUP, PLURAL, VERSION
 
 log = logging.getLogger(__name__)
@@ -99,8 +100,9 @@ class ReportWatch:
             pause = 1 if self.complete else _SETTLE / 2
             done, _ = await asyncio.wait(tasks, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
             if done or time.monotonic() - self._last_request > 2 * watch_deadline(self._seconds) + 30:
-                errors = [task.exception() for task in done if not task.cancelled()]
-                raise ClusterError(self.pulse.problem or f"kopf has stopped: {errors}")
+                causes = [task.exception() for task in done if not task.cancelled()]
+                cause = next((repr(one.__cause__ or one) for one in causes if one), "it sends no request")
+                raise ClusterError(f"kopf has stopped: {clipped(cause, 500)}")
             if (
                 self._watching
                 and self._unlisted is not None

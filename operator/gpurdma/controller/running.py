@@ -16,6 +16,7 @@ from gpurdma.controller.settings import Settings
 from gpurdma.controller.term import Term
 from gpurdma.kube.credentials import SERVICE_ACCOUNT, Credentials
 from gpurdma.kube.election import Election
+from gpurdma.kube.nesting import allow_deep_json
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import Session
 
@@ -45,6 +46,7 @@ class Operator:
 
     async def run(self) -> None:
         self._claim_signals()
+        allow_deep_json()
         # Parsed JSON has no cycles, yet each page of it would set off several scans of the whole heap.
         gc.freeze()
         gc.set_threshold(50_000, 2, 2)

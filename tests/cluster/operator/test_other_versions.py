@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.api import REPORTS
+from tests.lab.api import REPORTS, ApiError
 from tests.lab.label_history import our_labels
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for
@@ -23,10 +23,14 @@ def lax_crd(scene):
 
     def keeps_unknown_fields():
         trial = {"apiVersion": "gpurdma.io/v1alpha1", "kind": "GpuRdmaCapability", "metadata": {"name": "x"}}
-        return (
-            "new"
-            in scene.plane.request("POST", f"{REPORTS}?dryRun=All", trial | {"spec": {"new": 1}})["spec"]
-        )
+        try:
+            return (
+                "new"
+                in scene.plane.request("POST", f"{REPORTS}?dryRun=All", trial | {"spec": {"new": 1}})["spec"]
+            )
+        except ApiError as error:
+            # The server answers 503 for a moment, while it swaps the schema.
+            raise AssertionError(error) from error
 
     strict = scene.plane.get(CRD)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -60,6 +64,21 @@ def test_a_malformed_or_newer_report_does_not_stop_the_others(scene, lax_crd):
     assert scene.history.paths("garbled") == [None, "dmabuf", "none"]
     assert scene.history.paths("new-path") == [None, "dmabuf", None]
     assert "'cxl'" in scene.await_events("new-path", "VerdictWithdrawn", "ReportUnreadable")[1]["message"]
+
+
+def test_a_report_nested_far_beyond_pythons_default_does_not_stop_the_others(scene):
+    scene.add("deep", "other")
+    fields = '{"f:x":' * 5000 + "{}" + "}" * 5000
+    entry = '"manager":"m","operation":"Update","apiVersion":"gpurdma.io/v1alpha1","fieldsType":"FieldsV1"'
+    patch = f'{{"metadata":{{"managedFields":[{{{entry},"fieldsV1":{fields}}}]}}}}'
+    scene.plane.kubectl("patch", "gpurdmacapability/deep", "--type=merge", f"--patch={patch}")
+    try:
+        assert scene.plane.kubectl("get", "--raw", f"{REPORTS}/deep").count("f:x") == 5000
+        scene.start_idle()
+    finally:
+        scene.plane.kubectl("delete", "gpurdmacapability/deep")
+
+    assert scene.history.paths("other") == [None, "dmabuf"]
 
 
 def test_it_waits_for_its_crd_and_removes_nothing_meanwhile(scene):
