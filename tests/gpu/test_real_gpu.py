@@ -136,3 +136,18 @@ def test_a_gpu_in_use_with_room_is_tested_and_the_job_lives(pci):
 def test_a_gpu_that_the_scheduler_withheld_is_not_opened(pci):
     done = gpurdma("probe", "--gpu", pci, "-o", "json", env={"CUDA_VISIBLE_DEVICES": ""})
     assert "GpuHidden" in dict(findings(Status.model_validate(json.loads(done.stdout)["status"])))
+
+
+def test_without_nvml_procfs_tells_a_job_from_a_monitor(pci, tmp_path):
+    import pynvml
+
+    def busy():
+        done = gpurdma("probe", "--gpu", pci, "-o", "json", env={"LD_LIBRARY_PATH": libraries})
+        return json.loads(done.stdout)["status"]["gpus"][0].get("busy")
+
+    (tmp_path / "libnvidia-ml.so.1").write_text("not a library")
+    libraries = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    pynvml.nvmlInit()
+    assert busy() is None
+    with job(pci, "all"):
+        assert busy() is True

@@ -26,7 +26,8 @@ static unsigned long long used_mib(nvmlDevice_t device)
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)
 {
-	return fault("NVML", NULL);
+	/* After NVML_INIT_FLAG_NO_ATTACH the real one finds no GPU by its address. */
+	return flags ? NVML_ERROR_INVALID_ARGUMENT : fault("NVML", NULL);
 }
 
 nvmlReturn_t nvmlShutdown(void)

@@ -1,6 +1,6 @@
 """Looks at an NVIDIA GPU without creating a context: NVML, and procfs where that fails."""
 
-import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -80,15 +80,12 @@ def _through_nvml(pci: str, allowed: str | None) -> Sight:
 
 
 def _cuda_holds(root: Path, minor: str) -> bool:
-    """Monitors keep /dev/nvidiaN open too, but only CUDA programs have nvidia-uvm as well."""
+    """Monitors keep the device nodes open too, but only a CUDA context maps nvidia-uvm."""
     for process in root.glob("proc/[0-9]*"):
-        held = set()
         with suppress(OSError):
-            for fd in (process / "fd").iterdir():
-                with suppress(OSError):
-                    held.add(str(fd.readlink()))
-        if process.name != str(os.getpid()) and {"/dev/nvidia-uvm", f"/dev/nvidia{minor}"} <= held:
-            return True
+            mapped = {line.rpartition(b" ")[2] for line in (process / "maps").read_bytes().splitlines()}
+            if {b"/dev/nvidia-uvm", f"/dev/nvidia{minor}".encode()} <= mapped:
+                return True
     return False
 
 
@@ -106,11 +103,12 @@ def _through_procfs(root: Path, pci: str) -> Sight:
 
 def look(root: Path, pci: str, allowed: str | None) -> Sight:
     """`allowed` is the CUDA_VISIBLE_DEVICES that the probe was given, if any."""
-    with suppress(pynvml.NVMLError):
-        # Attach to no GPU but the one asked for.
-        pynvml.nvmlInitWithFlags(pynvml.NVML_INIT_FLAG_NO_ATTACH)
+    try:
+        pynvml.nvmlInit()
         try:
             return _through_nvml(pci, allowed)
         finally:
             _ask(pynvml.nvmlShutdown)
-    return _through_procfs(root, pci)
+    except pynvml.NVMLError as error:
+        print(f"NVML cannot say whether {pci} is in use: {type(error).__name__}", file=sys.stderr)
+        return _through_procfs(root, pci)

@@ -34,10 +34,9 @@ def test_when_a_gpu_is_opened(rig, settings, arguments, opened):
 def test_without_nvml_procfs_tells_a_job_from_a_monitor(rig, held, opened):
     rig.standins.set(nvml=12)
     rig.tree.file(f"proc/driver/nvidia/gpus/{GPU}/information", f"GPU UUID: \t GPU-{GPU}\nDevice Minor: \t 3")
-    fds = rig.tree.root / "proc/4242/fd"
-    fds.mkdir(parents=True)
-    for number, node in enumerate(held):
-        (fds / str(number)).symlink_to(f"/dev/{node}")
+    rig.tree.file(
+        "proc/4242/maps", "\n".join(f"200000-400000 rw-s 0 00:05 7    /dev/{node}" for node in held)
+    )
     rig.probe()
     assert rig.standins.journal("context") == [f"context {GPU} GPU-{GPU}"] * opened
 
