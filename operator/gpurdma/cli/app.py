@@ -1,6 +1,8 @@
 """The entry point. A command's module is imported only when it runs, so `probe` never pays for kopf."""
 
+import gc
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +15,7 @@ COMMANDS = {
     "probe": "gpurdma.cli.probe",
     "topo": "gpurdma.cli.topo",
     "explain": "gpurdma.cli.explain",
+    "crosscheck": "gpurdma.cli.crosscheck",
     "status": "gpurdma.cli.status",
     "reprobe": "gpurdma.cli.reprobe",
     "agent": "gpurdma.cli.agent",
@@ -47,6 +50,9 @@ def _command_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # Start-up is half of a probe's time. Imports make no garbage, and no pydantic plugin is ours.
+    gc.disable()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     arguments = _command_first(sys.argv[1:])
     app = typer.Typer(
         no_args_is_help=True,
@@ -58,5 +64,7 @@ def main() -> None:
     app.callback()(_top)
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
         app.command(name)(getattr(importlib.import_module(COMMANDS[name]), name))
+    gc.freeze()
+    gc.enable()
     as_plugin = Path(sys.argv[0]).name == "kubectl-gpurdma"
     app(arguments, prog_name="kubectl gpurdma" if as_plugin else "gpurdma")

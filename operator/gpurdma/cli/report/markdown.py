@@ -18,7 +18,7 @@ def _text(text: str) -> str:
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(text))
 
 
-def _table(grid: views.Grid) -> str:
+def table(grid: views.Grid) -> str:
     rows = [map(_text, grid.header), ["---"] * len(grid.header), *(map(_text, row) for row in grid.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -27,9 +27,9 @@ def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> 
     machine = Machine(status)
     blocks = [f"## {_text(name)}: {status.path} ({status.reason})", _text(status.message or "")]
     blocks.append("\n".join(f"- {_text(fact)}" for fact in views.facts(status)))
-    blocks += [_table(grid) for grid in (views.gpus(machine), views.nics(machine)) if grid.rows]
+    blocks += [table(grid) for grid in (views.gpus(machine), views.nics(machine)) if grid.rows]
     if machine.gpus and machine.nics:
-        blocks += [_table(views.matrix(machine, untested)), _text(views.legend(machine))]
+        blocks += [table(views.matrix(machine, untested)), _text(views.legend(machine))]
     for finding in status.findings:
         blocks += [f"### {finding.severity}: {finding.code}", _text(finding.message)]
         blocks += [f"Devices: {_text(', '.join(finding.devices))}"] if finding.devices else []

@@ -47,13 +47,17 @@ def facts(status: Status) -> list[str]:
     return [printable(line) for line in lines]
 
 
+def outcome_word(outcome: Outcome) -> str:
+    return _WORDS.get(outcome, "passes")
+
+
 def _result(attempt: Attempt | None) -> str | None:
     return attempt.result if attempt else None
 
 
 def gpus(machine: Machine) -> Grid:
     def route(gpu: Gpu, name: Route) -> str:
-        return _WORDS.get(machine.gpu_outcome(gpu, name), "passes")
+        return outcome_word(machine.gpu_outcome(gpu, name))
 
     def bar1(gpu: Gpu) -> str | None:
         size = gpu.bar1_mib

@@ -1,0 +1,90 @@
+"""`gpurdma crosscheck`."""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Literal, TypedDict
+
+import typer
+
+from gpurdma import __version__
+from gpurdma.cli.durations import duration_option
+from gpurdma.cli.machine import GpuOption, NicOption, RootOption, as_report, look
+from gpurdma.cli.output import Format, fail, print_data
+from gpurdma.cli.report import markdown, views
+from gpurdma.diagnosis.judge import judge
+from gpurdma.diagnosis.outcomes import Machine, Outcome
+from gpurdma.diagnosis.rails import plan
+from gpurdma.model.observations import Gpu, Pair
+from gpurdma.probe.perftest import Perftest, PerftestUnfit
+from gpurdma.probe.running import Prober, ProbeSettings
+
+
+class Comparison(TypedDict):
+    gpu: str
+    nic: str
+    probe: str
+    perftest: str
+    result: Literal["agree", "disagree", "not compared"]
+
+
+def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest) -> Comparison:
+    nic, outcome = machine.nic(pair), machine.pair_grounds(gpu, pair, "dmabuf").outcome
+    row = Comparison(
+        gpu=gpu.pci, nic=nic.name, probe=views.outcome_word(outcome), perftest="", result="not compared"
+    )
+    if gpu.vendor != "nvidia" or gpu.mig:
+        return row | {"perftest": "not run: it needs a whole NVIDIA GPU"}
+    if outcome is Outcome.UNKNOWN or gpu.busy is not False or nic.down:
+        return row | {"perftest": "not run"}
+    print(f"ib_write_bw: {nic.name} into GPU {gpu.pci}", file=sys.stderr)
+    if (control := perftest.into_host(nic)).gbps is None:
+        return row | {"perftest": f"fails with host memory too: {control.complaint}"}
+    run = perftest.into_gpu(nic, pair)
+    said = f"fails: {run.complaint}" if run.gbps is None else f"{run.gbps:g} Gb/s (host: {control.gbps:g})"
+    return row | {
+        "perftest": said,
+        "result": "agree" if outcome.passed == (run.gbps is not None) else "disagree",
+    }
+
+
+def crosscheck(
+    gpu: GpuOption = None,
+    nic: NicOption = None,
+    program: Annotated[
+        str, typer.Option("--ib-write-bw", metavar="FILE", help="Where it is.")
+    ] = "ib_write_bw",
+    timeout: Annotated[
+        float, duration_option("How long one call, or one run of ib_write_bw, may take.")
+    ] = 60,
+    root: RootOption = Path("/"),
+    output: Annotated[
+        Format, typer.Option("--output", "-o", help="How to print the result.")
+    ] = Format.MARKDOWN,
+) -> None:
+    """Check the probe against `ib_write_bw --use_cuda_dmabuf`, on each rail of each idle GPU.
+
+    Exits 0 if they agree, 1 if they do not, 2 for a wrong call, 3 if nothing could be compared.
+    """
+    try:
+        perftest = Perftest(program, timeout)
+    except PerftestUnfit as error:
+        fail(str(error))
+    gpus, nics = gpu or [], nic or []
+    with closing(Prober(ProbeSettings(root, timeout, busy_gpus="never"))) as prober:
+        status = judge(prober.run(plan(look(prober.scan, root, gpus, nics), gpus, nics)))
+    machine, report = Machine(status), as_report(status).to_json()
+    rows = [
+        _compare(machine, each, pair, perftest) for each in machine.gpus for pair in machine.rails[each.pci]
+    ]
+    if output in (Format.JSON, Format.YAML):
+        print_data({"version": __version__, "comparisons": rows, "report": report}, output)
+    else:
+        grid = views.Grid(
+            ["GPU", "NIC", "Probe", "ib_write_bw", "Result"], [list(map(str, r.values())) for r in rows]
+        )
+        print(f"## gpurdma {__version__}: {status.path} ({status.reason})\n\n{markdown.table(grid)}\n")
+        print(f"<details><summary>Report</summary>\n\n```json\n{json.dumps(report)}\n```\n\n</details>")
+    results = {row["result"] for row in rows}
+    raise typer.Exit(1 if "disagree" in results else 0 if "agree" in results else 3)

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+from tests.lab.rig import gpurdma
+from tests.lab.tools import ROOT
+
+
+def crosscheck(rig, *arguments, perftest=""):
+    program = ROOT / "tests/standins/ib_write_bw"
+    env = rig.standins.env | {"STANDIN_PERFTEST": perftest}
+    return gpurdma("crosscheck", "--root", rig.tree.root, "--ib-write-bw", program, *arguments, env=env)
+
+
+@pytest.mark.parametrize(
+    ("dmabuf", "perftest", "said", "result", "code"),
+    [
+        (None, "", "388.71 Gb/s (host: 388.71)", "agree", 0),
+        (22, "gpu-fails", "fails: Couldn't allocate MR with error=14", "agree", 0),
+        (None, "gpu-fails", "fails: Couldn't allocate MR with error=14", "disagree", 1),
+        (22, "", "388.71 Gb/s (host: 388.71)", "disagree", 1),
+        (None, "fails", "fails with host memory too: Couldn't allocate MR with error=14", "not compared", 3),
+    ],
+)
+def test_the_two_opinions_are_compared(rig, dmabuf, perftest, said, result, code):
+    rig.standins.set(dmabuf=dmabuf)
+    done = crosscheck(rig, "-o", "json", perftest=perftest)
+    (row,) = json.loads(done.stdout)["comparisons"]
+    assert (row["perftest"], row["result"], done.returncode) == (said, result, code)
+
+
+def test_the_page_to_send_back_holds_a_report_that_explain_reads(rig):
+    page = crosscheck(rig).stdout
+    assert "| 0000:13:00.0 | mlx5_0 | passes | 388.71 Gb/s (host: 388.71) | agree |" in page
+    assert rig.standins.journal("perftest")[1].endswith("--use_cuda_bus_id=0000:13:00.0 --use_cuda_dmabuf")
+    assert gpurdma("explain", "-", stdin=page.split("```")[1].removeprefix("json")).returncode == 0
+
+
+def test_perftest_is_never_run_on_a_gpu_in_use(rig):
+    rig.standins.set(used_mib=1000)
+    assert (crosscheck(rig).returncode, rig.standins.journal()) == (3, [])
+
+
+@pytest.mark.parametrize(("program", "cause"), [("/nowhere", "cannot be run"), ("echo", "built with CUDA")])
+def test_a_perftest_that_will_not_do(program, cause):
+    done = gpurdma("crosscheck", "--ib-write-bw", program)
+    assert (done.returncode, cause in done.stderr) == (2, True)
