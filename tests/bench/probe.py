@@ -41,7 +41,7 @@ def wall_seconds(command: list[str]) -> float:
 
 
 def context_seconds_and_mib(command: list[str]) -> tuple[float, int]:
-    """As a job would see it: from the first sample in which GPU memory is taken, to the first in which it is back."""
+    """From the last sample before GPU memory is taken to the first after it is back: an upper bound."""
     pynvml.nvmlInit()
     device = pynvml.nvmlDeviceGetHandleByIndex(0)
     idle, samples = pynvml.nvmlDeviceGetMemoryInfo(device).used, []
@@ -52,7 +52,7 @@ def context_seconds_and_mib(command: list[str]) -> tuple[float, int]:
             time.sleep(0.002)
     pynvml.nvmlShutdown()
     held = [index for index, (_, taken) in enumerate(samples) if taken > CONTEXT_BYTES]
-    return samples[held[-1] + 1][0] - samples[held[0]][0], max(taken for _, taken in samples) >> 20
+    return samples[held[-1] + 1][0] - samples[held[0] - 1][0], max(taken for _, taken in samples) >> 20
 
 
 def main() -> None:
@@ -65,7 +65,7 @@ def main() -> None:
     rounds = [{name: wall_seconds(command) for name, command in COMMANDS.items()} for _ in range(ROUNDS)]
     walls = {name: statistics.median(each[name] for each in rounds) for name in COMMANDS}
     print(f"{gpu['name']}, driver {gpu['driver']}, {os.cpu_count()} cores; medians of {ROUNDS}")
-    print(f"{'':14} {'wall s':>7} {'ratio':>6} {'context s':>10} {'GPU MiB':>8}")
+    print(f"{'':14} {'wall s':>7} {'ratio':>6} {'context s':>10} {'MiB seen':>8}")
     for name, command in COMMANDS.items():
         held, mib = map(
             statistics.median, zip(*(context_seconds_and_mib(command) for _ in range(ROUNDS)), strict=True)

@@ -13,7 +13,7 @@ import typer
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.machine import GpuOption, NicOption, RootOption, as_report, look
 from gpurdma.cli.output import EXIT_CODES, Format, FormatOption
-from gpurdma.cli.report.printing import print_reports
+from gpurdma.cli.report.printing import prepare, print_reports
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
 from gpurdma.probe.running import Prober, ProbeSettings, Progress
@@ -86,6 +86,7 @@ def probe(
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)
         with _progress([each.pci for each in planned.gpus or ()]) as progress:
+            prepare(output)
             status = judge(prober.run(planned, progress=progress))
     print_reports([as_report(status)], output, untested=seen.pairs or ())
     raise typer.Exit(EXIT_CODES[status.path])

@@ -91,8 +91,9 @@ class Supervisor:
                     break
         for remark in said.decode(errors="replace").splitlines():
             log.info("worker %d: %s", worker.pid, printable(remark))
-        with suppress(subprocess.TimeoutExpired):
-            worker.wait(max(0, deadline - time.monotonic()))
+        # Popen.wait would sleep in steps of up to 50 ms.
+        while worker.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
         return worker.returncode is not None
 
     def _end(self, worker: subprocess.Popen[bytes]) -> None:

@@ -1,10 +1,18 @@
 """Prints judged reports in the format asked for."""
 
+import importlib
+import threading
 from collections.abc import Iterable, Sequence
 
 from gpurdma.cli.output import Format, print_data
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Capability, Status
+
+
+def prepare(output: Format) -> None:
+    """Import the renderer in the background, for a command that is about to wait for something else."""
+    if module := {Format.TABLE: "gpurdma.cli.report.table", Format.YAML: "yaml"}.get(output):
+        threading.Thread(target=importlib.import_module, args=(module,)).start()
 
 
 def print_reports(reports: Sequence[Capability], output: Format, untested: Iterable[Pair] = ()) -> None:
