@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 from pathlib import Path
@@ -53,6 +54,9 @@ def main() -> None:
     # Start-up is half of a probe's time. Imports make no garbage, and no pydantic plugin is ours.
     gc.disable()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A report may hold any name, and the locale may be ASCII.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _command_first(sys.argv[1:])
     app = typer.Typer(
         no_args_is_help=True,

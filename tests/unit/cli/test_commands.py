@@ -93,6 +93,12 @@ def test_text_from_a_node_stays_text(output):
     assert output == "table" or "<img" not in shown.replace("\\<", "")
 
 
+def test_a_name_that_the_locale_cannot_print():
+    report = saved(changed(healthy(), gpu={"name": "Radeon\u2122"}, nic={"gbps": 400.0}))
+    done = gpurdma("explain", "-", stdin=report, env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "Radeon\\u2122" in done.stdout, " 400 " in done.stdout) == (0, True, True)
+
+
 def test_markdown_has_the_verdict_the_matrix_the_findings_and_the_advice():
     shown = gpurdma("explain", "-", "-o", "markdown", stdin=saved(example("peermem", 1))).stdout.splitlines()
     assert shown[0] == "## gpu-0: peermem (ProprietaryKernelModule)"

@@ -89,7 +89,7 @@ def nics(machine: Machine) -> Grid:
                 nic.name,
                 nic.pci,
                 link(nic),
-                nic.gbps,
+                None if nic.gbps is None else f"{nic.gbps:g}",
                 state(nic),
                 nic.iommu,
                 _result(nic.control) if tested else nic.numa,
