@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -53,3 +55,21 @@ def publish(
 
 def heartbeat(plane: ControlPlane, node: str, clock_error: float = 0) -> None:
     plane.request("PATCH", f"{REPORTS}/{node}/status", {"status": _heartbeat(clock_error)})
+
+
+@contextmanager
+def deeply_nested(plane: ControlPlane, node: str) -> Iterator[None]:
+    """Nests the report deeper than Python reads by default, in the one field that no schema bounds.
+
+    The report is deleted afterwards, as the lab could not list it either.
+    """
+    depth = 5000
+    fields = '{"f:x":' * depth + "{}" + "}" * depth
+    entry = '"manager":"m","operation":"Update","apiVersion":"gpurdma.io/v1alpha1","fieldsType":"FieldsV1"'
+    patch = f'{{"metadata":{{"managedFields":[{{{entry},"fieldsV1":{fields}}}]}}}}'
+    plane.kubectl("patch", f"gpurdmacapability/{node}", "--type=merge", f"--patch={patch}")
+    try:
+        assert plane.kubectl("get", "--raw", f"{REPORTS}/{node}").count("f:x") == depth
+        yield
+    finally:
+        plane.kubectl("delete", f"gpurdmacapability/{node}")

@@ -62,9 +62,6 @@ def once(prefix: Path, fill: Callable[[Path], None]) -> Path:
     return prefix
 
 
-_once = once
-
-
 def _unpack_prometheus(prefix: Path) -> None:
     """Unpacked and not installed, which needs no root and starts no service."""
     if not shutil.which("apt-get"):

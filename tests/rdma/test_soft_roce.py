@@ -102,6 +102,12 @@ def test_amds_dmabuf_passes_only_at_the_offset_that_hsa_returns(make_rig, droppe
     assert (pair.dmabuf, pair.peermem) == (dmabuf, MOVED)
 
 
+def test_a_wrong_mapping_registers_and_fails_so_the_other_is_tried(rig):
+    rig.standins.set(coherent=1, mapping="default", vmm=0)
+    assert rig.probe().pairs[0].dmabuf == MOVED.but(mapping="default")
+    assert [entry.split()[2] for entry in rig.standins.journal("export")] == ["default", "pcie", "default"]
+
+
 def test_a_provider_that_cannot_make_queue_pairs(rig):
     rig.standins.set(create_qp=14)
     status = rig.probe()

@@ -25,7 +25,7 @@ TRAITS = {
     "efa": "an EFA rail",
     "early-efa": "an EFA of the first three generations",
     "old-uname": "the kernel calls itself older than 5.12",
-    "unmarked-peermem": "nvidia_peermem is loaded with no entry under memory_peers",
+    "unmarked-peermem": "peer memory passes through nvidia_peermem, which has no entry under memory_peers",
     "no-rdma-attribute": "the driver denies GPUDirect RDMA",
     "data-direct": "a rail passes only through Data Direct",
     "gdrdrv": "GDRCopy's driver is loaded",
@@ -54,8 +54,8 @@ TABLE = [
     Row("nccl", "2.13 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK, {"NCCL_DMABUF_ENABLE": "0"}),
     Row("nccl", "2.13", "nvidia peermem-only exports !import-misleads",
         "It can try dma-buf on a NIC that lacks it, and fail.", {"NCCL_DMABUF_ENABLE": "0"}),
-    Row("nccl", "before 2.23", "nvidia capable !dmabuf unmarked-peermem !efa",
-        "It overlooks nvidia_peermem here and silently stages through host memory. Use 2.23.4 or later."),
+    Row("nccl", "before 2.23", "nvidia unmarked-peermem !efa",
+        "It overlooks nvidia_peermem here, and can silently stage through host memory. Use 2.23.4 or later."),
     Row("nccl", "all", "nvidia dmabuf no-rdma-attribute",
         "It wants the driver's GPUDirect RDMA attribute even for dma-buf, so it stages through host memory."),
     Row("nccl", "before 2.27", "nvidia dmabuf data-direct",
@@ -106,6 +106,9 @@ def _traits(machine: Machine, verdict: Verdict) -> set[str]:
     # These two are what libraries ask a NIC for at start-up, so they see them coming.
     unforeseen = [attempt for attempt in failures if attempt.error not in (*UNSUPPORTED, "EPROTONOSUPPORT")]
     release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", host.kernel or "")
+    clients = host.peer_memory_clients
+    # Where the report does not say, it is worth a word only if peer memory is all that the node has.
+    unmarked = not verdict.dmabuf if clients is None else not {"nv_mem", "nv_mem_nc"}.intersection(clients)
     holds = {
         "nvidia": any(gpu.vendor == "nvidia" for gpu in gpus),
         "amd": any(gpu.vendor == "amd" for gpu in gpus),
@@ -122,8 +125,7 @@ def _traits(machine: Machine, verdict: Verdict) -> set[str]:
         "efa": any(nic.driver == "efa" for nic in nics),
         "early-efa": any(nic.device_id in ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2") for nic in nics),
         "old-uname": release and (int(release[1]), int(release[2])) < (5, 12),
-        "unmarked-peermem": "nvidia_peermem" in (host.modules or ())
-        and not {"nv_mem", "nv_mem_nc"}.intersection(host.peer_memory_clients or ()),
+        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in (host.modules or ()) and unmarked,
         "no-rdma-attribute": any(gpu.rdma_supported is False for gpu in gpus),
         "data-direct": any(
             pair.dmabuf and pair.dmabuf.mapping == "pcie" and machine.nic(pair).data_direct for pair in pairs

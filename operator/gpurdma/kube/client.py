@@ -14,6 +14,7 @@ import urllib3
 
 from gpurdma import __version__
 from gpurdma.kube.credentials import ClusterError, Credentials
+from gpurdma.kube.nesting import allow_deep_json
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import API_VERSION, PLURAL
 
@@ -52,6 +53,7 @@ class Client:
         self._timeout = timeout
         self._attempts = attempts
         self._session = _open(find())
+        allow_deep_json()
 
     def get(self, path: str, query: Query | None = None, accept: str = _JSON) -> Json:
         return self.request("GET", _url(path, query or {}), headers={"Accept": accept})

@@ -6,7 +6,7 @@ import re
 import yaml
 
 from tests.lab.api import NODES
-from tests.lab.publishing import publish
+from tests.lab.publishing import deeply_nested, publish
 from tests.lab.waiting import wait_for
 
 AGENT_LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "agent"}
@@ -121,3 +121,12 @@ def test_explain_reads_a_node_and_says_when_its_report_no_longer_stands(cluster,
         assert json.loads(run("explain", "saved", "-ojson")[1])["status"] == json.loads(output)["status"]
     cluster.request("PATCH", f"{NODES}/gpu-0/status", {"status": {"nodeInfo": {"bootID": "next"}}})
     assert "No report since the node rebooted" in run("explain", "gpu-0")[2]
+
+
+def test_one_report_nested_beyond_pythons_default_does_not_hide_the_fleet(cluster, run):
+    add(cluster, "deep")
+    add(cluster, "other")
+    with deeply_nested(cluster, "deep"):
+        code, output, errors = run("status")
+    assert (code, errors) == (0, "")
+    assert output.startswith("2 nodes, 2 capable")

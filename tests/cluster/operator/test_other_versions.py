@@ -4,7 +4,7 @@ import pytest
 
 from tests.lab.api import REPORTS, ApiError
 from tests.lab.label_history import our_labels
-from tests.lab.publishing import publish
+from tests.lab.publishing import deeply_nested, publish
 from tests.lab.waiting import wait_for
 
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpurdmacapabilities.gpurdma.io"
@@ -68,15 +68,8 @@ def test_a_malformed_or_newer_report_does_not_stop_the_others(scene, lax_crd):
 
 def test_a_report_nested_far_beyond_pythons_default_does_not_stop_the_others(scene):
     scene.add("deep", "other")
-    fields = '{"f:x":' * 5000 + "{}" + "}" * 5000
-    entry = '"manager":"m","operation":"Update","apiVersion":"gpurdma.io/v1alpha1","fieldsType":"FieldsV1"'
-    patch = f'{{"metadata":{{"managedFields":[{{{entry},"fieldsV1":{fields}}}]}}}}'
-    scene.plane.kubectl("patch", "gpurdmacapability/deep", "--type=merge", f"--patch={patch}")
-    try:
-        assert scene.plane.kubectl("get", "--raw", f"{REPORTS}/deep").count("f:x") == 5000
+    with deeply_nested(scene.plane, "deep"):
         scene.start_idle()
-    finally:
-        scene.plane.kubectl("delete", "gpurdmacapability/deep")
 
     assert scene.history.paths("other") == [None, "dmabuf"]
 

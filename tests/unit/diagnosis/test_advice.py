@@ -46,6 +46,8 @@ CASES = {
         {"host": {"peer_memory_clients": []}, "gpu": NO_EXPORT, "pair": {"dmabuf": SKIPPED}},
         ["nccl before 2.23", "mscclpp 0.7 and later"],
     ),
+    "the same beside dma-buf": ({"host": {"peer_memory_clients": []}}, ["nccl before 2.23"]),
+    "a marker that was not looked for": ({"host": {"peer_memory_clients": None}}, []),
     "a NIC without dma-buf": (
         {"pair": {"dmabuf": failed("register", "EOPNOTSUPP")}},
         ["nccl 2.13 NCCL_DMABUF_ENABLE=0", "mscclpp 0.7 and later"],
