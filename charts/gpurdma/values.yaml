@@ -72,7 +72,7 @@ agent:
   # Accept registration as evidence also where a NIC's host-to-host loopback connects and then fails.
   # @type boolean
   acceptRegistration: false
-  # A worker's deadline.
+  # How long one stage of a worker may take.
   # @type duration
   timeout: 30s
   # How often sysfs is read for a change of driver, device or port.
@@ -109,7 +109,7 @@ agent:
   # @type resources
   resources:
     requests: {cpu: 5m, memory: 64Mi}
-    limits: {memory: 3Gi}
+    limits: {memory: 2Gi}
   # How many agents an upgrade replaces at once. Labels stay meanwhile.
   # @type count or percentage
   maxUnavailable: 10%

@@ -14,7 +14,6 @@ from gpurdma.cli.durations import duration_option
 from gpurdma.cli.machine import GpuOption, NicOption, RootOption, as_report, look
 from gpurdma.cli.output import EXIT_CODES, Format, FormatOption
 from gpurdma.cli.report.printing import prepare, print_reports
-from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
 from gpurdma.probe.running import Prober, ProbeSettings, Progress
 
@@ -87,6 +86,9 @@ def probe(
         planned = plan(seen, gpus, nics, all_pairs)
         with _progress([each.pci for each in planned.gpus or ()]) as progress:
             prepare(output)
-            status = judge(prober.run(planned, progress=progress))
+            observed = prober.run(planned, progress=progress)
+    from gpurdma.diagnosis.judge import judge
+
+    status = judge(observed)
     print_reports([as_report(status)], output, untested=seen.pairs or ())
     raise typer.Exit(EXIT_CODES[status.path])

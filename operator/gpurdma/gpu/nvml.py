@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pynvml
 
@@ -19,12 +18,11 @@ _IDLE_BYTES_WITH_RESERVED = 1 << 30
 """The first memory query counts what the driver reserves, which is over 600 MiB on an idle H200."""
 
 
-@dataclass(frozen=True)
-class Sight:
+class Sight(NamedTuple):
     usage: Usage
     uuid: str | None
     """Of the GPU or of its idle MIG instance, for CUDA_VISIBLE_DEVICES."""
-    facts: Facts = field(default_factory=dict)
+    facts: Facts
 
 
 def _ask(query: Callable[..., T], *arguments: object) -> T | None:
@@ -57,8 +55,8 @@ def _idle_instance(device: Any, allowed: str | None) -> Sight:
         if uuid and (allowed is None or uuid in allowed):
             usage = _usage(instance, _IDLE_INSTANCE_BYTES)
             if usage.busy is False:
-                return Sight(usage, uuid)
-    return Sight(Usage(no_instance=True), None)
+                return Sight(usage, uuid, {})
+    return Sight(Usage(no_instance=True), None, {})
 
 
 def _through_nvml(pci: str, allowed: str | None) -> Sight:
@@ -93,7 +91,7 @@ def _through_procfs(root: Path, pci: str) -> Sight:
     try:
         lines = (root / "proc/driver/nvidia/gpus" / pci / "information").read_text().splitlines()
     except OSError:
-        return Sight(Usage(), None)
+        return Sight(Usage(), None, {})
     fields = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
     uuid = fields.get("GPU UUID", "")
     # Finding no holder shows nothing: other containers' processes may be out of sight.

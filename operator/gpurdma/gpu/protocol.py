@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gpurdma.model.vocabulary import Mapping
 
@@ -11,8 +10,7 @@ Facts = dict[str, str | int | bool | None]
 """Values for fields of `Gpu`."""
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     """None is "cannot tell"."""
 
     busy: bool | None = None
@@ -22,8 +20,7 @@ class Usage:
     """The GPU is partitioned, and has no idle part."""
 
 
-@dataclass(frozen=True)
-class Dmabuf:
+class Dmabuf(NamedTuple):
     fd: int
     offset: int
     """Where the memory starts within the dma-buf."""

@@ -10,9 +10,14 @@ from gpurdma.model.resource import Capability, Status
 
 
 def prepare(output: Format) -> None:
-    """Import the renderer in the background, for a command that is about to wait for something else."""
-    if module := {Format.TABLE: "gpurdma.cli.report.table", Format.YAML: "yaml"}.get(output):
-        threading.Thread(target=importlib.import_module, args=(module,)).start()
+    """Import the judge and the renderer in the background, for a command that is about to wait for workers."""
+
+    def load() -> None:
+        importlib.import_module("gpurdma.diagnosis.judge")
+        if renderer := {Format.TABLE: "gpurdma.cli.report.table", Format.YAML: "yaml"}.get(output):
+            importlib.import_module(renderer)
+
+    threading.Thread(target=load).start()
 
 
 def print_reports(reports: Sequence[Capability], output: Format, untested: Iterable[Pair] = ()) -> None:

@@ -1,6 +1,7 @@
 """Reads a task from its argument, and writes events to standard output, one a line."""
 
 import ctypes
+import gc
 import json
 import os
 import resource
@@ -40,6 +41,7 @@ def _survey(task: SurveyTask, journal: Journal) -> None:
 
 
 def main() -> None:
+    gc.disable()
     _be_harmless()
     hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
@@ -52,6 +54,9 @@ def main() -> None:
     else:
         with ExitStack() as handles:
             Examination(task, Journal(pipe, task["settled"]), handles).run()
+    # Every handle is closed. C's exit lets the drivers tidy up, and spares the wait for Python to do so.
+    sys.stdout.flush()
+    ctypes.CDLL(None).exit(0)
 
 
 main()

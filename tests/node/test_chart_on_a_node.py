@@ -1,0 +1,167 @@
+"""One release's life under a real kubelet, in order: each test starts where the one before it ended."""
+
+import pytest
+
+from gpurdma import __version__
+from tests.lab import chart
+from tests.lab.api import NODES, REPORTS
+from tests.lab.guest import RDMA_DEVICE, RDMA_INTERFACE
+from tests.lab.image import IMAGE, PAUSE, REPOSITORY
+from tests.lab.label_history import LabelHistory, our_labels
+from tests.lab.node import NODE, cluster_with_node
+from tests.lab.node_disk import make_disk
+from tests.lab.node_gpu import stand_in_gpu
+from tests.lab.standins import libraries
+from tests.lab.waiting import wait_for
+
+pytestmark = [pytest.mark.node, pytest.mark.timeout(1200)]
+
+# Short waits, and a deadline for workers that allows for emulation.
+SETTINGS = {"lookInterval": "2s", "bootWait": "0s", "retryMin": "2s", "restartAfter": "20s", "timeout": "3m"}
+TRAINING = "/api/v1/namespaces/default/pods/training"
+
+
+@pytest.fixture(scope="module")
+def cluster(builder, tmp_path_factory):
+    libraries()  # Before the boot, after which the guest may not see new files.
+    builder.build_pause()
+    archives = [builder.export(IMAGE), builder.export(PAUSE)]
+    disk = make_disk(builder.folder, archives, [(IMAGE, f"{REPOSITORY}:next")])
+    with cluster_with_node(tmp_path_factory.mktemp("node"), disk) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def plane(cluster):
+    return cluster.plane
+
+
+@pytest.fixture(scope="module")
+def with_gpu(cluster):
+    return SETTINGS | stand_in_gpu(cluster.guest.shared / "gpu")
+
+
+@pytest.fixture(autouse=True)
+def _in_order(request, plane):
+    """After a failure the rest would only wait out their limits."""
+    if failed := getattr(request.module, "failed", None):
+        pytest.fail(f"{failed} left the cluster unfit for this test", pytrace=False)
+    failures = request.session.testsfailed
+    yield
+    if request.session.testsfailed > failures:
+        request.module.failed = request.node.name
+        logs = (
+            "logs",
+            "--namespace=gpurdma",
+            "--selector=app.kubernetes.io/name=gpurdma",
+            "--prefix",
+            "--tail=30",
+        )
+        for command in (
+            ("get", "pods,events", "--all-namespaces"),
+            logs,
+            ("get", "capability", "--output=yaml"),
+        ):
+            print(plane.kubectl(*command, check=False))
+
+
+def eventually(read, expected):
+    def equal():
+        assert read() == expected
+        return True
+
+    wait_for(equal, repr(expected), timeout=300, interval=0.5)
+
+
+def verdict(plane):
+    """The label, and the report's reason."""
+    status = (plane.get(f"{REPORTS}/{NODE}") or {}).get("status", {})
+    return our_labels(plane.get(f"{NODES}/{NODE}")).get("path"), status.get("reason")
+
+
+def containers(plane, *components):
+    """For each: its tag, whether it is ready, and how often it restarted."""
+    return [
+        (pod["spec"]["containers"][0]["image"].rpartition(":")[2], state["ready"], state["restartCount"])
+        for component in components
+        for pod in chart.pods_of(plane, component)
+        for state in pod["status"].get("containerStatuses", [])
+    ]
+
+
+def test_the_operator_starts_the_agent_and_the_node_is_none_for_the_true_reason(plane):
+    chart.install(plane)
+    eventually(lambda: verdict(plane), ("none", "NoGpu"))
+    assert [nic["name"] for nic in plane.get(f"{REPORTS}/{NODE}")["status"]["nics"]] == [RDMA_DEVICE]
+    eventually(lambda: containers(plane, "operator", "agent"), [(__version__, True, 0)] * 2)
+
+
+def test_with_a_gpu_the_node_becomes_dmabuf_and_a_pending_pod_runs(plane, with_gpu):
+    spec = {"nodeSelector": {"gpurdma.io/path": "dmabuf"}, "containers": [{"name": "job", "image": PAUSE}]}
+    plane.request("POST", TRAINING.rpartition("/")[0], {"metadata": {"name": "training"}, "spec": spec})
+    eventually(
+        lambda: [c["reason"] for c in plane.get(TRAINING)["status"].get("conditions", [])], ["Unschedulable"]
+    )
+    chart.install(plane, {"agent": with_gpu})
+    eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
+    assert our_labels(plane.get(f"{NODES}/{NODE}"))["evidence"] == "transfer"
+    eventually(lambda: plane.get(TRAINING)["status"]["phase"], "Running")
+
+
+def test_the_label_follows_the_link_down_and_up(cluster, plane):
+    assert plane.get(f"{REPORTS}/{NODE}")["status"]["nics"][0]["active"] is True
+    cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "down"], check=True)
+    eventually(lambda: verdict(plane)[0], "none")
+    assert verdict(plane)[1] in ("RailPortDown", "NoActivePort")
+    cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "up"], check=True)
+    eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
+
+
+def test_an_upgrade_rolls_the_agent_and_changes_no_label(plane, with_gpu):
+    with LabelHistory(plane) as history:
+        old_agent = chart.await_pod(plane, "agent")["metadata"]["name"]
+        chart.install(plane, {"agent": with_gpu, "image": {"tag": "next"}})
+        eventually(lambda: plane.get(f"{chart.PODS}/{old_agent}"), None)
+        eventually(lambda: containers(plane, "operator", "agent"), [("next", True, 0)] * 2)
+        # Only the new agent can answer this, so by then it has resumed, probed and written.
+        plane.request("PATCH", f"{REPORTS}/{NODE}", {"spec": {"probeRequest": "after"}})
+        eventually(lambda: plane.get(f"{REPORTS}/{NODE}")["status"].get("observedProbeRequest"), "after")
+        assert history.paths(NODE) == ["dmabuf"]
+
+
+def test_an_agent_that_started_before_its_device_recovers_by_itself(cluster, plane):
+    cluster.guest.run(["rdma", "link", "delete", RDMA_DEVICE], check=True)
+    plane.kubectl("delete", "pod", "--namespace=gpurdma", "--selector=app.kubernetes.io/component=agent")
+    # Or the next agent would resume from it, and need no device to believe in the returning rail.
+    plane.request("DELETE", f"{REPORTS}/{NODE}")
+    eventually(lambda: verdict(plane), ("none", "NoRdmaDevice"))
+    assert [restarts for _, _, restarts in containers(plane, "agent")] == [0]
+    # This container's /dev was made without the device, and will never have it.
+    cluster.guest.run(
+        ["rdma", "link", "add", RDMA_DEVICE, "type", "rxe", "netdev", RDMA_INTERFACE], check=True
+    )
+    eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
+    eventually(lambda: containers(plane, "agent"), [("next", True, 1)])
+
+
+def test_the_liveness_probe_fails_on_an_old_sign_of_life_and_passes_on_a_new_one(plane):
+    pod = chart.await_pod(plane, "agent")
+    probe = pod["spec"]["containers"][0]["livenessProbe"]["exec"]["command"]
+
+    def exit_code(preparation):
+        inside = ("exec", "--namespace=gpurdma", pod["metadata"]["name"], "--", "sh", "-c")
+        return plane.kubectl(*inside, f'{preparation}; "$@"; echo $?', "sh", *probe).strip()
+
+    # The agent may touch the file again before the probe looks, hence the tries.
+    eventually(lambda: exit_code("touch -d '6 minutes ago' /tmp/alive"), "1")
+    eventually(lambda: exit_code("true"), "0")
+
+
+def test_an_uninstall_leaves_nothing_and_touches_nothing_else(plane):
+    before = plane.get(f"{NODES}/{NODE}")["metadata"]["labels"]
+    assert before["gpurdma.io/path"] == "dmabuf"
+    plane.helm("uninstall", "gpurdma", "--namespace=gpurdma")
+    eventually(lambda: (chart.leftovers(plane), plane.get(chart.PODS)["items"]), ([], []))
+    others = {name: value for name, value in before.items() if not name.startswith("gpurdma.io/")}
+    assert plane.get(f"{NODES}/{NODE}")["metadata"]["labels"] == others
+    assert [c["restartCount"] for c in plane.get(TRAINING)["status"]["containerStatuses"]] == [0]
