@@ -11,9 +11,16 @@ import typer
 
 from gpurdma.agent.settings import Settings
 from gpurdma.cli.durations import duration_option
-from gpurdma.cli.machine import GpuOption, NicOption, RootOption
+from gpurdma.cli.options import (
+    AcceptRegistrationOption,
+    BusyGpus,
+    BusyGpusOption,
+    GpuOption,
+    NicOption,
+    RootOption,
+    TimeoutOption,
+)
 from gpurdma.cli.output import fail
-from gpurdma.cli.probe import AcceptRegistrationOption, BusyGpus, BusyGpusOption, TimeoutOption
 from gpurdma.cli.sources import NODE_NAME, ContextOption, KubeconfigOption
 from gpurdma.kube.logs import LogFormat, LogLevel, configure_logging
 

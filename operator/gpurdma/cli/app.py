@@ -1,6 +1,5 @@
 """The entry point. A command's module is imported only when it runs, so `probe` never pays for kopf."""
 
-import gc
 import importlib
 import io
 import os
@@ -11,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gpurdma import __version__
+from gpurdma.cli.importing import importing
 
 COMMANDS = {
     "probe": "gpurdma.cli.probe",
@@ -51,8 +51,7 @@ def _command_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    # Start-up is half of a probe's time. Imports make no garbage, and no pydantic plugin is ours.
-    gc.disable()
+    # Looking for plugins reads every installed package's metadata.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A report may hold any name, and the locale may be ASCII.
@@ -66,9 +65,8 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_top)
-    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(getattr(importlib.import_module(COMMANDS[name]), name))
-    gc.freeze()
-    gc.enable()
+    with importing():
+        for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+            app.command(name)(getattr(importlib.import_module(COMMANDS[name]), name))
     as_plugin = Path(sys.argv[0]).name == "kubectl-gpurdma"
     app(arguments, prog_name="kubectl gpurdma" if as_plugin else "gpurdma")

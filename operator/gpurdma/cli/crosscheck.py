@@ -10,7 +10,8 @@ import typer
 
 from gpurdma import __version__
 from gpurdma.cli.durations import duration_option
-from gpurdma.cli.machine import GpuOption, NicOption, RootOption, as_report, look
+from gpurdma.cli.machine import as_report, look
+from gpurdma.cli.options import GpuOption, NicOption, RootOption
 from gpurdma.cli.output import Format, fail, print_data
 from gpurdma.cli.report import markdown, views
 from gpurdma.diagnosis.judge import judge

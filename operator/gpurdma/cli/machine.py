@@ -3,30 +3,11 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from gpurdma.cli.output import fail
 from gpurdma.diagnosis import selection
 from gpurdma.host.scanning import NoSysfs
 from gpurdma.model.resource import Capability, Status
-
-RootOption = Annotated[
-    Path, typer.Option("--root", metavar="DIR", help="Where the machine's sys/ and proc/ are.")
-]
-GpuOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--gpu", metavar="GPU", help="Only these GPUs: PCI address, index or glob; ^ leaves out. Repeatable."
-    ),
-]
-NicOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--nic", metavar="NIC", help="Only these NICs: name, PCI address or glob; ^ leaves out. Repeatable."
-    ),
-]
 
 
 def _check(kind: str, patterns: Sequence[str], devices: list[list[str]]) -> None:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from gpurdma.cli.machine import GpuOption, NicOption, RootOption, as_report, look
+from gpurdma.cli.machine import as_report, look
+from gpurdma.cli.options import GpuOption, NicOption, RootOption
 from gpurdma.cli.output import Format, FormatOption
 from gpurdma.cli.report.printing import print_reports
 from gpurdma.diagnosis.judge import judge

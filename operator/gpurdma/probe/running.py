@@ -49,9 +49,9 @@ def _targets(planned: Status, gpu: Gpu) -> list[Target]:
 
 
 class Prober:
-    def __init__(self, settings: ProbeSettings) -> None:
+    def __init__(self, settings: ProbeSettings, supervisor: Supervisor | None = None) -> None:
         self._settings = settings
-        self._supervisor = Supervisor(settings.timeout)
+        self._supervisor = supervisor or Supervisor(settings.timeout)
         self._surveys: list[tuple[SurveyTask, scanning.Survey]] = []
 
     def close(self) -> None:

@@ -27,9 +27,16 @@ class Supervisor:
         """`timeout` is the longest that a worker may stay in one stage."""
         self._timeout = timeout
         self._lock = threading.Lock()
+        self._waiting: list[subprocess.Popen[bytes]] = []
         self._running: list[subprocess.Popen[bytes]] = []
         self._stuck: list[subprocess.Popen[bytes]] = []
         self._closed = False
+
+    def start_ahead(self) -> None:
+        """Start a worker before its task is known. It loads no driver until it has one."""
+        # `run` tries again, and reports the failure.
+        with self._lock, suppress(OSError):
+            self._waiting.append(_start())
 
     def run(self, task: GpuTask | SurveyTask, on_event: Callable[[Event], None]) -> str | None:
         """Gives None after a clean end, else the error that stands for what happened."""
@@ -41,19 +48,13 @@ class Supervisor:
             if self._closed:
                 return words.CRASHED
             try:
-                worker = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "gpurdma.probe.worker", json.dumps(task)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    start_new_session=True,
-                )
+                worker = self._waiting.pop() if self._waiting else _start()
             except OSError as error:
                 log.warning("a worker could not be started: %s", error)
                 return words.CRASHED
             self._running.append(worker)
         try:
-            in_time = self._follow(worker, on_event)
+            in_time = self._follow(worker, json.dumps(task).encode(), on_event)
         finally:
             self._end(worker)
         if not in_time:
@@ -63,20 +64,30 @@ class Supervisor:
                 return signal.Signals(-worker.returncode).name
         return None if worker.returncode == 0 else words.CRASHED
 
-    def _follow(self, worker: subprocess.Popen[bytes], on_event: Callable[[Event], None]) -> bool:
+    def _follow(
+        self, worker: subprocess.Popen[bytes], task: bytes, on_event: Callable[[Event], None]
+    ) -> bool:
+        assert worker.stdin
         assert worker.stdout
         assert worker.stderr
         events, said = b"", b""
         deadline = time.monotonic() + self._timeout
         # Pipes can outlive a worker, in a helper that a driver started. So wake now and then, and ask.
         with selectors.DefaultSelector() as pipes:
+            # A task can be bigger than the pipe, and the deadline holds for a worker that never reads it.
+            os.set_blocking(worker.stdin.fileno(), False)
+            pipes.register(worker.stdin, selectors.EVENT_WRITE)
             pipes.register(worker.stdout, selectors.EVENT_READ)
             pipes.register(worker.stderr, selectors.EVENT_READ)
             while pipes.get_map():
                 overdue, ended = time.monotonic() > deadline, worker.poll() is not None
                 ready = pipes.select(0 if overdue or ended else 0.1)
                 for pipe, _ in ready:
-                    if not (data := os.read(pipe.fd, 65536)):
+                    if pipe.fileobj is worker.stdin:
+                        if not (task := _unsent(pipe.fd, task)):
+                            pipes.unregister(worker.stdin)
+                            worker.stdin.close()
+                    elif not (data := os.read(pipe.fd, 65536)):
                         pipes.unregister(pipe.fileobj)
                     elif pipe.fileobj is worker.stderr:
                         said = (said + data)[-_MOST_OUTPUT_BYTES:]
@@ -100,7 +111,7 @@ class Supervisor:
         _kill(worker)
         with suppress(subprocess.TimeoutExpired):
             worker.wait(_DYING_SECONDS)
-        for pipe in filter(None, (worker.stdout, worker.stderr)):
+        for pipe in filter(None, (worker.stdin, worker.stdout, worker.stderr)):
             pipe.close()
         with self._lock:
             self._running.remove(worker)
@@ -114,6 +125,22 @@ class Supervisor:
             self._closed = True
             for worker in self._running:
                 _kill(worker)
+            unused, self._waiting = self._waiting, []
+            self._running += unused
+        for worker in unused:
+            self._end(worker)
+
+
+def _start() -> subprocess.Popen[bytes]:
+    command, pipe = [sys.executable, "-P", "-m", "gpurdma.probe.worker"], subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+
+
+def _unsent(fd: int, data: bytes) -> bytes:
+    try:
+        return data[os.write(fd, data) :]
+    except BrokenPipeError:
+        return b""
 
 
 def _kill(worker: subprocess.Popen[bytes]) -> None:

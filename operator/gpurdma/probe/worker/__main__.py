@@ -1,10 +1,12 @@
-"""Reads a task from its argument, and writes events to standard output, one a line."""
+"""Reads a task from standard input, and writes events to standard output, one a line."""
 
 import ctypes
 import gc
+import importlib
 import json
 import os
 import resource
+import select
 import signal
 import sys
 from contextlib import ExitStack, suppress
@@ -48,7 +50,13 @@ def main() -> None:
     # Drivers print, and must not do so among the events.
     pipe = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    task: GpuTask | SurveyTask = json.loads(sys.argv[1])
+    if not select.select([sys.stdin], [], [], 0)[0]:
+        # Started ahead of its task. Most GPUs need this module, and importing it loads no driver.
+        with suppress(ImportError):
+            importlib.import_module("gpurdma.gpu.cuda")
+    if not (given := sys.stdin.buffer.read()):
+        return
+    task: GpuTask | SurveyTask = json.loads(given)
     if task["kind"] == "survey":
         _survey(task, Journal(pipe, {}))
     else:
