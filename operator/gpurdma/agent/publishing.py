@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from gpurdma.kube.client import METADATA, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now
+from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.observations import Observations
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.vocabulary import API_VERSION, KIND
@@ -72,8 +73,7 @@ class Publisher:
         if (node := self._client.find(named(NODES, self._node), METADATA)) is None:
             raise ClusterError(f"there is no node named {self._node}")
         self._node_uid = node["metadata"]["uid"]
-        labels = node["metadata"].get("labels", {})
-        self.driver_changing = labels.get("nvidia.com/gpu.deploy.client", "true") != "true"
+        self.driver_changing = driver_is_changing(node["metadata"].get("labels", {}))
 
     def has_news(self, status: Json) -> bool:
         """A retry that met the same obstacle is no news. Its time goes out with the next heartbeat."""

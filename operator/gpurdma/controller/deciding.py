@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gpurdma.controller.settings import Settings
-from gpurdma.controller.views import DRIVER_LABEL, NodeView, ReportView
+from gpurdma.controller.views import NodeView, ReportView
 from gpurdma.kube.client import Json
+from gpurdma.model.labels import DRIVER_LABEL
 from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
 
 STALE: Final = "Stale"

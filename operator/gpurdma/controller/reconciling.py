@@ -28,6 +28,7 @@ from gpurdma.kube.client import MERGE_PATCH, NODES, REPORTS, ApiError, Json, nam
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import Session, Throttled
+from gpurdma.model.labels import driver_is_changing
 
 log = logging.getLogger(__name__)
 
@@ -147,8 +148,11 @@ class Reconciler:
             "metadata": {"resourceVersion": report["metadata"]["resourceVersion"]},
             "status": lapsed_status(report, standing, datetime.fromtimestamp(self._session.now(), UTC)),
         }
-        path = f"{named(REPORTS, report['metadata']['name'])}/status"
+        name = report["metadata"]["name"]
+        path = f"{named(REPORTS, name)}/status"
         try:
+            if standing.reason == DRIVER_CHANGING:
+                await self._confirm_driver_change(name)
             self._fleet.offer_report(
                 await self._session.request("PATCH", path, patch, content_type=MERGE_PATCH)
             )
@@ -157,6 +161,12 @@ class Reconciler:
                 raise
             return error
         return None
+
+    async def _confirm_driver_change(self, name: str) -> None:
+        """The watch on Nodes may lag. Asked after the report was read, this shows that it predates the end."""
+        node = await self._session.request("GET", named(NODES, name), accept=_METADATA)
+        if not driver_is_changing(node["metadata"].get("labels") or {}):
+            raise ApiError(HTTPStatus.CONFLICT, "the driver change has ended")
 
     async def _patch(self, name: str, node: NodeView, patch: Json, standing: Standing) -> bool:
         """False if the Node is gone."""

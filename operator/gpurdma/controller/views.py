@@ -11,11 +11,10 @@ from pydantic import ValidationError
 from gpurdma.kube.client import Json
 from gpurdma.kube.session import MANAGER
 from gpurdma.model.conclusions import Verdict
-from gpurdma.model.labels import labels_for, own_labels
+from gpurdma.model.labels import driver_is_changing, labels_for, own_labels
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import NodePath
 
-DRIVER_LABEL = "nvidia.com/gpu.deploy.client"
 UNREADABLE = "ReportUnreadable"
 _VERDICT_KEYS = tuple(field.alias or name for name, field in Verdict.model_fields.items())
 
@@ -67,7 +66,7 @@ def view_node(node: Json, startup_taint: str | None, before: NodeView | None, no
         version=metadata["resourceVersion"],
         labels=_shared(own_labels(labels)),
         boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
-        driver_changing=labels.get(DRIVER_LABEL, "true") != "true",
+        driver_changing=driver_is_changing(labels),
         starting_since=since,
         other_taints=tuple(taint for taint in taints if taint["key"] != startup_taint) if ours else (),
     )

@@ -9,6 +9,12 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS, GROUP
 PREFIX: Final = f"{GROUP}/"
 """Every label under it is the operator's to set and to remove."""
 PATH_LABEL: Final = f"{PREFIX}path"
+DRIVER_LABEL: Final = "nvidia.com/gpu.deploy.client"
+"""The GPU Operator's, by which it sends the driver's users away."""
+
+
+def driver_is_changing(labels: Mapping[str, str]) -> bool:
+    return labels.get(DRIVER_LABEL, "true") != "true"
 
 
 def labels_for(verdict: Verdict | None) -> dict[str, str]:

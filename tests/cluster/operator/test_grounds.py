@@ -49,6 +49,26 @@ def test_a_driver_change_removes_the_labels_until_the_agent_reports_after_it(sce
     assert scene.history.paths("a") == [None, "dmabuf", None, "peermem"]
 
 
+def test_a_report_from_after_a_driver_change_stands_though_the_node_watch_lags(scene):
+    scene.add("a")
+    scene.start_idle()
+    scene.label("a", {DRIVER: "paused-for-driver-upgrade"})
+    scene.await_path("a", None)
+    scene.proxy.mute_watches(NODES)
+    scene.label("a", {DRIVER: "true"})
+    publish(scene.plane, "a", "peermem")
+    seen = len(scene.proxy.requests)
+
+    def has_looked_twice_or_written():
+        calls = [(r.method, r.path) for r in scene.proxy.requests[seen:]]
+        return calls.count(("GET", f"{REPORTS}/a")) >= 2 or scene.status("a")["path"] != "peermem"
+
+    wait_for(has_looked_twice_or_written)
+    assert scene.status("a")["path"] == "peermem"
+    scene.proxy.end_watches(NODES)
+    scene.await_path("a", "peermem")
+
+
 def test_the_labels_go_though_the_report_cannot_be_marked_yet(scene):
     scene.plane.add_node("a")
     publish(scene.plane, "a", conditions=[{"type": f"Other{n}", "status": "True"} for n in range(8)])

@@ -1,5 +1,5 @@
 {{- define "gpurdma.operator.clusterRules" }}
-- {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [get, list, watch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities/status], verbs: [patch]}
 # Events about Nodes belong in the namespace `default`.

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from gpurdma.cli.fleet.digests import NodeDigest, ReportDigest
 from gpurdma.cli.fleet.oddities import Oddity, oddities
+from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import NodePath
 
 NO_REPORT = "no report"
@@ -85,7 +86,7 @@ def summarise(
 
 def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
     """Why the report's verdict no longer stands, or nothing."""
-    if report.reason == "DriverChanging" or node.labels.get("nvidia.com/gpu.deploy.client", "true") != "true":
+    if report.reason == "DriverChanging" or driver_is_changing(node.labels):
         return "No report since the GPU Operator began to change the driver"
     if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
         return "No report since the node rebooted"
