@@ -18,6 +18,8 @@ demo: $(VENV) ## Run the chart on a local control plane; KEEP=1 leaves it up unt
 
 test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
 	@$(MAKE) --no-print-directory venv
+	@# A guest cannot keep bytecode, and is slow to make it.
+	@$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest -m "not node and not gpu" $(ARGS)
 
 test-node: node-packages ## The image and the chart under a real kubelet, in a guest; needs root

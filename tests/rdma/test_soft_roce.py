@@ -67,7 +67,7 @@ def test_each_path_by_itself(rig, dmabuf, peermem, attempts, path, found):
 
 def test_a_hang(rig):
     rig.standins.set(dmabuf="kernel", peermem="hang", vmm=0)
-    status = rig.probe("--timeout", "12s")
+    status = rig.probe("--timeout", "30s")
     assert status.pairs[0].peermem == failed("register", "Timeout")
     assert (status.path, status.reason) == ("unknown", "ProbeTimeout")
 

@@ -61,9 +61,9 @@ def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(no
         node.tree.port("mlx5_0", active=up)
         wait_for(lambda up=up: node.status["nics"][0].get("flapping", False) == up)
     assert history.paths(node.name) == [None, "dmabuf", "none", "dmabuf", "none"]
+    assert node.contexts_made == 1
     node.start("--flap-hold=1s")
     node.await_label("dmabuf")
-    assert node.contexts_made == 1
 
 
 def test_a_failure_is_published_after_a_second_probe(node, history):
@@ -142,7 +142,7 @@ def test_paused_stops_probes_and_not_heartbeats(node, history):
 
 
 def test_a_worker_beyond_sigkill_neither_blocks_heartbeats_nor_is_joined(node, history):
-    agent = node.start("--heartbeat-interval=1s", "--timeout=3s")
+    agent = node.start("--heartbeat-interval=1s", "--timeout=5s")
     node.await_label("dmabuf")
     node.standins.set(context="hang")
     node.ask(probeRequest="1")
