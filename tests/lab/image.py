@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpurdma import __version__
 from tests.lab.guest_kernel import output_of
-from tests.lab.tools import CACHE, ROOT, once
+from tests.lab.tools import CACHE, ROOT, bootstrap_debian, once
 
 REPOSITORY = "localhost/gpurdma"
 IMAGE = f"{REPOSITORY}:{__version__}"
@@ -84,5 +84,4 @@ def _bootstrap(folder: Path) -> None:
     """Like debian:13-slim: the essential packages and apt, with no manuals or translations."""
     slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
     licences = "--dpkgopt=path-include=/usr/share/doc/*/copyright"
-    keyring = "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
-    output_of("mmdebstrap", "--variant=apt", keyring, *slim, licences, "trixie", folder / "base.tar")
+    bootstrap_debian(folder / "base.tar", "--variant=apt", *slim, licences)

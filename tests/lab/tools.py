@@ -74,13 +74,23 @@ def _unpack_prometheus(prefix: Path) -> None:
         archive.unlink()
 
 
+def bootstrap_debian(target: Path, *options: str) -> None:
+    """An index past its date is accepted only if the host's apt accepts one, as it must behind some mirrors."""
+    expiry = subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"], text=True)
+    trust = ["--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"]
+    trust += [f"--aptopt={line}" for line in expiry.splitlines()]
+    done = subprocess.run(["mmdebstrap", *trust, *options, "trixie", target], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"mmdebstrap failed:\n{done.stderr[-3000:]}")
+
+
 def _unpack_newer_etcd(prefix: Path) -> None:
     """Debian 13's. From 3.5.13 on, the API server answers lists from its cache, as in today's clusters."""
     if not shutil.which("mmdebstrap"):
         raise LookupError("install mmdebstrap, which fetches etcd 3.5")
-    root, keyring = prefix / "root", "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
-    only_unpack = ["--mode=chrootless", "--variant=extract", "--skip=check/chrootless", "--quiet"]
-    subprocess.run(["mmdebstrap", *only_unpack, keyring, "--include=etcd-server", "trixie", root], check=True)
+    root = prefix / "root"
+    only_unpack = ["--mode=chrootless", "--variant=extract", "--skip=check/chrootless"]
+    bootstrap_debian(root, *only_unpack, "--include=etcd-server")
     (root / "usr/bin/etcd").rename(prefix / "etcd")
     shutil.rmtree(root)
 
