@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 
 from gpurdma.controller.reconciling import WORKERS
+from gpurdma.kube.client import METADATA
 from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import labels_for
 from tests.lab.api import MERGE_PATCH, NODES, REPORTS
@@ -19,7 +20,6 @@ from tests.lab.reports import example
 
 STATUS = example("dmabuf", gpus=8, boot_id="boot")
 LABELS = labels_for(STATUS)
-_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 def node_body(name: str) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class BenchFleet:
 
     async def bare_loop(self, whole_answers: bool) -> None:
         """The operator's patches under the operator's token, with nothing to list, watch or decide."""
-        accept = "application/json" if whole_answers else _METADATA
+        accept = "application/json" if whole_answers else METADATA
 
         async def label(name: str) -> None:
             patch = {"metadata": {"resourceVersion": self.versions[name], "labels": LABELS}}
@@ -115,7 +115,7 @@ class BenchFleet:
         """Each change to a Node from now on."""
         version = self._plane.request("GET", f"{NODES}?limit=1")["metadata"]["resourceVersion"]
         async with self.http.get(
-            f"{NODES}?watch=1&resourceVersion={version}", headers={"Accept": _METADATA}
+            f"{NODES}?watch=1&resourceVersion={version}", headers={"Accept": METADATA}
         ) as lines:
             async for line in lines.content:
                 metadata = json.loads(line)["object"]["metadata"]
@@ -135,6 +135,6 @@ class BenchFleet:
 
     async def _write(self, method: str, path: str, body: object, **headers: str) -> Any:
         kind = MERGE_PATCH if method == "PATCH" else "application/json"
-        headers = {"Content-Type": kind, "Accept": _METADATA} | headers
+        headers = {"Content-Type": kind, "Accept": METADATA} | headers
         async with self.http.request(method, path, data=json.dumps(body), headers=headers) as response:
             return (await response.json())["metadata"]

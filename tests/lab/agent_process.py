@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tests.lab.api import NODES, REPORTS
-from tests.lab.chart import CHART
+from tests.lab.chart import apply_rights
 from tests.lab.control_plane import ControlPlane
 from tests.lab.label_history import our_labels
 from tests.lab.processes import Process
@@ -19,12 +19,7 @@ QUICK = ("--look-interval=100ms", "--retry-min=200ms", "--retry-max=1s")
 
 
 def grant_rights(plane: ControlPlane) -> str:
-    """Apply the chart's RBAC for the agent, and return a token."""
-    plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-    only = "--show-only=templates/agent/rbac.yaml"
-    rights = plane.helm("template", "gpurdma", CHART, f"--namespace={NAMESPACE}", only)
-    plane.kubectl("apply", "-f-", input=rights)
-    return plane.token(NAMESPACE, ACCOUNT)
+    return apply_rights(plane, "agent", NAMESPACE)
 
 
 class AgentNode:

@@ -32,6 +32,15 @@ def install(
     return plane.helm("upgrade", "--install", *release, program=program)
 
 
+def apply_rights(plane: ControlPlane, component: str, namespace: str) -> str:
+    """Apply one component's RBAC and nothing else of the chart, and return a token."""
+    plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    only = f"--show-only=templates/{component}/rbac.yaml"
+    rights = plane.helm("template", "gpurdma", CHART, f"--namespace={namespace}", only)
+    plane.kubectl("apply", "-f-", input=rights)
+    return plane.token(namespace, f"gpurdma-{component}")
+
+
 def pods_of(plane: ControlPlane, component: str, node: str = "") -> list[Any]:
     query = f"labelSelector=app.kubernetes.io/component={component}"
     query += f"&fieldSelector=spec.nodeName={node}" if node else ""

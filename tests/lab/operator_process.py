@@ -9,7 +9,7 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.lab.chart import CHART
+from tests.lab.chart import apply_rights
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Process, free_port
 from tests.lab.waiting import wait_for
@@ -31,14 +31,9 @@ def fetch(url: str) -> tuple[int, str]:
 
 
 def grant_rights(plane: ControlPlane) -> str:
-    """Apply the chart's RBAC for the operator, and return a token."""
-    plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    token = apply_rights(plane, "operator", NAMESPACE)
     plane.service_account(NAMESPACE, "default")
-    only = "--show-only=templates/operator/rbac.yaml"
-    plane.kubectl(
-        "apply", "-f-", input=plane.helm("template", "gpurdma", CHART, f"--namespace={NAMESPACE}", only)
-    )
-    return plane.token(NAMESPACE, ACCOUNT)
+    return token
 
 
 class OperatorProcess(Process):

@@ -25,7 +25,9 @@ def wait_for(
         time.sleep(interval)
 
 
-def wait_until_equal(read: Callable[[], object], expected: object, timeout: float = 60) -> None:
+def wait_until_equal(
+    read: Callable[[], object], expected: object, timeout: float = 60, interval: float = 0.05
+) -> None:
     """Like `wait_for`, and a failure shows the value that was there instead."""
 
     def equal() -> bool:
@@ -33,4 +35,4 @@ def wait_until_equal(read: Callable[[], object], expected: object, timeout: floa
         assert found == expected, found
         return True
 
-    wait_for(equal, repr(expected), timeout)
+    wait_for(equal, repr(expected), timeout, interval)

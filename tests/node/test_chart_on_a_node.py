@@ -12,7 +12,7 @@ from tests.lab.node import NODE, cluster_with_node
 from tests.lab.node_disk import make_disk
 from tests.lab.node_gpu import stand_in_gpu
 from tests.lab.standins import libraries
-from tests.lab.waiting import wait_for
+from tests.lab.waiting import wait_until_equal
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(1200)]
 
@@ -66,11 +66,7 @@ def _in_order(request, plane):
 
 
 def eventually(read, expected):
-    def equal():
-        assert read() == expected
-        return True
-
-    wait_for(equal, repr(expected), timeout=300, interval=0.5)
+    wait_until_equal(read, expected, timeout=300, interval=0.5)
 
 
 def verdict(plane):

@@ -12,7 +12,7 @@ from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.observations import Observations
 from gpurdma.model.resource import Spec, Status
-from gpurdma.model.vocabulary import API_VERSION, KIND
+from gpurdma.model.vocabulary import API_VERSION, DRIVER_CHANGING, KIND
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Publisher:
 
     @property
     def withdrawn_for_driver(self) -> bool:
-        return _content(self._stored).get("reason") == "DriverChanging"
+        return _content(self._stored).get("reason") == DRIVER_CHANGING
 
     @property
     def _owner(self) -> str | None:

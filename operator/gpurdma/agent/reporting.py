@@ -33,7 +33,7 @@ class Reporter:
         if now < self._retry_at:
             return self._retry_at
         restoring = self._publisher.overwritten and now < self._restore_at
-        return min(self._next_beat, self._restore_at if restoring else self._next_beat)
+        return min(self._next_beat, self._restore_at) if restoring else self._next_beat
 
     def may_call(self, now: float) -> bool:
         return now >= self._retry_at

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpurdma.cli.output import EXIT_CODES, Format, FormatOption, fail, print_data
+from gpurdma.cli.output import EXIT_CODES, Format, FormatOption, fail, fleet_exit_code, print_data
 from gpurdma.cli.report.printing import print_reports
 from gpurdma.cli.sources import ContextOption, KubeconfigOption, load_reports
 from gpurdma.diagnosis.advice import LIBRARIES
@@ -76,5 +76,4 @@ def explain(
         _print_settings(statuses[0], library, output)
     else:
         fail(f"--env gives the settings for one node, and {source} holds {len(statuses)} reports")
-    codes = {EXIT_CODES[status.path] for status in statuses}
-    raise typer.Exit(min(codes - {0}, default=0))
+    raise typer.Exit(fleet_exit_code(EXIT_CODES[status.path] for status in statuses))

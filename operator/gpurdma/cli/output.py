@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, NoReturn
 
@@ -22,6 +23,11 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+
+
+def fleet_exit_code(codes: Iterable[int]) -> int:
+    """A node that is shown to fail outweighs one that could not be tested."""
+    return min(set(codes) - {0}, default=0)
 
 
 def fail(message: str) -> NoReturn:

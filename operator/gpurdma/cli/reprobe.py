@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpurdma.cli.durations import duration_option
-from gpurdma.cli.output import Format, FormatOption, fail, print_data
+from gpurdma.cli.output import Format, FormatOption, fail, fleet_exit_code, print_data
 from gpurdma.cli.sources import ContextOption, KubeconfigOption, SelectorOption, cluster, node_name
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def reprobe(
     With --wait, exits 0 if every node is capable, 1 if any is shown not to be, and otherwise 3 if any is
     unknown or did not answer.
     """
-    from gpurdma.cli.fleet.requests import ask, await_answers, exit_code, new_request
+    from gpurdma.cli.fleet.requests import ask, await_answers, new_request
 
     if bool(nodes) == bool(selector):
         fail("name the nodes, or select them with -l, but not both" if nodes else "name a node, or pass -l")
@@ -49,7 +49,7 @@ def reprobe(
             _show([answers], names, output)
     if output is not Format.TABLE:
         print_data([asdict(answer) for answer in sorted(answers, key=lambda answer: answer.node)], output)
-    raise typer.Exit(exit_code(answers))
+    raise typer.Exit(fleet_exit_code(answer.code for answer in answers))
 
 
 def _chosen(client: "Client", names: list[str], selector: str | None) -> list[str]:

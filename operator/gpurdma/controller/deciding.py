@@ -2,16 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Final
 
 from gpurdma.controller.settings import Settings
 from gpurdma.controller.views import NodeView, ReportView
 from gpurdma.kube.client import Json
 from gpurdma.model.labels import DRIVER_LABEL
-from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
-
-STALE: Final = "Stale"
-DRIVER_CHANGING: Final = "DriverChanging"
+from gpurdma.model.vocabulary import CAPABLE_PATHS, DRIVER_CHANGING, STALE, NodePath
 
 
 @dataclass(frozen=True, slots=True)

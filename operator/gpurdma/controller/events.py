@@ -4,10 +4,9 @@ import asyncio
 import logging
 import secrets
 from datetime import UTC, datetime
-from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.kube.client import ApiError, Json
+from gpurdma.kube.client import Json, is_conflict
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import MANAGER, Session
@@ -56,7 +55,7 @@ class Recorder:
             try:
                 await self._session.request("POST", _EVENTS, event)
             except ClusterError as error:
-                if not (isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT):
+                if not is_conflict(error):
                     await self._pulse.back_off(error)
                     continue
             self._pulse.succeed()

@@ -7,12 +7,11 @@ from http import HTTPStatus
 
 from gpurdma.controller.deciding import patch_for
 from gpurdma.controller.views import view_node
-from gpurdma.kube.client import METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
+from gpurdma.kube.client import AGENTS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.election import LEASE_NAME, Tenure, leases
 from gpurdma.kube.nesting import allow_deep_json
 
-_AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
 _AGENT_EXIT = 30
 """Seconds. The pod on a dead node never goes, and cannot publish either."""
 _WRITERS = 8
@@ -30,7 +29,7 @@ def prune(client: Client, namespace: str | None, startup_taint: str | None, time
     for lease in held:
         _await_operator(client, lease, timeout)
 
-    daemonsets, _ = client.collect(f"/apis/apps/v1{scope}/daemonsets", lambda one: one["metadata"], _AGENTS)
+    daemonsets, _ = client.collect(f"/apis/apps/v1{scope}/daemonsets", lambda one: one["metadata"], AGENTS)
     for one in daemonsets:
         _delete(client, named(f"/apis/apps/v1/namespaces/{one['namespace']}/daemonsets", one["name"]))
     yield f"DaemonSets deleted: {len(daemonsets)}"
@@ -64,7 +63,7 @@ def _delete_reports(client: Client, pods: str, patience: float) -> int:
     try:
         client.get(REPORTS, {"limit": 1}, METADATA_LIST)
         # A live agent would publish its report again.
-        _wait(lambda: not client.get(pods, {**_AGENTS, "limit": 1}, METADATA_LIST).get("items"), patience)
+        _wait(lambda: not client.get(pods, {**AGENTS, "limit": 1}, METADATA_LIST).get("items"), patience)
         count = len(client.collect(REPORTS, lambda _: None, accept=METADATA_LIST)[0])
         # In pages, since one request for thousands would outlast the server's limit on a request.
         for _ in range(0, count, 100):

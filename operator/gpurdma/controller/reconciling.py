@@ -9,31 +9,24 @@ from http import HTTPStatus
 from typing import NoReturn
 
 from gpurdma.controller.announcing import Told, news_of
-from gpurdma.controller.deciding import (
-    DRIVER_CHANGING,
-    STALE,
-    Decision,
-    Standing,
-    decide,
-    is_overdue,
-    standing_of,
-)
+from gpurdma.controller.deciding import Decision, Standing, decide, is_overdue, standing_of
 from gpurdma.controller.events import Recorder
 from gpurdma.controller.fleet import Fleet
 from gpurdma.controller.marking import lapsed_status
 from gpurdma.controller.settings import Settings
 from gpurdma.controller.silence import Silence
 from gpurdma.controller.views import NodeView, ReportView
-from gpurdma.kube.client import MERGE_PATCH, NODES, REPORTS, ApiError, Json, named
+from gpurdma.kube.client import MERGE_PATCH, METADATA, NODES, REPORTS, ApiError, Json, is_conflict, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import Session, Throttled
 from gpurdma.model.labels import driver_is_changing
+from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE
 
 log = logging.getLogger(__name__)
 
 WORKERS = 16
-_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_METADATA = f"{METADATA},application/json"
 
 
 class Reconciler:
@@ -65,7 +58,7 @@ class Reconciler:
             except ClusterError as error:
                 self._fleet.queue.finish(name, failed=True)
                 # After a conflict the watch is about to bring what we missed.
-                if not (isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT):
+                if not is_conflict(error):
                     self._pulse.fail(f"{name}: {error}")
                     await asyncio.sleep(error.wait if isinstance(error, Throttled) else 0.25)
             except Exception:  # One node's oddity must not stop the others.
@@ -157,7 +150,7 @@ class Reconciler:
                 await self._session.request("PATCH", path, patch, content_type=MERGE_PATCH)
             )
         except ClusterError as error:
-            if isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT:
+            if is_conflict(error):
                 raise
             return error
         return None

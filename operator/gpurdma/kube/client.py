@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 NODES = "/api/v1/nodes"
 REPORTS = f"/apis/{API_VERSION}/{PLURAL}"
+AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
+"""The query for the agents' DaemonSet and pods."""
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -41,8 +43,24 @@ class ApiError(ClusterError):
         self.code = code
 
 
+def is_conflict(error: ClusterError) -> bool:
+    return isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT
+
+
 def named(collection: str, name: str) -> str:
     return f"{collection}/{quote(name, safe='')}"
+
+
+def watch_query(query: Query, version: str, seconds: int) -> Query:
+    watching: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+    return {**query, **watching, "resourceVersion": version}
+
+
+def refusal_message(body: bytes, status: int, reason: str | None) -> str:
+    try:
+        return clipped(str(json.loads(body)["message"]), 1000)
+    except (ValueError, KeyError, TypeError):
+        return clipped(f"the server answered {status} {reason}", 1000)
 
 
 class Client:
@@ -106,8 +124,7 @@ class Client:
 
     def watch(self, path: str, query: Query, version: str, seconds: int) -> Iterator[tuple[str, Json]]:
         """Events after `version`. The server ends it after `seconds`; silence beyond that is an error."""
-        watching: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        url = _url(path, {**query, **watching, "resourceVersion": version})
+        url = _url(path, watch_query(query, version, seconds))
         response = self._send("GET", url, None, {}, stream_for=seconds + min(seconds, self._timeout))
         pending = b""
         try:
@@ -137,7 +154,8 @@ class Client:
                 response = self._send_once(method, url, body, headers, stream_for)
                 if response.status < HTTPStatus.MULTIPLE_CHOICES:
                     return response
-                problem: ClusterError = _refusal(response)
+                message = refusal_message(response.data, response.status, response.reason)
+                problem: ClusterError = ApiError(response.status, message)
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 problem = ClusterError(f"cannot reach the cluster at {self._server}: {_cause(error)}")
             else:
@@ -194,14 +212,6 @@ def _open(credentials: Credentials) -> tuple[Credentials, urllib3.PoolManager]:
 def _url(path: str, query: Query) -> str:
     given = {name: value for name, value in query.items() if value}
     return f"{path}?{urlencode(given)}" if given else path
-
-
-def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
-    try:
-        message = str(json.loads(response.data)["message"])
-    except (ValueError, KeyError, TypeError):
-        message = f"the server answered {response.status} {response.reason}"
-    return ApiError(response.status, clipped(message, 1000))
 
 
 def _cause(error: BaseException) -> str:

@@ -8,10 +8,9 @@ import secrets
 import socket
 import time
 from datetime import UTC, datetime
-from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.kube.client import ApiError, Json, named
+from gpurdma.kube.client import Json, is_conflict, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import Session
@@ -47,6 +46,7 @@ class Tenure:
 class Election:
     def __init__(self, session: Session, namespace: str, duration: float) -> None:
         self._session, self._leases, self._duration = session, leases(namespace), duration
+        self._limit = duration / 3
         self._path = named(self._leases, LEASE_NAME)
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._tenure = Tenure()
@@ -65,7 +65,7 @@ class Election:
                 await self._contend()
                 self.pulse.succeed()
             except ClusterError as error:
-                if not (isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT):
+                if not is_conflict(error):
                     self.pulse.fail(error)
             await asyncio.sleep(self._duration * 2 / 15)
 
@@ -80,7 +80,7 @@ class Election:
                 )
 
     async def _contend(self) -> None:
-        lease = await self._read()
+        lease = await self._session.find(self._path, limit=self._limit)
         # A Lease that was deleted may still be believed in by its holder, for as long as it would have run.
         known = self._last = lease or self._last
         over = self._tenure.is_over(known)
@@ -121,13 +121,5 @@ class Election:
             "leaseTransitions": before.get("leaseTransitions", -1) + 1,
         }
 
-    async def _read(self) -> Json | None:
-        try:
-            return await self._send("GET", self._path)
-        except ApiError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
-            return None
-
     async def _send(self, method: str, path: str, body: Json | None = None) -> Json:
-        return await self._session.request(method, path, body, limit=self._duration / 3, fenced=False)
+        return await self._session.request(method, path, body, limit=self._limit, fenced=False)

@@ -13,9 +13,8 @@ from typing import Any, Self
 import aiohttp
 
 from gpurdma import __version__
-from gpurdma.kube.client import ApiError, Json, Query
+from gpurdma.kube.client import ApiError, Json, Query, refusal_message, watch_query
 from gpurdma.kube.credentials import ClusterError, Credentials
-from gpurdma.model.text import clipped
 
 MANAGER = "gpurdma-operator"
 PAGE = 100
@@ -76,9 +75,9 @@ class Session:
     async def get(self, path: str, query: Query | None = None) -> Json:
         return await self.request("GET", path, query=query)
 
-    async def find(self, path: str) -> Json | None:
+    async def find(self, path: str, *, limit: float = _REQUEST_TIMEOUT) -> Json | None:
         try:
-            return await self.get(path)
+            return await self.request("GET", path, limit=limit)
         except ApiError as error:
             if error.code != HTTPStatus.NOT_FOUND:
                 raise
@@ -123,8 +122,7 @@ class Session:
     async def watch(
         self, path: str, query: Query, version: str, seconds: int, opened: Callable[[], None]
     ) -> AsyncGenerator[Json, None]:
-        watching: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        query = {**query, **watching, "resourceVersion": version}
+        query = watch_query(query, version, seconds)
         async with self._exchange("GET", path, query, watch_deadline(seconds)) as response:
             opened()
             pending = b""
@@ -200,10 +198,7 @@ class Session:
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    try:
-        message = clipped(str(json.loads(await response.read())["message"]), 1000)
-    except (ValueError, KeyError, TypeError):
-        message = f"the server answered {response.status} {response.reason}"
+    message = refusal_message(await response.read(), response.status, response.reason)
     if response.status == HTTPStatus.TOO_MANY_REQUESTS:
         asked = response.headers.get("Retry-After", "")
         return Throttled(message, min(int(asked), 30) if asked.isdecimal() else 1)

@@ -25,6 +25,10 @@ DISTANCES: Final[tuple[Distance, ...]] = get_args(Distance)
 SHARES_SWITCH: Final[tuple[Distance, ...]] = ("PIX", "PXB")
 CAPABLE_PATHS: Final[tuple[NodePath, ...]] = ("dmabuf", "peermem")
 
+# Values of `reason` with which the operator withdraws a report's verdict.
+STALE: Final = "Stale"
+DRIVER_CHANGING: Final = "DriverChanging"
+
 # Values of `error` that are ours. All others are an errno, a signal or a vendor's status.
 TIMEOUT: Final = "Timeout"
 """A call did not return, and the worker was killed."""

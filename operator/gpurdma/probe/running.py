@@ -30,7 +30,6 @@ class ProbeSettings:
     """Seconds that one stage may take."""
     busy_gpus: Literal["when-safe", "never"] = "when-safe"
     accept_registration: bool = False
-    gpu_access: str | None = None
 
 
 def _targets(planned: Status, gpu: Gpu) -> list[Target]:
@@ -82,10 +81,7 @@ class Prober:
         return survey
 
     def _with_settings(self, status: Status) -> Status:
-        return status.but(
-            host=status.host.but(gpu_access=self._settings.gpu_access or status.host.gpu_access),
-            accept_registration=self._settings.accept_registration or None,
-        )
+        return status.but(accept_registration=self._settings.accept_registration or None)
 
     def run(
         self,

@@ -5,9 +5,7 @@ from http import HTTPStatus
 
 from gpurdma.cli.fleet.digests import NodeDigest
 from gpurdma.controller.placement import runs_on
-from gpurdma.kube.client import ApiError, Client, Json
-
-_AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
+from gpurdma.kube.client import AGENTS, ApiError, Client, Json
 
 
 class Agents:
@@ -44,7 +42,7 @@ class Agents:
 
     @cached_property
     def _daemonsets(self) -> list[Json]:
-        return self._client.collect("/apis/apps/v1/daemonsets", lambda item: item, _AGENTS)[0]
+        return self._client.collect("/apis/apps/v1/daemonsets", lambda item: item, AGENTS)[0]
 
     @cached_property
     def _namespaces(self) -> list[str]:
@@ -57,7 +55,7 @@ class Agents:
 
         states = {}
         for namespace in self._namespaces:
-            pods, _ = self._client.collect(f"/api/v1/namespaces/{namespace}/pods", view_pod, _AGENTS)
+            pods, _ = self._client.collect(f"/api/v1/namespaces/{namespace}/pods", view_pod, AGENTS)
             firsts: dict[str, str] = {}
             for pod in pods:
                 if not pod.reason:

@@ -6,12 +6,10 @@ from a newer version must still be counted.
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from gpurdma.cli.fleet.oddities import Build, build_of
+from gpurdma.kube.client import Json
 from gpurdma.model.labels import PATH_LABEL
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-Json = dict[str, Any]
+from gpurdma.kube.client import Json
+
 _FEWEST_TO_COMPARE = 3
 
 

@@ -11,6 +11,7 @@ from gpurdma.cli.fleet.oddities import counted
 from gpurdma.cli.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
 from gpurdma.cli.terminal import PATH_STYLES
 from gpurdma.model.text import printable
+from gpurdma.model.vocabulary import CAPABLE_PATHS
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class FleetView:
         self._screen.print(Text("\n\n").join(blocks), soft_wrap=True)
 
     def _paths(self, summary: Summary) -> Iterator[Text]:
-        capable = sum(len(summary.paths.get(path, [])) for path in ("dmabuf", "peermem"))
+        capable = sum(len(summary.paths.get(path, [])) for path in CAPABLE_PATHS)
         yield Text(f"{counted(summary.nodes, 'node')}, {capable:,} capable of GPUDirect RDMA", "bold")
         last = (NO_REPORT, NOT_SELECTED)
         for path, names in sorted(summary.paths.items(), key=lambda item: item[0] in last):

@@ -14,7 +14,7 @@ from gpurdma.kube.client import REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now
 
-NOT_CAPABLE, NOT_KNOWN = EXIT_CODES["none"], EXIT_CODES["unknown"]
+NOT_KNOWN = EXIT_CODES["unknown"]
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,6 @@ class Answer:
 
 def new_request() -> str:
     return f"{format_time(now())}-{secrets.token_hex(3)}"
-
-
-def exit_code(answers: list[Answer]) -> int:
-    """A node that is shown to fail outweighs one that could not be tested."""
-    codes = {answer.code for answer in answers}
-    return NOT_CAPABLE if NOT_CAPABLE in codes else max(codes)
 
 
 def ask(client: Client, nodes: list[str], request: str) -> Iterator[Answer]:

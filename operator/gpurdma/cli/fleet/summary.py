@@ -9,7 +9,7 @@ from typing import Any, get_args
 from gpurdma.cli.fleet.digests import NodeDigest, ReportDigest
 from gpurdma.cli.fleet.oddities import Oddity, oddities
 from gpurdma.model.labels import driver_is_changing
-from gpurdma.model.vocabulary import NodePath
+from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE, NodePath
 
 NO_REPORT = "no report"
 NOT_SELECTED = "not selected"
@@ -86,11 +86,11 @@ def summarise(
 
 def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
     """Why the report's verdict no longer stands, or nothing."""
-    if report.reason == "DriverChanging" or driver_is_changing(node.labels):
+    if report.reason == DRIVER_CHANGING or driver_is_changing(node.labels):
         return "No report since the GPU Operator began to change the driver"
     if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
         return "No report since the node rebooted"
-    return "Silent, so its labels were removed" if report.reason == "Stale" else ""
+    return "Silent, so its labels were removed" if report.reason == STALE else ""
 
 
 def _causes(reports: Iterable[ReportDigest]) -> list[Cause]:

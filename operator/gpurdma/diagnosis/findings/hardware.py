@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpurdma.diagnosis.findings.rule import Notice, Problem, Rule, gpus_concerned
-from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import remoteness
 from gpurdma.model import vocabulary as words
 
@@ -34,9 +34,7 @@ def _software_only(p: Problem) -> str | None:
         return None
     attempts = [attempt for attempt in (p.pair.dmabuf, p.pair.peermem) if attempt]
     # ENOTSUPP comes from the GPU's driver, so the NIC got as far as asking it.
-    if any(
-        a.result == "ok" or a.stage in ("write", "read", "compare") or a.error == "ENOTSUPP" for a in attempts
-    ):
+    if any(a.result == "ok" or a.stage in TRANSFER_STAGES or a.error == "ENOTSUPP" for a in attempts):
         return None
     return f"{p.nic.name} is a software RDMA device, which cannot register GPU memory ({p.error})."
 
