@@ -3,10 +3,12 @@
 import shutil
 
 import pytest
+import yaml
 
 from tests.lab import chart
 from tests.lab.api import NODES, ApiError
-from tests.lab.chart import CHART, DAEMON_SET, PODS
+from tests.lab.chart import CHART, DAEMON_SET, NAMESPACE
+from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import free_port
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for, wait_until_equal
@@ -14,13 +16,14 @@ from tests.lab.waiting import wait_for, wait_until_equal
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpurdmacapabilities.gpurdma.io"
 STARTING = {"key": "example.com/starting", "effect": "NoSchedule"}
 FOREIGN = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+OTHER_IMAGE = "may not depart from the chart's image"
 
 
 @pytest.fixture
-def plane(empty_plane):
-    yield empty_plane
-    empty_plane.request("DELETE", f"{PODS}?gracePeriodSeconds=0")
-    empty_plane.request("DELETE", NODES)
+def plane(tmp_path):
+    """One for each test: a release that a failure left behind would fail the next test too."""
+    with ControlPlane(tmp_path / "plane") as plane:
+        yield plane
 
 
 def path_label(plane, node):
@@ -40,6 +43,11 @@ def run_operator(plane, image):
         )
 
     return chart.run_locally(plane, wait_for(pod, f"a pod with {image}"), "--lease-duration=3s")
+
+
+def refusals(*operators):
+    lines = [line for operator in operators for line in operator.output().splitlines()]
+    return [line for line in lines if "forbidden" in line.lower()]
 
 
 @pytest.mark.parametrize("program", ["helm3", "helm"])
@@ -70,12 +78,47 @@ def test_an_upgrade_changes_the_crd_and_the_agents_and_an_uninstall_leaves_nothi
         plane.request("DELETE", DAEMON_SET)
         wait_until_equal(lambda: agent_image(plane), "localhost/gpurdma:new")
         assert plane.get(f"{NODES}/ready")["metadata"]["resourceVersion"] == version
-        assert "forbidden" not in (operator.output() + successor.output()).lower()
+        # The API server takes up a changed policy a moment late, so either operator may meet the other's.
+        assert [line for line in refusals(operator, successor) if OTHER_IMAGE not in line] == []
         # Still running, as its pod would be for a while.
         chart.uninstall(plane, program=program)
         wait_until_equal(lambda: chart.leftovers(plane), [])
     waiting = plane.get(f"{NODES}/waiting")
     assert (waiting["spec"]["taints"], waiting["metadata"]["labels"]["pool"]) == ([FOREIGN], "a")
+
+
+def test_an_operator_ahead_of_the_policy_labels_on_and_rolls_the_agents_once_it_may(plane):
+    def policy_refuses(manifest):
+        try:
+            plane.request(
+                "PATCH",
+                f"{DAEMON_SET}?dryRun=All&force=true&fieldManager=test",
+                yaml.safe_load(manifest),
+                token=plane.token(NAMESPACE, "gpurdma-operator"),
+                content_type="application/apply-patch+yaml",
+            )
+        except ApiError as error:
+            return OTHER_IMAGE in error.message
+        return False
+
+    values = {"metrics": {"port": free_port()}}
+    chart.install(plane, values | {"image": {"tag": "old"}})
+    plane.kubectl("wait", "--for=condition=Established", "crd/gpurdmacapabilities.gpurdma.io")
+    with run_operator(plane, "localhost/gpurdma:old") as operator:
+        wait_until_equal(lambda: agent_image(plane), "localhost/gpurdma:old")
+        mounted = operator.log.parent / "agent-template/daemonset.yaml"
+        newer = mounted.read_text().replace("gpurdma:old", "gpurdma:new")
+        wait_for(lambda: policy_refuses(newer), "the policy on workloads")
+        mounted.write_text(newer)
+        assert OTHER_IMAGE in wait_for(lambda: refusals(operator), "the refusal")[0]
+
+        plane.add_node("ready")
+        publish(plane, "ready")
+        wait_until_equal(lambda: path_label(plane, "ready"), "dmabuf")
+        assert agent_image(plane) == "localhost/gpurdma:old"
+
+        chart.install(plane, values | {"image": {"tag": "new"}})
+        wait_until_equal(lambda: agent_image(plane), "localhost/gpurdma:new")
 
 
 def test_rendered_manifests_apply_twice_and_the_operator_passes_the_restricted_level(plane):
@@ -89,11 +132,9 @@ def test_rendered_manifests_apply_twice_and_the_operator_passes_the_restricted_l
     manifests = plane.helm("template", "gpurdma", CHART, "--namespace=strict")
     for _ in range(2):
         plane.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f-", input=manifests)
-    try:
-        assert plane.get("/apis/batch/v1/namespaces/strict/jobs")["items"] == []
-        pod = wait_for(lambda: plane.get("/api/v1/namespaces/strict/pods")["items"], "the operator's pod")[0]
-        with pytest.raises(ApiError, match="violates PodSecurity"):
-            dry_run(pod["spec"] | {"hostPID": True})
-    finally:
-        plane.kubectl("delete", "-f-", input=manifests)
+    assert plane.get("/apis/batch/v1/namespaces/strict/jobs")["items"] == []
+    pod = wait_for(lambda: plane.get("/api/v1/namespaces/strict/pods")["items"], "the operator's pod")[0]
+    with pytest.raises(ApiError, match="violates PodSecurity"):
+        dry_run(pod["spec"] | {"hostPID": True})
+    plane.kubectl("delete", "-f-", input=manifests)
     wait_until_equal(lambda: chart.leftovers(plane), [])

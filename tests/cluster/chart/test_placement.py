@@ -8,6 +8,7 @@ import yaml
 
 from tests.lab.api import NODES
 from tests.lab.chart import CHART
+from tests.lab.control_plane import ControlPlane
 from tests.lab.waiting import wait_for, wait_until_equal
 
 NAMESPACE = "placement"
@@ -50,16 +51,17 @@ def gpu_operator(**cdi):
 
 
 @pytest.fixture(scope="module")
-def plane(empty_plane):
+def plane(tmp_path_factory):
     """The GPU Operator's CRD is there throughout: one that an uninstall left behind must count for nothing."""
-    empty_plane.kubectl("apply", "-f-", input=CLUSTER_POLICIES)
-    empty_plane.kubectl("wait", "--for=condition=Established", "crd/clusterpolicies.nvidia.com")
-    wait_for(lambda: "clusterpolicies" in empty_plane.kubectl("api-resources"), "discovery")
-    empty_plane.kubectl("create", "namespace", NAMESPACE)
-    empty_plane.apply(
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "admin", "labels": ADMIN_ACCESS}}
-    )
-    return empty_plane
+    with ControlPlane(tmp_path_factory.mktemp("placement")) as plane:
+        plane.kubectl("apply", "-f-", input=CLUSTER_POLICIES)
+        plane.kubectl("wait", "--for=condition=Established", "crd/clusterpolicies.nvidia.com")
+        wait_for(lambda: "clusterpolicies" in plane.kubectl("api-resources"), "discovery")
+        plane.kubectl("create", "namespace", NAMESPACE)
+        plane.apply(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "admin", "labels": ADMIN_ACCESS}}
+        )
+        yield plane
 
 
 @contextmanager
