@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from tests.lab.api import REPORTS
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Process
 from tests.lab.tools import ROOT
@@ -29,7 +30,9 @@ def install(
     file = plane.directory / "values.json"
     file.write_text(json.dumps(values or {}))
     release = ("gpurdma", chart, "--namespace", NAMESPACE, "--create-namespace", "--values", file)
-    return plane.helm("upgrade", "--install", *release, program=program)
+    printed = plane.helm("upgrade", "--install", *release, program=program)
+    plane.await_served(REPORTS)
+    return printed
 
 
 def apply_rights(plane: ControlPlane, component: str, namespace: str) -> str:
@@ -38,7 +41,9 @@ def apply_rights(plane: ControlPlane, component: str, namespace: str) -> str:
     only = f"--show-only=templates/{component}/rbac.yaml"
     rights = plane.helm("template", "gpurdma", CHART, f"--namespace={namespace}", only)
     plane.kubectl("apply", "-f-", input=rights)
-    return plane.token(namespace, f"gpurdma-{component}")
+    token = plane.token(namespace, f"gpurdma-{component}")
+    plane.await_served(REPORTS, token)
+    return token
 
 
 def pods_of(plane: ControlPlane, component: str, node: str = "") -> list[Any]:

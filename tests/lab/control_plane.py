@@ -86,7 +86,11 @@ class ControlPlane:
 
     def install_crd(self) -> None:
         self.kubectl("apply", "--server-side", "-f", ROOT / "crds")
-        wait_for(lambda: self._answers(REPORTS), "the CRD to be served")
+        self.await_served(REPORTS)
+
+    def await_served(self, path: str, token: str = "") -> None:
+        """For a new CRD or new rights. `kubectl wait` fails on a CRD that has no conditions yet."""
+        wait_for(lambda: self._answers(path, token), f"{path} to be served")
 
     def add_node(
         self,
@@ -233,9 +237,9 @@ class ControlPlane:
         self.processes[program] = Process([tool(program), *flags], self.directory / f"{program}.log", env)
         return self.processes[program]
 
-    def _answers(self, path: str) -> bool:
+    def _answers(self, path: str, token: str = "") -> bool:
         try:
-            self.request("GET", path)
+            self.request("GET", path, token=token)
         except (ApiError, OSError):
             return False
         return True

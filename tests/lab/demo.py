@@ -46,7 +46,6 @@ def start_gpurdma(plane: ControlPlane, stack: ExitStack) -> list[Process]:
     say("helm install gpurdma charts/gpurdma")
     agent = {"nodeSelector": {"kubernetes.io/hostname": machine}, "bootWait": "0s"}
     chart.install(plane, {"agent": agent, "metrics": {"port": free_port()}})
-    plane.kubectl("wait", "--for=condition=Established", "crd/gpurdmacapabilities.gpurdma.io")
     daemons: list[Process] = []
     say("Running the operator under the chart's service account (there is no kubelet, so pods are processes)")
     daemons.append(stack.enter_context(chart.run_locally(plane, chart.await_pod(plane, "operator"))))

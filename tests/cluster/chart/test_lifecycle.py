@@ -58,7 +58,6 @@ def test_an_upgrade_changes_the_crd_and_the_agents_and_an_uninstall_leaves_nothi
     values = {"startupTaint": {"key": STARTING["key"]}, "metrics": {"port": free_port()}}
     notes = chart.install(plane, values | {"image": {"tag": "old"}}, program=program, chart=older)
     assert "GPU access: default (chosen for this cluster" in notes
-    plane.kubectl("wait", "--for=condition=Established", "crd/gpurdmacapabilities.gpurdma.io")
     assert plane.get(CRD)["spec"]["names"]["shortNames"] == ["capability"]
     plane.add_node("ready")
     publish(plane, "ready")
@@ -103,7 +102,6 @@ def test_an_operator_ahead_of_the_policy_labels_on_and_rolls_the_agents_once_it_
 
     values = {"metrics": {"port": free_port()}}
     chart.install(plane, values | {"image": {"tag": "old"}})
-    plane.kubectl("wait", "--for=condition=Established", "crd/gpurdmacapabilities.gpurdma.io")
     with run_operator(plane, "localhost/gpurdma:old") as operator:
         wait_until_equal(lambda: agent_image(plane), "localhost/gpurdma:old")
         mounted = operator.log.parent / "agent-template/daemonset.yaml"

@@ -55,7 +55,7 @@ def plane(tmp_path_factory):
     """The GPU Operator's CRD is there throughout: one that an uninstall left behind must count for nothing."""
     with ControlPlane(tmp_path_factory.mktemp("placement")) as plane:
         plane.kubectl("apply", "-f-", input=CLUSTER_POLICIES)
-        plane.kubectl("wait", "--for=condition=Established", "crd/clusterpolicies.nvidia.com")
+        plane.await_served("/apis/nvidia.com/v1/clusterpolicies")
         wait_for(lambda: "clusterpolicies" in plane.kubectl("api-resources"), "discovery")
         plane.kubectl("create", "namespace", NAMESPACE)
         plane.apply(

@@ -61,7 +61,6 @@ def plane(request, tmp_path_factory):
         with control_plane.ControlPlane(tmp_path_factory.mktemp("policies"), controllers="") as plane:
             assert plane.request("GET", "/version")["minor"].rstrip("+") == request.param.split(".")[1]
             install(plane, VALUES)
-            plane.kubectl("wait", "--for=condition=Established", "crd/gpurdmacapabilities.gpurdma.io")
             for name in ("own", "other"):
                 plane.add_node(name, {"gpurdma.io/path": "none", "pool": "a"}, [FOREIGN_TAINT, TAINT])
                 plane.request("POST", REPORTS, report(name))
