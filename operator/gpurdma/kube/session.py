@@ -15,6 +15,7 @@ import aiohttp
 from gpurdma import __version__
 from gpurdma.kube.client import ApiError, Json, Query, refusal_message, watch_query
 from gpurdma.kube.credentials import ClusterError, Credentials
+from gpurdma.kube.parsing import QuickResponse, parse
 
 MANAGER = "gpurdma-operator"
 PAGE = 100
@@ -70,6 +71,7 @@ class Session:
             proxy=self._credentials.proxy,
             middlewares=(*outer, self._authenticate),
             trace_configs=[tracing],
+            response_class=QuickResponse,
         )
 
     async def get(self, path: str, query: Query | None = None) -> Json:
@@ -106,7 +108,7 @@ class Session:
             headers={"Content-Type": content_type, "Accept": accept},
             trace_request_ctx={"fenced": fenced and writes},
         ) as response:
-            answer: Json = json.loads(await response.read())
+            answer: Json = parse(await response.read())
             return answer
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
@@ -128,7 +130,7 @@ class Session:
             pending = b""
             async for chunk in response.content.iter_any():
                 *lines, pending = (pending + chunk).split(b"\n")
-                for event in map(json.loads, filter(None, lines)):
+                for event in map(parse, filter(None, lines)):
                     if event["type"] == "ERROR":
                         code = event["object"].get("code", 500)
                         self.errors[str(code)] += 1
