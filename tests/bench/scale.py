@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import itertools
 import json
 import os
 import re
@@ -63,6 +64,7 @@ class Run:
         self._kubeconfig = plane.kubeconfig_for(chart.NAMESPACE, ACCOUNT)
         self._plane, self._size = plane, size
         self._fleet = BenchFleet(plane, size, plane.token(chart.NAMESPACE, ACCOUNT))
+        self._cold_starts: list[Figures] = []
         self.figures: Figures = {}
 
     async def measure(self) -> Figures:
@@ -72,22 +74,7 @@ class Run:
             for kind, path in (("Node", NODES), ("Report", REPORTS)):
                 stored = self._plane.get(f"{path}/{fleet.names[0]}")
                 self.figures[f"{kind}, KB"] = len(json.dumps(stored, separators=(",", ":"))) / 1000
-            # Once before and once after, so that a drift of the machine or of etcd favours neither side.
-            before = await self._bare_loop()
-            await fleet.unlabel()
-            cold = self._cold_start()
-            await fleet.unlabel()
-            after = await self._bare_loop()
-            await fleet.unlabel()
-            plain = await self._bare_loop(whole_answers=True)
-            self.figures |= {
-                "Bare loop before, s": before.wall,
-                "Bare loop after, s": after.wall,
-                "Cold start / mean bare loop": 2 * cold.wall / (before.wall + after.wall),
-                "The same in CPU, servers included": 2 * cold.cpu / (before.cpu + after.cpu),
-                "Bare loop with whole answers, s": plain.wall,
-                "Cold start / that loop": cold.wall / plain.wall,
-            }
+            await self._compare_cold_starts()
             writes = fleet.count_writes()
             with self._start("restarted") as leader:
                 self._restart(leader, writes)
@@ -103,28 +90,58 @@ class Run:
         servers = sum(cpu_seconds(process.pid) for process in self._plane.processes.values())
         return Cost(time.monotonic() - since.wall, servers + time.process_time() - since.cpu)
 
-    async def _bare_loop(self, whole_answers: bool = False) -> Cost:
+    async def _compare_cold_starts(self) -> None:
+        """Once in each order. Single timings differ by more than the operator differs from a bare loop."""
+        ways: dict[str, Callable[[], Awaitable[Cost]]] = {
+            "Cold start": self._cold_start,
+            "Bare loop": lambda: self._bare_loop(whole_answers=False),
+            "Whole-answer loop": lambda: self._bare_loop(whole_answers=True),
+        }
+        costs: dict[str, list[Cost]] = {name: [] for name in ways}
+        for name in itertools.chain.from_iterable(itertools.permutations(ways)):
+            await self._fleet.unlabel()
+            costs[name].append(await ways[name]())
+        for name, runs in costs.items():
+            walls = [run.wall for run in runs]
+            self.figures |= {
+                f"{name}: mean, s": statistics.mean(walls),
+                f"{name}: fastest, s": min(walls),
+                f"{name}: slowest, s": max(walls),
+            }
+        cold, bare, whole = (Cost(*map(sum, zip(*runs, strict=True))) for runs in costs.values())
+        self.figures |= {
+            "Cold start / bare loop": cold.wall / bare.wall,
+            "The same in CPU, servers included": cold.cpu / bare.cpu,
+            "Cold start / whole-answer loop": cold.wall / whole.wall,
+        }
+        for name in self._cold_starts[0]:
+            self.figures[f"Worst start: {name}"] = max(one[name] for one in self._cold_starts)
+
+    async def _bare_loop(self, whole_answers: bool) -> Cost:
         began = self._spent()
         await self._fleet.bare_loop(whole_answers)
         return self._spent(began)
 
-    def _cold_start(self) -> Cost:
+    async def _cold_start(self) -> Cost:
         writes, began = self._fleet.count_writes(), self._spent()
-        with self._start("cold") as operator:
+        with self._start(f"cold-{len(self._cold_starts)}") as operator:
             # From its log, as polling the server or the metrics would be load of its own.
-            wait_for(
-                lambda: operator.output().count("wrote the labels") >= self._size, timeout=900, interval=0.2
-            )
+            while operator.output().count("wrote the labels") < self._size:
+                operator.require_running()
+                if self._spent(began).wall > 900:
+                    raise TimeoutError("the operator has not labelled every node")
+                await asyncio.sleep(0.2)
             cost, cpu = self._spent(began), cpu_seconds(operator.pid)
             operator.await_idle()
             if (labelled := self._fleet.count_labelled()) != self._size:
                 raise RuntimeError(f"only {labelled} nodes have the right labels")
-            self.figures |= {
-                "Cold start, s": cost.wall,
-                "Cold start: writes for each node": (self._fleet.count_writes() - writes) / self._size,
-                "Cold start: CPU for each node, ms": cpu / self._size * 1000,
-                "Cold start: peak memory, MiB": peak_mib(operator.pid),
-            }
+            self._cold_starts.append(
+                {
+                    "writes for each node": (self._fleet.count_writes() - writes) / self._size,
+                    "CPU for each node, ms": cpu / self._size * 1000,
+                    "peak memory, MiB": peak_mib(operator.pid),
+                }
+            )
             operator.terminate()
         return Cost(cost.wall, cost.cpu + cpu)
 

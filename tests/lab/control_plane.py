@@ -214,6 +214,8 @@ class ControlPlane:
             f"--advertise-client-urls={self._etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
             "--unsafe-no-fsync",
+            # The scale benchmark writes more than the default 2 GiB between compactions.
+            f"--quota-backend-bytes={8 << 30}",
         )
 
     def _start_controllers(self) -> None:
