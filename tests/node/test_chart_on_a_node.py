@@ -93,15 +93,30 @@ def test_the_operator_starts_the_agent_and_the_node_is_none_for_the_true_reason(
 
 
 def test_with_a_gpu_the_node_becomes_dmabuf_and_a_pending_pod_runs(plane, with_gpu):
-    spec = {"nodeSelector": {"gpurdma.io/path": "dmabuf"}, "containers": [{"name": "job", "image": PAUSE}]}
-    plane.request("POST", TRAINING.rpartition("/")[0], {"metadata": {"name": "training"}, "spec": spec})
-    eventually(
-        lambda: [c["reason"] for c in plane.get(TRAINING)["status"].get("conditions", [])], ["Unschedulable"]
-    )
-    chart.install(plane, {"agent": with_gpu})
-    eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
-    assert our_labels(plane.get(f"{NODES}/{NODE}"))["evidence"] == "transfer"
-    eventually(lambda: plane.get(TRAINING)["status"]["phase"], "Running")
+    def submit():
+        spec = {
+            "nodeSelector": {"gpurdma.io/path": "dmabuf"},
+            "containers": [{"name": "job", "image": PAUSE}],
+        }
+        plane.request("POST", TRAINING.rpartition("/")[0], {"metadata": {"name": "training"}, "spec": spec})
+
+    def status():
+        return plane.get(TRAINING)["status"]
+
+    submit()
+    eventually(lambda: [c["reason"] for c in status().get("conditions", [])], ["Unschedulable"])
+    with LabelHistory(plane) as history:
+        chart.install(plane, {"agent": with_gpu})
+        eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
+        assert our_labels(plane.get(f"{NODES}/{NODE}"))["evidence"] == "transfer"
+        eventually(lambda: status()["phase"] == "Pending", False)
+        if status().get("reason") == "NodeAffinity":
+            # The kubelet heard of the pod before it heard of the label. A Job would now make another pod.
+            plane.kubectl("delete", "pod", "training", "--namespace=default")
+            submit()
+        eventually(lambda: status()["phase"], "Running")
+        paths = history.paths(NODE)
+        assert paths[paths.index("dmabuf") :] == ["dmabuf"]
 
 
 def test_the_label_follows_the_link_down_and_up(cluster, plane):
