@@ -27,6 +27,7 @@ class Decision:
     standing: Standing
     patch: Json | None
     timed_out: bool = False
+    lift_taint: bool = False
 
 
 def is_about(report: ReportView, node: NodeView) -> bool:
@@ -67,18 +68,20 @@ def decide(node: NodeView, standing: Standing, settings: Settings, now: float) -
                 # Its labels are what the node pool declared, and the autoscaler is counting on them.
                 return Decision(standing, None)
         lift = standing.path in CAPABLE_PATHS or not settings.keep_taint_on_failure
-    return Decision(standing, patch_for(node, standing.labels, lift), timed_out)
+    patch = label_patch(node, standing.labels) if lift or standing.labels != node.labels else None
+    return Decision(standing, patch, timed_out, lift)
 
 
-def patch_for(node: NodeView, labels: Mapping[str, str], lift_taint: bool) -> Json | None:
+def label_patch(node: NodeView, labels: Mapping[str, str]) -> Json:
     """A merge patch, which cannot re-create a Node. Its version makes it fail on any Node but the one seen."""
-    if labels == node.labels and not lift_taint:
-        return None
     changes = dict.fromkeys(node.labels) | dict(labels)
-    patch: Json = {"metadata": {"resourceVersion": node.version, "labels": changes}}
-    if lift_taint:
-        patch["spec"] = {"taints": list(node.other_taints)}
-    return patch
+    return {"metadata": {"resourceVersion": node.version, "labels": changes}}
+
+
+def lifting(node: Json, startup_taint: str | None) -> Json:
+    """To add to a label patch. Taints are written as one list, so `node` must show every field of each."""
+    taints = node.get("spec", {}).get("taints") or []
+    return {"spec": {"taints": [taint for taint in taints if taint["key"] != startup_taint]}}
 
 
 def _was_labelled(node: NodeView) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
-from gpurdma.controller.deciding import patch_for
+from gpurdma.controller.deciding import label_patch, lifting
 from gpurdma.controller.views import view_node
 from gpurdma.kube.client import AGENTS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
@@ -78,7 +78,9 @@ def _delete_reports(client: Client, pods: str, patience: float) -> int:
 
 def _cleaning(node: Json, startup_taint: str | None) -> Json | None:
     view = view_node(node, startup_taint, None, 0)
-    return patch_for(view, {}, lift_taint=view.starting_since is not None)
+    if view.starting_since is not None:
+        return label_patch(view, {}) | lifting(node, startup_taint)
+    return label_patch(view, {}) if view.labels else None
 
 
 def _clean(client: Client, name: str, patch: Json | None, startup_taint: str | None) -> None:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import NoReturn
 
 from gpurdma.controller.announcing import Told, news_of
-from gpurdma.controller.deciding import Decision, Standing, decide, is_overdue, standing_of
+from gpurdma.controller.deciding import Decision, Standing, decide, is_overdue, lifting, standing_of
 from gpurdma.controller.events import Recorder
 from gpurdma.controller.fleet import Fleet
 from gpurdma.controller.marking import lapsed_status
@@ -113,7 +113,7 @@ class Reconciler:
                 fleet.queue.add(name)
                 return
             unmarked = await self._mark(current, decision.standing)
-        if decision.patch and not await self._patch(name, node, decision.patch, decision.standing):
+        if decision.patch and not await self._patch(name, node, decision.patch, decision):
             return
         if report or name in self._told or decision.timed_out:
             self._announce(name, node, decision)
@@ -161,11 +161,14 @@ class Reconciler:
         if not driver_is_changing(node["metadata"].get("labels") or {}):
             raise ApiError(HTTPStatus.CONFLICT, "the driver change has ended")
 
-    async def _patch(self, name: str, node: NodeView, patch: Json, standing: Standing) -> bool:
+    async def _patch(self, name: str, node: NodeView, patch: Json, decision: Decision) -> bool:
         """False if the Node is gone."""
+        path, standing, lift = named(NODES, name), decision.standing, decision.lift_taint
         try:
+            if lift:
+                patch = patch | lifting(await self._session.get(path), self._settings.startup_taint)
             answer = await self._session.request(
-                "PATCH", named(NODES, name), patch, content_type=MERGE_PATCH, accept=_METADATA
+                "PATCH", path, patch, content_type=MERGE_PATCH, accept=_METADATA
             )
         except ApiError as error:
             if error.code != HTTPStatus.NOT_FOUND:
@@ -176,13 +179,9 @@ class Reconciler:
         if self._fleet.nodes.get(name) is node:
             # Until the watch shows our write, another look would decide on the past and meet a conflict.
             written = replace(node, version=answer["metadata"]["resourceVersion"], labels=standing.labels)
-            self._fleet.nodes[name] = (
-                replace(written, starting_since=None, other_taints=()) if "spec" in patch else written
-            )
+            self._fleet.nodes[name] = replace(written, starting_since=None) if lift else written
         fields = {"node": name, "path": standing.path, "reason": standing.reason}
-        log.info(
-            "wrote the labels and lifted the taint" if "spec" in patch else "wrote the labels", extra=fields
-        )
+        log.info("wrote the labels and lifted the taint" if lift else "wrote the labels", extra=fields)
         return True
 
     def _announce(self, name: str, node: NodeView, decision: Decision) -> None:

@@ -29,8 +29,6 @@ class NodeView:
     driver_changing: bool = False
     starting_since: float | None = None
     """Set while the node has the start-up taint."""
-    other_taints: tuple[Json, ...] = ()
-    """Kept only beside the start-up taint, as lifting that means writing the whole list."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +66,6 @@ def view_node(node: Json, startup_taint: str | None, before: NodeView | None, no
         boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
         driver_changing=driver_is_changing(labels),
         starting_since=since,
-        other_taints=tuple(taint for taint in taints if taint["key"] != startup_taint) if ours else (),
     )
 
 

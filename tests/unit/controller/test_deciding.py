@@ -53,11 +53,9 @@ def test_what_holds(node, report, counts, reason, mark):
 
 @pytest.mark.parametrize(("waited", "timed_out"), [(899, False), (900, True)])
 def test_a_starting_node_has_fifteen_minutes(waited, timed_out):
-    patch = {
-        "metadata": {"resourceVersion": "7", "labels": {"gpurdma.io/path": None}},
-        "spec": {"taints": []},
-    }
-    assert decision(replace(NODE, starting_since=NOW - waited), None).patch == (patch if timed_out else None)
+    patch = {"metadata": {"resourceVersion": "7", "labels": {"gpurdma.io/path": None}}}
+    decided = decision(replace(NODE, starting_since=NOW - waited), None)
+    assert (decided.patch, decided.lift_taint) == ((patch, True) if timed_out else (None, False))
 
 
 def test_the_wait_runs_from_the_creation_or_from_when_the_taint_came():
