@@ -100,6 +100,8 @@ class Run:
         costs: dict[str, list[Cost]] = {name: [] for name in ways}
         for name in itertools.chain.from_iterable(itertools.permutations(ways)):
             await self._fleet.unlabel()
+            # As a live fleet does all the time. Minutes without one make the server read list pages from etcd.
+            await self._fleet.report(self._fleet.names[0])
             costs[name].append(await ways[name]())
         for name, runs in costs.items():
             walls = [run.wall for run in runs]
@@ -123,7 +125,8 @@ class Run:
         return self._spent(began)
 
     async def _cold_start(self) -> Cost:
-        writes, began = self._fleet.count_writes(), self._spent()
+        writes, pages = self._fleet.count_writes(), self._fleet.count_etcd_pages()
+        began = self._spent()
         with self._start(f"cold-{len(self._cold_starts)}") as operator:
             # From its log, as polling the server or the metrics would be load of its own.
             while operator.output().count("wrote the labels") < self._size:
@@ -138,6 +141,7 @@ class Run:
             self._cold_starts.append(
                 {
                     "writes for each node": (self._fleet.count_writes() - writes) / self._size,
+                    "pages read from etcd": self._fleet.count_etcd_pages() - pages,
                     "CPU for each node, ms": cpu / self._size * 1000,
                     "peak memory, MiB": peak_mib(operator.pid),
                 }

@@ -133,6 +133,12 @@ class BenchFleet:
         counted = re.findall(series, self._plane.request("GET", "/metrics"), re.MULTILINE)
         return sum(int(float(count)) for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
 
+    def count_etcd_pages(self) -> int:
+        """Pages of Nodes and reports that the API server could not take from its cache."""
+        series = r'^etcd_requests_total\{.*operation="list",resource="(?:nodes|gpurdmacapabilities)"\} (\S+)$'
+        counted = re.findall(series, self._plane.request("GET", "/metrics"), re.MULTILINE)
+        return sum(int(float(count)) for count in counted)
+
     async def _write(self, method: str, path: str, body: object, **headers: str) -> Any:
         kind = MERGE_PATCH if method == "PATCH" else "application/json"
         headers = {"Content-Type": kind, "Accept": METADATA} | headers
