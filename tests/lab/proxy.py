@@ -7,13 +7,16 @@ import queue
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.lab import wire
 from tests.lab.control_plane import ControlPlane
+
+_JSON = "application/json"
 
 
 @dataclass
@@ -25,8 +28,9 @@ class Request:
     status: int | None = None
     muted: bool = False
     """A watch that stays open and passes nothing on."""
-    last_words: bytes | None = None
-    """Ends a watch."""
+    ended: bool = False
+    last_error: int | None = None
+    """The code of an ERROR event to send as a watch is ended."""
 
     @property
     def is_watch(self) -> bool:
@@ -59,6 +63,18 @@ def status_object(code: int) -> dict[str, Any]:
     return {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": f"lab {code}"}
 
 
+def _error_event(code: int, is_json: bool) -> bytes:
+    status = status_object(code)
+    if is_json:
+        return json.dumps({"type": "ERROR", "object": status}).encode() + b"\n"
+    return wire.event("ERROR", wire.status(code, status["message"]))
+
+
+def _frames(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    while length := response.read(4):
+        yield length + response.read(int.from_bytes(length))
+
+
 class Proxy(ThreadingHTTPServer):
     request_queue_size = 128
 
@@ -68,6 +84,7 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests: list[Request] = []
         self.rule: Rule = lambda _: None
+        self.json_only = False
         self.closing = threading.Event()
 
     def __enter__(self) -> Self:
@@ -92,9 +109,8 @@ class Proxy(ThreadingHTTPServer):
 
     def end_watches(self, path: str, code: int | None = None) -> None:
         """The open ones, with an ERROR event if there is a code."""
-        event = json.dumps({"type": "ERROR", "object": status_object(code)}).encode() + b"\n" if code else b""
         for request in self._watches(path):
-            request.last_words = event
+            request.last_error, request.ended = code, True
 
     def _watches(self, path: str) -> list[Request]:
         return [request for request in self.requests if request.is_watch and request.path == path]
@@ -116,14 +132,17 @@ class _Handler(BaseHTTPRequestHandler):
         upstream = http.client.HTTPSConnection(plane.address, plane.port, context=self.server.tls)
         with contextlib.closing(upstream):
             passed = ("Authorization", "Accept", "Content-Type", "User-Agent")
-            upstream.request(
-                self.command, self.path, body, {h: self.headers[h] for h in passed if h in self.headers}
-            )
+            headers = {name: self.headers[name] for name in passed if name in self.headers}
+            if self.server.json_only and "Accept" in headers:
+                headers["Accept"] = ",".join(kind for kind in headers["Accept"].split(",") if _JSON in kind)
+            upstream.request(self.command, self.path, body, headers)
             response = upstream.getresponse()
             if request.is_watch and response.status == 200:
                 self._stream(request, upstream, response)
             else:
-                self._answer(request, response.status, response.read())
+                self._answer(
+                    request, response.status, response.read(), response.getheader("Content-Type", _JSON)
+                )
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
@@ -133,39 +152,41 @@ class _Handler(BaseHTTPRequestHandler):
     def _begin(self, request: Request, status: int, headers: dict[str, str]) -> None:
         request.status = status
         self.send_response(status)
-        for name, value in {"Content-Type": "application/json", **headers}.items():
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
 
-    def _answer(self, request: Request, status: int, body: bytes) -> None:
+    def _answer(self, request: Request, status: int, body: bytes, kind: str = _JSON) -> None:
         wait = {"Retry-After": "1"} if status == 429 else {}
-        self._begin(request, status, {"Content-Length": str(len(body)), **wait})
+        self._begin(request, status, {"Content-Type": kind, "Content-Length": str(len(body)), **wait})
         self.wfile.write(body)
 
     def _stream(
         self, request: Request, upstream: http.client.HTTPSConnection, response: http.client.HTTPResponse
     ) -> None:
-        self._begin(request, 200, {"Transfer-Encoding": "chunked"})
-        lines: queue.Queue[bytes] = queue.Queue()
+        kind = response.getheader("Content-Type", _JSON)
+        self._begin(request, 200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
+        is_json = kind.startswith(_JSON)
+        events: queue.Queue[bytes] = queue.Queue()
 
         def read() -> None:
             with contextlib.suppress(OSError, http.client.HTTPException):
-                for line in response:
-                    lines.put(line)
-            lines.put(b"")
+                for event in response if is_json else _frames(response):
+                    events.put(event)
+            events.put(b"")
 
         reader = threading.Thread(target=read, daemon=True)
         reader.start()
         try:
-            while request.last_words is None and not self.server.closing.is_set():
+            while not request.ended and not self.server.closing.is_set():
                 with contextlib.suppress(queue.Empty):
-                    line = lines.get(timeout=0.05)
+                    event = events.get(timeout=0.05)
                     if not request.muted:
-                        self._chunk(line)
-                        if not line:
+                        self._chunk(event)
+                        if not event:
                             return
-            if request.last_words:
-                self._chunk(request.last_words)
+            if request.last_error:
+                self._chunk(_error_event(request.last_error, is_json))
             self._chunk(b"")
         finally:
             with contextlib.suppress(OSError):

@@ -16,8 +16,10 @@ import kopf
 
 from gpurdma.controller.fleet import Fleet
 from gpurdma.controller.lean import lean_settings, quieten_kopf
+from gpurdma.controller.views import STATUS_KEYS
 from gpurdma.kube.client import REPORTS
 from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.parsing import skimmer
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import MANAGER, Session, watch_deadline
 from gpurdma.model.text import clipped
@@ -62,7 +64,7 @@ class ReportWatch:
             raise ClusterError(f"the CRD {PLURAL}.{GROUP} is not installed")
 
     async def _run_kopf(self) -> NoReturn:
-        async with self._session.open_http(self._follow) as http:
+        async with self._session.open_http(self._follow, loads=skimmer(STATUS_KEYS)) as http:
             registry = kopf.OperatorRegistry()
 
             @kopf.on.login(registry=registry)

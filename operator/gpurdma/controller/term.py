@@ -12,7 +12,7 @@ from gpurdma.controller.reconciling import WORKERS, Reconciler
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.client import NODES
 from gpurdma.kube.mirroring import Mirror
-from gpurdma.kube.session import Session
+from gpurdma.kube.session import SLIM_NODES, Session
 
 
 class Term:
@@ -27,7 +27,9 @@ class Term:
         self.keeper = keeper
         self.fleet = fleet = Fleet(settings, session.now)
         recorder = Recorder(session)
-        self._nodes = Mirror(session, NODES, fleet.put_node, fleet.drop_node, seconds=settings.watch_timeout)
+        self._nodes = Mirror(
+            session, NODES, fleet.put_node, fleet.drop_node, seconds=settings.watch_timeout, accept=SLIM_NODES
+        )
         self._reports = ReportWatch(session, fleet, settings.watch_timeout, reclaim_signals)
         self.reconciler = Reconciler(session, fleet, recorder, settings, self.sees_all)
         self.absentees = Absentees(session, fleet, keeper, recorder, settings) if keeper else None

@@ -17,6 +17,8 @@ from gpurdma.model.vocabulary import NodePath
 
 UNREADABLE = "ReportUnreadable"
 _VERDICT_KEYS = tuple(field.alias or name for name, field in Verdict.model_fields.items())
+STATUS_KEYS = (*_VERDICT_KEYS, "findings", "host", "lastHeartbeatTime")
+"""All that `view_report` reads of a status. A list is parsed for no more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class ReportView:
 
 
 def view_node(node: Json, startup_taint: str | None, before: NodeView | None, now: float) -> NodeView:
+    """A field that is read here must also be in `kube.protobuf`."""
     metadata = node["metadata"]
     labels = metadata.get("labels") or {}
     taints = node.get("spec", {}).get("taints") or []

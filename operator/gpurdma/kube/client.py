@@ -56,9 +56,11 @@ def watch_query(query: Query, version: str, seconds: int) -> Query:
     return {**query, **watching, "resourceVersion": version}
 
 
-def refusal_message(body: bytes, status: int, reason: str | None) -> str:
+def refusal_message(
+    body: bytes, status: int, reason: str | None, decode: Callable[[bytes], Any] = json.loads
+) -> str:
     try:
-        return clipped(str(json.loads(body)["message"]), 1000)
+        return clipped(str(decode(body)["message"]), 1000)
     except (ValueError, KeyError, TypeError):
         return clipped(f"the server answered {status} {reason}", 1000)
 

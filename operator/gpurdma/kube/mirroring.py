@@ -10,7 +10,7 @@ from typing import NoReturn
 from gpurdma.kube.client import ApiError, Json, Query
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import Session
+from gpurdma.kube.session import JSON, Session
 
 
 class Mirror:
@@ -25,9 +25,10 @@ class Mirror:
         *,
         seconds: int,
         query: Query | None = None,
+        accept: str = JSON,
     ) -> None:
         self._session, self._path, self._query, self._seconds = session, path, query or {}, seconds
-        self._put, self._drop = put, drop
+        self._put, self._drop, self._accept = put, drop, accept
         self._names: set[str] = set()
         self._version: str | None = None
         self.pulse = Pulse(f"watching {path.rpartition('/')[2]}")
@@ -55,7 +56,7 @@ class Mirror:
     async def _list(self) -> str:
         listed: set[str] = set()
         version = ""
-        async for page in self._session.pages(self._path, self._query):
+        async for page in self._session.pages(self._path, self._query, self._accept):
             version = page["metadata"]["resourceVersion"]
             for item in page.pop("items", None) or []:
                 listed.add(item["metadata"]["name"])
@@ -69,7 +70,9 @@ class Mirror:
 
     async def _watch(self, version: str) -> None:
         began = time.monotonic()
-        events = self._session.watch(self._path, self._query, version, self._seconds, self.pulse.succeed)
+        events = self._session.watch(
+            self._path, self._query, version, self._seconds, self.pulse.succeed, self._accept
+        )
         async with contextlib.aclosing(events):
             async for event in events:
                 metadata = event["object"]["metadata"]

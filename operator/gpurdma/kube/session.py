@@ -1,4 +1,4 @@
-"""Asynchronous JSON access to the API server, for the operator. It retries nothing: its callers do."""
+"""Asynchronous access to the API server, for the operator. It retries nothing: its callers do."""
 
 import asyncio
 import contextlib
@@ -13,14 +13,17 @@ from typing import Any, Self
 import aiohttp
 
 from gpurdma import __version__
+from gpurdma.kube import protobuf
 from gpurdma.kube.client import ApiError, Json, Query, refusal_message, watch_query
 from gpurdma.kube.credentials import ClusterError, Credentials
-from gpurdma.kube.parsing import QuickResponse, parse
+from gpurdma.kube.parsing import parse, parsing_with, split_events
 
 MANAGER = "gpurdma-operator"
 PAGE = 100
 """Objects in one page of a list. A parsed page is most of the operator's peak memory."""
-_JSON = "application/json"
+JSON = "application/json"
+SLIM_NODES = f"{protobuf.PROTOBUF},{JSON}"
+"""To accept where a few fields of each Node are enough. Some proxies speak only JSON."""
 _REQUEST_TIMEOUT = 30
 _CLOCK_TOLERANCE = 2
 """The Date header is cut to whole seconds, and is late by the time that it is read."""
@@ -59,7 +62,9 @@ class Session:
         """Seconds since 1970 by the API server's clock, which also stamps the objects."""
         return time.monotonic() + self._clock_offset
 
-    def open_http(self, *outer: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    def open_http(
+        self, *outer: aiohttp.ClientMiddlewareType, loads: Callable[[str], Any] = parse
+    ) -> aiohttp.ClientSession:
         """An authenticated HTTP session, for the caller to close."""
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(self._before_first_byte)
@@ -71,7 +76,7 @@ class Session:
             proxy=self._credentials.proxy,
             middlewares=(*outer, self._authenticate),
             trace_configs=[tracing],
-            response_class=QuickResponse,
+            response_class=parsing_with(loads),
         )
 
     async def get(self, path: str, query: Query | None = None) -> Json:
@@ -92,8 +97,8 @@ class Session:
         body: Json | None = None,
         *,
         query: Query | None = None,
-        content_type: str = _JSON,
-        accept: str = _JSON,
+        content_type: str = JSON,
+        accept: str = JSON,
         limit: float = _REQUEST_TIMEOUT,
         fenced: bool = True,
     ) -> Json:
@@ -108,13 +113,15 @@ class Session:
             headers={"Content-Type": content_type, "Accept": accept},
             trace_request_ctx={"fenced": fenced and writes},
         ) as response:
-            answer: Json = parse(await response.read())
+            answer: Json = (protobuf.decode if _is_protobuf(response) else parse)(await response.read())
             return answer
 
-    async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
+    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
         token = None
         while True:
-            page = await self.get(path, {**(query or {}), "limit": PAGE, "continue": token})
+            page = await self.request(
+                "GET", path, query={**(query or {}), "limit": PAGE, "continue": token}, accept=accept
+            )
             token = page["metadata"].get("continue")
             yield page
             del page
@@ -122,15 +129,23 @@ class Session:
                 return
 
     async def watch(
-        self, path: str, query: Query, version: str, seconds: int, opened: Callable[[], None]
+        self,
+        path: str,
+        query: Query,
+        version: str,
+        seconds: int,
+        opened: Callable[[], None],
+        accept: str = JSON,
     ) -> AsyncGenerator[Json, None]:
         query = watch_query(query, version, seconds)
-        async with self._exchange("GET", path, query, watch_deadline(seconds)) as response:
+        async with self._exchange(
+            "GET", path, query, watch_deadline(seconds), headers={"Accept": accept}
+        ) as response:
             opened()
-            pending = b""
+            split, pending = protobuf.split_events if _is_protobuf(response) else split_events, b""
             async for chunk in response.content.iter_any():
-                *lines, pending = (pending + chunk).split(b"\n")
-                for event in map(parse, filter(None, lines)):
+                events, pending = split(pending + chunk)
+                for event in events:
                     if event["type"] == "ERROR":
                         code = event["object"].get("code", 500)
                         self.errors[str(code)] += 1
@@ -152,7 +167,7 @@ class Session:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     raise await _refusal(response)
                 yield response
-        except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
+        except (aiohttp.ClientError, OSError, json.JSONDecodeError, protobuf.BadProtobuf) as error:
             if answered:
                 self.errors["network"] += 1
             cause = str(error) or "it did not answer in time"
@@ -199,8 +214,13 @@ class Session:
                 self._clock_offset = offset
 
 
+def _is_protobuf(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Content-Type", "").startswith(protobuf.PROTOBUF)
+
+
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    message = refusal_message(await response.read(), response.status, response.reason)
+    decode = protobuf.decode if _is_protobuf(response) else parse
+    message = refusal_message(await response.read(), response.status, response.reason, decode)
     if response.status == HTTPStatus.TOO_MANY_REQUESTS:
         asked = response.headers.get("Retry-After", "")
         return Throttled(message, min(int(asked), 30) if asked.isdecimal() else 1)
