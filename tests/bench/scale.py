@@ -83,6 +83,29 @@ class Run:
                 await self._takeover(leader)
         return self.figures
 
+    async def measure_pairs(self, count: int) -> Figures:
+        """Only the cold start and the bare loop, often enough to say how certain their ratio is."""
+        ways = [self._cold_start, lambda: self._bare_loop(whole_answers=False)]
+        cold, bare = walls = list[float](), list[float]()
+        async with self._fleet.http:
+            await self._fleet.populate()
+            for pair in range(count):
+                for which in (pair % 2, 1 - pair % 2):
+                    walls[which].append((await self._afresh(ways[which])).wall)
+                print(f"Pair {pair + 1}: cold start {cold[-1]:.1f} s, bare loop {bare[-1]:.1f} s", flush=True)
+        ratio = sum(cold) / sum(bare)
+        spread = statistics.stdev(one - ratio * other for one, other in zip(cold, bare, strict=True))
+        return {
+            "Cold start / bare loop": ratio,
+            "Its standard error": spread / count**0.5 / statistics.mean(bare),
+        }
+
+    async def _afresh(self, way: Callable[[], Awaitable[Cost]]) -> Cost:
+        await self._fleet.unlabel()
+        # As a live fleet does all the time. Minutes without one make the server read list pages from etcd.
+        await self._fleet.report(self._fleet.names[0])
+        return await way()
+
     def _start(self, name: str) -> OperatorProcess:
         return OperatorProcess(self._kubeconfig, self._plane.directory / f"{name}.log", *self._flags)
 
@@ -99,10 +122,7 @@ class Run:
         }
         costs: dict[str, list[Cost]] = {name: [] for name in ways}
         for name in itertools.chain.from_iterable(itertools.permutations(ways)):
-            await self._fleet.unlabel()
-            # As a live fleet does all the time. Minutes without one make the server read list pages from etcd.
-            await self._fleet.report(self._fleet.names[0])
-            costs[name].append(await ways[name]())
+            costs[name].append(await self._afresh(ways[name]))
         for name, runs in costs.items():
             walls = [run.wall for run in runs]
             self.figures |= {
@@ -211,23 +231,27 @@ class Run:
             self.figures["Leader killed to standby ready, s"] = time.monotonic() - began
 
 
-async def measure(size: int, etcd: str) -> Figures:
+async def measure(size: int, etcd: str, pairs: int | None) -> Figures:
     with (
         tempfile.TemporaryDirectory() as folder,
         ControlPlane(Path(folder), controllers="", etcd=etcd) as plane,
     ):
-        return await Run(plane, size).measure()
+        run = Run(plane, size)
+        return await (run.measure_pairs(pairs) if pairs else run.measure())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nodes", type=int, nargs="*", default=[500, 5000])
     parser.add_argument("--old-etcd", action="store_true", help="the tests' etcd 3.4, in place of 3.5")
+    parser.add_argument("--pairs", type=int, help="time only cold start and bare loop, this many times")
     arguments = parser.parse_args()
     sizes, etcd = arguments.nodes, "etcd" if arguments.old_etcd else "etcd-3.5"
     if min(sizes) < 10:
         parser.error("a fleet needs 10 nodes or more")
-    columns = [asyncio.run(measure(size, etcd)) for size in sizes]
+    if arguments.pairs is not None and arguments.pairs < 2:
+        parser.error("a standard error needs 2 pairs or more")
+    columns = [asyncio.run(measure(size, etcd, arguments.pairs)) for size in sizes]
     print(f"{'Nodes':<40}" + "".join(f"{size:>10}" for size in sizes))
     for name in columns[0]:
         print(f"{name:<40}" + "".join(f"{column[name]:>10.2f}" for column in columns))
