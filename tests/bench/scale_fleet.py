@@ -130,14 +130,17 @@ class BenchFleet:
         series = (
             r'^apiserver_request_total\{.*resource="(?:nodes|gpurdmacapabilities)".*verb="(\w+)".* (\S+)$'
         )
-        counted = re.findall(series, self._plane.request("GET", "/metrics"), re.MULTILINE)
-        return sum(int(float(count)) for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
+        return sum(
+            int(float(count)) for verb, count in self._metrics(series) if verb not in ("GET", "LIST", "WATCH")
+        )
 
     def count_etcd_pages(self) -> int:
         """Pages of Nodes and reports that the API server could not take from its cache."""
         series = r'^etcd_requests_total\{.*operation="list",resource="(?:nodes|gpurdmacapabilities)"\} (\S+)$'
-        counted = re.findall(series, self._plane.request("GET", "/metrics"), re.MULTILINE)
-        return sum(int(float(count)) for count in counted)
+        return sum(int(float(count)) for count in self._metrics(series))
+
+    def _metrics(self, series: str) -> list[Any]:
+        return re.findall(series, self._plane.request("GET", "/metrics"), re.MULTILINE)
 
     async def _write(self, method: str, path: str, body: object, **headers: str) -> Any:
         kind = MERGE_PATCH if method == "PATCH" else "application/json"

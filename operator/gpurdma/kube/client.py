@@ -30,7 +30,7 @@ MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_JSON = "application/json"
+JSON = "application/json"
 _PAGE = 500
 _LONGEST_WAIT = 10
 
@@ -75,10 +75,10 @@ class Client:
         self._session = _open(find())
         allow_deep_json()
 
-    def get(self, path: str, query: Query | None = None, accept: str = _JSON) -> Json:
+    def get(self, path: str, query: Query | None = None, accept: str = JSON) -> Json:
         return self.request("GET", _url(path, query or {}), headers={"Accept": accept})
 
-    def find(self, path: str, accept: str = _JSON) -> Json | None:
+    def find(self, path: str, accept: str = JSON) -> Json | None:
         try:
             return self.get(path, accept=accept)
         except ApiError as error:
@@ -104,7 +104,7 @@ class Client:
         return answer
 
     def collect(
-        self, path: str, keep: Callable[[Json], T], query: Query | None = None, accept: str = _JSON
+        self, path: str, keep: Callable[[Json], T], query: Query | None = None, accept: str = JSON
     ) -> tuple[list[T], str]:
         """A whole list and its resource version. `keep` shrinks each item, so one page is held at a time."""
         restarts = 0
@@ -177,7 +177,7 @@ class Client:
         self, method: str, url: str, body: object, headers: Mapping[str, str], stream_for: float | None
     ) -> urllib3.BaseHTTPResponse:
         credentials, pool = self._session
-        sent = {"Accept": _JSON, "Content-Type": _JSON, "User-Agent": f"gpurdma/{__version__}", **headers}
+        sent = {"Accept": JSON, "Content-Type": JSON, "User-Agent": f"gpurdma/{__version__}", **headers}
         if not stream_for:
             sent["Accept-Encoding"] = "gzip"
         if authorization := credentials.authorization():

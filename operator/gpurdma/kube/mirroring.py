@@ -7,10 +7,10 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.kube.client import ApiError, Json, Query
+from gpurdma.kube.client import JSON, ApiError, Json, Query
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import JSON, Session
+from gpurdma.kube.session import Session
 
 
 class Mirror:

@@ -1,4 +1,4 @@
-"""Nodes as protobuf. As JSON, each change to one costs the API server and us several times as much.
+"""Nodes as protobuf. As JSON, each change to one costs the API server several times as much to send.
 
 Only the fields below are read, and they come out as they would from JSON. Their numbers are those of
 Kubernetes' `generated.proto` files, which never change.

@@ -14,14 +14,13 @@ import aiohttp
 
 from gpurdma import __version__
 from gpurdma.kube import protobuf
-from gpurdma.kube.client import ApiError, Json, Query, refusal_message, watch_query
+from gpurdma.kube.client import JSON, ApiError, Json, Query, refusal_message, watch_query
 from gpurdma.kube.credentials import ClusterError, Credentials
 from gpurdma.kube.parsing import parse, parsing_with, split_events
 
 MANAGER = "gpurdma-operator"
 PAGE = 100
 """Objects in one page of a list. A parsed page is most of the operator's peak memory."""
-JSON = "application/json"
 SLIM_NODES = f"{protobuf.PROTOBUF},{JSON}"
 """To accept where a few fields of each Node are enough. Some proxies speak only JSON."""
 _REQUEST_TIMEOUT = 30
@@ -113,7 +112,7 @@ class Session:
             headers={"Content-Type": content_type, "Accept": accept},
             trace_request_ctx={"fenced": fenced and writes},
         ) as response:
-            answer: Json = (protobuf.decode if _is_protobuf(response) else parse)(await response.read())
+            answer: Json = _decoder(response)(await response.read())
             return answer
 
     async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
@@ -218,9 +217,12 @@ def _is_protobuf(response: aiohttp.ClientResponse) -> bool:
     return response.headers.get("Content-Type", "").startswith(protobuf.PROTOBUF)
 
 
+def _decoder(response: aiohttp.ClientResponse) -> Callable[[bytes], Any]:
+    return protobuf.decode if _is_protobuf(response) else parse
+
+
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    decode = protobuf.decode if _is_protobuf(response) else parse
-    message = refusal_message(await response.read(), response.status, response.reason, decode)
+    message = refusal_message(await response.read(), response.status, response.reason, _decoder(response))
     if response.status == HTTPStatus.TOO_MANY_REQUESTS:
         asked = response.headers.get("Retry-After", "")
         return Throttled(message, min(int(asked), 30) if asked.isdecimal() else 1)
