@@ -31,6 +31,8 @@ class Request:
     ended: bool = False
     last_error: int | None = None
     """The code of an ERROR event to send as a watch is ended."""
+    events: queue.Queue[bytes] = field(default_factory=queue.Queue)
+    """What a watch has yet to pass on."""
 
     @property
     def is_watch(self) -> bool:
@@ -112,6 +114,11 @@ class Proxy(ThreadingHTTPServer):
         for request in self._watches(path):
             request.last_error, request.ended = code, True
 
+    def replay(self, path: str, kind: str, subject: Any) -> None:
+        """Send an event down the open JSON watches."""
+        for request in self._watches(path):
+            request.events.put(json.dumps({"type": kind, "object": subject}).encode() + b"\n")
+
     def _watches(self, path: str) -> list[Request]:
         return [request for request in self.requests if request.is_watch and request.path == path]
 
@@ -166,8 +173,7 @@ class _Handler(BaseHTTPRequestHandler):
     ) -> None:
         kind = response.getheader("Content-Type", _JSON)
         self._begin(request, 200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
-        is_json = kind.startswith(_JSON)
-        events: queue.Queue[bytes] = queue.Queue()
+        is_json, events = kind.startswith(_JSON), request.events
 
         def read() -> None:
             with contextlib.suppress(OSError, http.client.HTTPException):

@@ -39,7 +39,7 @@ class Fleet:
         """From the watch, which may lag behind what we read or wrote ourselves."""
         name, version = report["metadata"]["name"], report["metadata"]["resourceVersion"]
         known = self.reports.get(name)
-        if known and version.isdecimal() and known.version.isdecimal() and int(version) < int(known.version):
+        if known and is_older(version, known.version):
             # Late, most likely. But versions also fall when etcd is restored from a backup.
             self.doubt(name)
         else:
@@ -84,6 +84,10 @@ class Fleet:
         for name, report in self.reports.items():
             if (node := self.nodes.get(name)) and is_about(report, node):
                 yield name, report
+
+
+def is_older(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 
 
 def _substance(report: ReportView) -> tuple[object, ...]:

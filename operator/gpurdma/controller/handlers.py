@@ -1,7 +1,8 @@
 """kopf, the lean way: one event handler that only fills the Fleet. No index, annotation or finalizer.
 
 kopf does not say when a list is whole, sends no event for what was deleted between two lists, and stops on
-an expired page. It runs on an HTTP session of ours, though, and its requests show where it stands.
+an expired page. It runs on an HTTP session of ours, though: its requests show where it stands, and the
+pages of its lists pass through our hands.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from typing import Any, NoReturn
 import aiohttp
 import kopf
 
-from gpurdma.controller.fleet import Fleet
+from gpurdma.controller.fleet import Fleet, is_older
 from gpurdma.controller.lean import lean_settings, quieten_kopf
 from gpurdma.controller.views import STATUS_KEYS
 from gpurdma.kube.client import REPORTS
@@ -23,12 +24,11 @@ from gpurdma.kube.parsing import skimmer
 from gpurdma.kube.pulse import Pulse
 from gpurdma.kube.session import MANAGER, Session, watch_deadline
 from gpurdma.model.text import clipped
-from gpurdma.model.vocabulary import API_VERSION, GROUP, PLURAL, VERSION
+from gpurdma.model.vocabulary import API_VERSION, GROUP, KIND, PLURAL, VERSION
 
 log = logging.getLogger(__name__)
 
-_SETTLE = 0.25
-"""Seconds without a listed object, after which kopf's workers have handed over the whole list."""
+_skim = skimmer(STATUS_KEYS)
 
 
 class ReportWatch:
@@ -37,15 +37,16 @@ class ReportWatch:
     ) -> None:
         self._session, self._fleet, self._seconds = session, fleet, seconds
         self._reclaim_signals = reclaim_signals
-        self._unlisted: set[str] | None = None
-        """While a list is under way, the known reports that it has not shown yet."""
+        self._listed: set[str] = set()
+        """The names that the list under way has shown."""
+        self._list_version = ""
         self._watching = False
-        self._last_listed = self._last_request = 0.0
+        self._last_request = 0.0
         self.pulse = Pulse("watching reports")
 
     @property
     def complete(self) -> bool:
-        return self._watching and self._unlisted is None and self.pulse.problem is None
+        return self._watching and self.pulse.problem is None
 
     async def run(self) -> NoReturn:
         quieten_kopf()
@@ -64,7 +65,7 @@ class ReportWatch:
             raise ClusterError(f"the CRD {PLURAL}.{GROUP} is not installed")
 
     async def _run_kopf(self) -> NoReturn:
-        async with self._session.open_http(self._follow, loads=skimmer(STATUS_KEYS)) as http:
+        async with self._session.open_http(self._follow, loads=self._take_page) as http:
             registry = kopf.OperatorRegistry()
 
             @kopf.on.login(registry=registry)
@@ -72,11 +73,8 @@ class ReportWatch:
                 return kopf.AiohttpSession(server=self._session.server, aiohttp_session=http)
 
             @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
-            async def report_event(event: kopf.RawEvent, name: str | None, **_: Any) -> None:
-                try:
-                    self._receive(event)
-                except Exception:  # kopf would drop it without a word.
-                    log.exception("cannot read the report", extra={"node": name})
+            async def report_event(event: kopf.RawEvent, **_: Any) -> None:
+                self._receive(event["type"], event["object"])
 
             # Not kopf.operator(), which on its way out cancels every task of the process.
             self._last_request = time.monotonic()
@@ -99,32 +97,42 @@ class ReportWatch:
 
     async def _attend(self, tasks: Collection[asyncio.Task[Any]]) -> NoReturn:
         while True:
-            pause = 1 if self.complete else _SETTLE / 2
-            done, _ = await asyncio.wait(tasks, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
             if done or time.monotonic() - self._last_request > 2 * watch_deadline(self._seconds) + 30:
                 causes = [task.exception() for task in done if not task.cancelled()]
                 cause = next((repr(one.__cause__ or one) for one in causes if one), "it sends no request")
                 raise ClusterError(f"kopf has stopped: {clipped(cause, 500)}")
-            if (
-                self._watching
-                and self._unlisted is not None
-                and time.monotonic() - self._last_listed > _SETTLE
-            ):
-                for name in self._unlisted:
-                    self._fleet.doubt(name)
-                self._unlisted = None
 
-    def _receive(self, event: kopf.RawEvent) -> None:
-        report: Any = event["object"]
+    def _take_page(self, text: str) -> Any:
+        """kopf gets each page emptied. Its work for an event costs several times ours, and adds nothing here."""
+        answer = _skim(text)
+        if isinstance(answer, dict) and answer.get("kind") == f"{KIND}List":
+            self._list_version = answer["metadata"]["resourceVersion"]
+            for report in answer.pop("items", None) or []:
+                self._receive(None, report)
+        return answer
+
+    def _receive(self, change: str | None, report: Any) -> None:
+        """`change` is None for a listed report."""
         name = report["metadata"]["name"]
-        if event["type"] is None:
-            self._last_listed = time.monotonic()
-        if self._unlisted is not None:
-            self._unlisted.discard(name)
-        if event["type"] != "DELETED":
-            self._fleet.offer_report(report)
-        elif (known := self._fleet.reports.get(name)) and known.uid == report["metadata"]["uid"]:
-            self._fleet.drop_report(name)
+        try:
+            if change is None:
+                self._listed.add(name)
+                self._fleet.offer_report(report)
+            elif is_older(report["metadata"]["resourceVersion"], self._list_version):
+                # From the watch before the list, held up in kopf's queue. The report may be gone since.
+                self._fleet.doubt(name)
+            elif change != "DELETED":
+                self._fleet.offer_report(report)
+            elif (known := self._fleet.reports.get(name)) and known.uid == report["metadata"]["uid"]:
+                self._fleet.drop_report(name)
+        except Exception:  # It must not end the list, and kopf would drop it without a word.
+            log.exception("cannot read the report", extra={"node": name})
+
+    def _end_list(self) -> None:
+        for name in self._fleet.reports.keys() - self._listed:
+            self._fleet.doubt(name)
+        self._watching, self._listed = True, set()
 
     async def _follow(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -134,7 +142,7 @@ class ReportWatch:
         self._last_request = time.monotonic()
         is_watch = "watch" in request.url.query
         if not is_watch and "continue" not in request.url.query:
-            self._watching, self._unlisted = False, set(self._fleet.reports)
+            self._watching, self._listed = False, set()
         try:
             response = await send(request)
         except (aiohttp.ClientError, OSError) as error:
@@ -144,7 +152,7 @@ class ReportWatch:
             self.pulse.fail(f"the server answered {response.status} {response.reason}")
         elif is_watch:
             if not self._watching:
-                self._watching, self._last_listed = True, time.monotonic()
+                self._end_list()
             self.pulse.succeed()
         if response.status == HTTPStatus.UNAUTHORIZED:
             # The session has renewed its credentials. kopf would close it, and then find no other.

@@ -137,6 +137,37 @@ def test_what_happens_in_the_gap_of_a_broken_watch_is_caught_up(scene, code):
     assert operator.samples("gpurdma_node_path").keys() == {("steady", "dmabuf"), ("changed", "peermem")}
 
 
+def test_an_event_from_before_the_list_does_not_bring_a_deleted_report_back(scene):
+    scene.add("unreported", "changed")
+    deleted = scene.plane.get(f"{REPORTS}/unreported")
+    scene.plane.request("DELETE", f"{REPORTS}/unreported")
+    operator = scene.start_idle()
+
+    scene.proxy.replay(REPORTS, "MODIFIED", deleted)
+    publish(scene.plane, "changed", "peermem")
+    scene.await_path("changed", "peermem")
+    scene.settle(operator)
+
+    assert scene.history.paths("unreported") == [None]
+    assert [request.status for request in scene.proxy.requests if "unreported" in request.path] == [404]
+
+
+def test_a_list_of_several_pages_leaves_no_report_to_be_read_singly(scene):
+    names = [f"n{number:03}" for number in range(PAGE + 5)]
+    scene.add(*names)
+    operator = scene.start_idle()
+    scene.proxy.mute_watches(REPORTS)
+    scene.plane.request("DELETE", f"{REPORTS}/n000")
+
+    scene.proxy.end_watches(REPORTS, 410)
+    scene.await_path("n000", None)
+    scene.settle(operator)
+
+    read = {request.path for request in scene.proxy.requests if request.path.startswith(f"{REPORTS}/")}
+    assert read == {f"{REPORTS}/n000"}
+    assert all(scene.history.paths(name) == [None, "dmabuf"] for name in names[1:])
+
+
 def test_a_watch_that_goes_silent_is_replaced(scene):
     scene.add("steady", "changed", "rebooted")
     scene.start_idle("--watch-timeout=2s")
