@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import copy
+import functools
 import logging
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import yaml
 
@@ -24,9 +26,15 @@ class TemplateError(Exception):
     pass
 
 
+@functools.lru_cache(maxsize=1)
+def _parsed(text: bytes) -> Any:
+    """The file seldom changes, and parsing it at each look would be most of an idle operator's work."""
+    return yaml.safe_load(text)
+
+
 def read_template(file: Path) -> Json:
     try:
-        template = yaml.safe_load(file.read_bytes())
+        template = copy.deepcopy(_parsed(file.read_bytes()))
     except OSError as error:
         raise TemplateError(f"cannot read the agent template {file}: {error.strerror}") from error
     except (yaml.YAMLError, ValueError) as error:
