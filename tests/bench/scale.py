@@ -32,6 +32,8 @@ class Cost(NamedTuple):
 
 
 _NOTHING = Cost(0, 0)
+_NO_COMPACTION = "--etcd-compaction-interval=0"
+"""Compacting the writes of earlier runs would stall whichever run it met, so it is done between them."""
 
 
 def cpu_seconds(pid: int) -> float:
@@ -102,8 +104,7 @@ class Run:
 
     async def _afresh(self, way: Callable[[], Awaitable[Cost]]) -> Cost:
         await self._fleet.unlabel()
-        # As a live fleet does all the time. Minutes without one make the server read list pages from etcd.
-        await self._fleet.report(self._fleet.names[0])
+        self._plane.compact(min(map(int, self._fleet.versions.values())))
         return await way()
 
     def _start(self, name: str) -> OperatorProcess:
@@ -234,7 +235,7 @@ class Run:
 async def measure(size: int, etcd: str, pairs: int | None) -> Figures:
     with (
         tempfile.TemporaryDirectory() as folder,
-        ControlPlane(Path(folder), controllers="", etcd=etcd) as plane,
+        ControlPlane(Path(folder), controllers="", api_flags=[_NO_COMPACTION], etcd=etcd) as plane,
     ):
         run = Run(plane, size)
         return await (run.measure_pairs(pairs) if pairs else run.measure())

@@ -1,6 +1,8 @@
 """A real etcd, API server, scheduler and controller manager, on free ports and without root."""
 
 import base64
+import contextlib
+import http.client
 import json
 import os
 import secrets
@@ -166,6 +168,13 @@ class ControlPlane:
         path.write_text(json.dumps(config))
         return path
 
+    def compact(self, revision: int) -> None:
+        """Returns once etcd has dropped the history before it."""
+        with contextlib.closing(http.client.HTTPConnection(self._etcd.removeprefix("http://"))) as etcd:
+            etcd.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision, "physical": True}))
+            if (response := etcd.getresponse()).status != 200:
+                raise RuntimeError(f"etcd did not compact: {response.read().decode()}")
+
     def stop_api_server(self) -> None:
         self.processes["kube-apiserver"].kill()
 
@@ -214,7 +223,7 @@ class ControlPlane:
             f"--advertise-client-urls={self._etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
             "--unsafe-no-fsync",
-            # The scale benchmark writes more than the default 2 GiB between compactions.
+            # The scale benchmark can be given a fleet that outgrows the default 2 GiB.
             f"--quota-backend-bytes={8 << 30}",
         )
 
