@@ -50,6 +50,8 @@ class Operator:
         # Parsed JSON has no cycles, yet each page of it would set off several scans of the whole heap.
         gc.freeze()
         gc.set_threshold(50_000, 2, 2)
+        # Once it has freed a block this large, glibc keeps the buffers of one page of a list for the next.
+        bytes(8 << 20)
         async with self._session, contextlib.AsyncExitStack() as stack:
             if self._settings.metrics_port:
                 await self._serve(stack, self._settings.metrics_port)
