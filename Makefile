@@ -32,6 +32,8 @@ test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 bench: node-packages bench-scale ## The operator at 500 and 5,000 nodes
 
 bench-%: $(VENV) ## Any benchmark in tests/bench, by its name
+	@# As in the image.
+	@$(BIN)/python -m compileall -q operator
 	$(BIN)/python -m tests.bench.$(subst -,_,$*) $(ARGS)
 
 lint: $(VENV) ## ruff, mypy and the import contracts

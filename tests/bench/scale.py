@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class Cost(NamedTuple):
 
 
 _NOTHING = Cost(0, 0)
+_LABELLED = "wrote the labels"
 _NO_COMPACTION = "--etcd-compaction-interval=0"
 """Compacting the writes of earlier runs would stall whichever run it met, so it is done between them."""
 
@@ -147,15 +149,17 @@ class Run:
 
     async def _cold_start(self) -> Cost:
         writes, pages = self._fleet.count_writes(), self._fleet.count_etcd_pages()
-        began = self._spent()
+        began, started = self._spent(), time.time()
         with self._start(f"cold-{len(self._cold_starts)}") as operator:
             # From its log, as polling the server or the metrics would be load of its own.
-            while operator.output().count("wrote the labels") < self._size:
+            while operator.output().count(_LABELLED) < self._size:
                 operator.require_running()
                 if self._spent(began).wall > 900:
                     raise TimeoutError("the operator has not labelled every node")
                 await asyncio.sleep(0.2)
             cost, cpu = self._spent(began), cpu_seconds(operator.pid)
+            last = [record for record in operator.records() if record["message"] == _LABELLED][-1]
+            wall = datetime.fromisoformat(last["time"]).timestamp() - started
             operator.await_idle()
             if (labelled := self._fleet.count_labelled()) != self._size:
                 raise RuntimeError(f"only {labelled} nodes have the right labels")
@@ -168,7 +172,7 @@ class Run:
                 }
             )
             operator.terminate()
-        return Cost(cost.wall, cost.cpu + cpu)
+        return Cost(wall, cost.cpu + cpu)
 
     def _restart(self, operator: OperatorProcess, writes: int) -> None:
         began = time.monotonic()

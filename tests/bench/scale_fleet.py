@@ -12,6 +12,7 @@ import aiohttp
 
 from gpurdma.controller.reconciling import WORKERS
 from gpurdma.kube.client import METADATA
+from gpurdma.kube.session import MANAGER
 from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import labels_for
 from tests.lab.api import MERGE_PATCH, NODES, REPORTS
@@ -91,9 +92,8 @@ class BenchFleet:
 
         async def label(name: str) -> None:
             patch = {"metadata": {"resourceVersion": self.versions[name], "labels": LABELS}}
-            await self._write(
-                "PATCH", f"{NODES}/{name}", patch, Authorization=f"Bearer {self._token}", Accept=accept
-            )
+            path = f"{NODES}/{name}?fieldManager={MANAGER}"
+            await self._write("PATCH", path, patch, Authorization=f"Bearer {self._token}", Accept=accept)
 
         await each(self.names, label)
 
