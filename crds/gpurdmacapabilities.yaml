@@ -38,6 +38,9 @@ spec:
     - name: Probed
       type: date
       jsonPath: .status.lastProbeTime
+    - name: Healthy
+      type: boolean
+      jsonPath: .status.healthy
     schema:
       openAPIV3Schema:
         description: Whether a node's NICs can reach its GPUs' memory, as tried on that node.
@@ -50,6 +53,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: What is asked of the node's agent.
             properties:
               probeRequest:
                 description: Any new value asks for a probe now.
@@ -59,8 +63,8 @@ spec:
                 description: Stops probing. The verdict stays as long as its grounds do.
                 type: boolean
             type: object
-            description: What is asked of the node's agent.
           status:
+            description: The verdict, and the observations that it rests on.
             properties:
               path:
                 description: The path through which every GPU passes.
@@ -108,9 +112,13 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many GPUs pass.
+              healthy:
+                type: boolean
+                description: True on a capable node with no fault, and false with a fault. Otherwise absent.
               findings:
                 description: What is wrong or worth knowing, the root cause first.
                 items:
+                  description: One cause, with the devices that it concerns and its fix.
                   properties:
                     code:
                       description: A stable name for the cause.
@@ -124,6 +132,9 @@ spec:
                       - info
                       type: string
                       maxLength: 7
+                    fault:
+                      type: boolean
+                      description: It says that something is broken, so the node is not healthy.
                     message:
                       description: The cause.
                       maxLength: 1024
@@ -148,6 +159,7 @@ spec:
               advice:
                 description: Settings for libraries whose defaults would go wrong here.
                 items:
+                  description: What a communication library needs on this node.
                   properties:
                     library:
                       description: The communication library.
@@ -176,6 +188,7 @@ spec:
               conditions:
                 description: Conditions in the standard form.
                 items:
+                  description: A condition in Kubernetes' standard form.
                   properties:
                     type:
                       description: Ready is True while the node has a verdict.
@@ -212,6 +225,7 @@ spec:
                 maxItems: 8
                 type: array
               host:
+                description: The kernel and the probe's surroundings.
                 properties:
                   kernel:
                     maxLength: 256
@@ -221,6 +235,10 @@ spec:
                     maxLength: 64
                     type: string
                     description: The CPU architecture.
+                  cpu:
+                    maxLength: 64
+                    type: string
+                    description: The CPU's vendor, family and model, as GenuineIntel-6-207.
                   bootID:
                     maxLength: 64
                     type: string
@@ -235,7 +253,7 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
-                    description: Loaded peer-memory, GDRCopy and RDMA driver modules.
+                    description: Loaded peer-memory, GDRCopy and RDMA modules.
                   peerMemoryClients:
                     items:
                       maxLength: 64
@@ -263,6 +281,26 @@ spec:
                     maxItems: 128
                     type: array
                     description: GPUs that a setting leaves out. They are no part of the verdict.
+                  emptyGpuSlots:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: PCIe ports with nothing below them, where the same board's other ports have a GPU.
+                  unreadableFunctions:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: PCI functions that may be GPUs, and that sysfs would not describe.
+                  virtualTopology:
+                    type: boolean
+                    description: A VM shows each device alone under its own host bridge, so distance says nothing.
+                  peerMappingOverride:
+                    type: boolean
+                    description: NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants.
                   gpuAccess:
                     maxLength: 64
                     type: string
@@ -271,9 +309,9 @@ spec:
                     type: boolean
                     description: The node booted so recently that a missing or down NIC may yet come up.
                 type: object
-                description: The kernel and the probe's surroundings.
               gpus:
                 items:
+                  description: One GPU, as sysfs and its driver describe it.
                   properties:
                     pci:
                       description: The PCI address.
@@ -282,11 +320,29 @@ spec:
                     vendor:
                       maxLength: 64
                       type: string
-                      description: nvidia or amd.
+                      description: nvidia, amd, intel or habana.
                     name:
                       maxLength: 256
                       type: string
                       description: The product name.
+                    uuid:
+                      maxLength: 64
+                      type: string
+                      description: The identifier that its driver gives it.
+                    serial:
+                      maxLength: 64
+                      type: string
+                      description: The board's serial number.
+                    path:
+                      enum:
+                      - dmabuf
+                      - peermem
+                      - partial
+                      - none
+                      - unknown
+                      type: string
+                      description: This GPU's own verdict.
+                      maxLength: 7
                     driver:
                       maxLength: 64
                       type: string
@@ -306,7 +362,12 @@ spec:
                       type: integer
                       description: The size of the BAR that maps its memory.
                     degradedLink:
+                      description: The PCIe link, where it is below its capability.
                       properties:
+                        port:
+                          maxLength: 64
+                          type: string
+                          description: The bridge at its upper end.
                         speed:
                           description: Negotiated speed of a lane, in GT/s.
                           type: number
@@ -325,7 +386,22 @@ spec:
                       - maxSpeed
                       - maxWidth
                       type: object
-                      description: The PCIe link, where it is below its capability.
+                    lost:
+                      type: boolean
+                      description: It does not answer on the bus, or left it during this boot.
+                    nvmlError:
+                      maxLength: 64
+                      type: string
+                      description: What NVML answered when it could not reach this GPU.
+                    eccErrors:
+                      type: integer
+                      description: Uncorrectable ECC errors since its last reset, where there are any.
+                    needsReset:
+                      type: boolean
+                      description: Its driver asks for a reset or a reboot, or could not remap a row of its memory.
+                    nvlink:
+                      type: boolean
+                      description: It has an active NVLink to other GPUs.
                     dmabufSupported:
                       type: boolean
                       description: Whether the driver claims dma-buf export.
@@ -353,53 +429,14 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
-                      description: 'The NICs that decide for this GPU: the nearest active ones, and of those the fastest.'
+                      description: The NICs that decide for this GPU.
                     probedAt:
                       format: date-time
                       maxLength: 40
                       type: string
                       description: When this GPU was last tested.
                     export:
-                      properties:
-                        result:
-                          description: Whether the attempt worked, failed or was not made.
-                          enum:
-                          - ok
-                          - failed
-                          - skipped
-                          type: string
-                          maxLength: 7
-                        stage:
-                          enum:
-                          - load
-                          - init
-                          - allocate
-                          - export
-                          - open
-                          - register
-                          - connect
-                          - write
-                          - read
-                          - compare
-                          type: string
-                          description: The last stage reached.
-                          maxLength: 8
-                        error:
-                          maxLength: 64
-                          type: string
-                          description: An errno, a signal, a vendor's status or a reason to skip.
-                        mapping:
-                          enum:
-                          - default
-                          - pcie
-                          type: string
-                          description: The dma-buf mapping type of this result, where the GPU offers two.
-                          maxLength: 7
-                      required:
-                      - result
-                      type: object
                       description: Allocating GPU memory and exporting it as a dma-buf.
-                    vmmExport:
                       properties:
                         result:
                           description: Whether the attempt worked, failed or was not made.
@@ -438,7 +475,46 @@ spec:
                       required:
                       - result
                       type: object
+                    vmmExport:
                       description: The same for memory from cuMemCreate.
+                      properties:
+                        result:
+                          description: Whether the attempt worked, failed or was not made.
+                          enum:
+                          - ok
+                          - failed
+                          - skipped
+                          type: string
+                          maxLength: 7
+                        stage:
+                          enum:
+                          - load
+                          - init
+                          - allocate
+                          - export
+                          - open
+                          - register
+                          - connect
+                          - write
+                          - read
+                          - compare
+                          type: string
+                          description: The last stage reached.
+                          maxLength: 8
+                        error:
+                          maxLength: 64
+                          type: string
+                          description: An errno, a signal, a vendor's status or a reason to skip.
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type of this result, where the GPU offers two.
+                          maxLength: 7
+                      required:
+                      - result
+                      type: object
                   required:
                   - pci
                   type: object
@@ -447,6 +523,7 @@ spec:
                 description: Every GPU.
               nics:
                 items:
+                  description: One port of an RDMA device.
                   properties:
                     name:
                       description: The RDMA device; NAME:PORT for the further ports of one device.
@@ -464,6 +541,17 @@ spec:
                       maxLength: 64
                       type: string
                       description: The kernel driver.
+                    guid:
+                      maxLength: 64
+                      type: string
+                      description: The node GUID.
+                    firmware:
+                      maxLength: 64
+                      type: string
+                      description: The firmware's version.
+                    verbsABI:
+                      type: integer
+                      description: The version of its driver's verbs ABI.
                     linkLayer:
                       maxLength: 64
                       type: string
@@ -471,12 +559,47 @@ spec:
                     active:
                       type: boolean
                       description: Whether the port is up.
+                    adminDown:
+                      type: boolean
+                      description: Its network interface is switched off, so the port is not tested.
+                    portError:
+                      maxLength: 64
+                      type: string
+                      description: The errno with which reading the port's state failed.
                     flapping:
                       type: boolean
                       description: The port keeps dropping, and counts as down until it has stayed up.
                     gbps:
                       type: number
                       description: The port's rate.
+                    mtu:
+                      type: integer
+                      description: The port's active RDMA MTU, in bytes.
+                    gidIndex:
+                      type: integer
+                      description: The GID with which its control passed, on RoCE.
+                    pkeyIndex:
+                      type: integer
+                      description: The partition key that was used, on InfiniBand.
+                    subnet:
+                      maxLength: 64
+                      type: string
+                      description: The IPv4 subnet of its network interface.
+                    answersAnyArp:
+                      type: boolean
+                      description: Its interface answers ARP for the addresses of other interfaces too.
+                    atomics:
+                      type: boolean
+                      description: Whether it can do remote atomic operations.
+                    relaxedOrdering:
+                      type: boolean
+                      description: Whether its PCIe function is allowed to use relaxed ordering.
+                    errorCounters:
+                      additionalProperties:
+                        type: integer
+                      maxProperties: 32
+                      type: object
+                      description: The port's error counters that are not zero.
                     numa:
                       type: integer
                       description: The NUMA node.
@@ -489,7 +612,12 @@ spec:
                       description: What the IOMMU does to this NIC's DMA.
                       maxLength: 11
                     degradedLink:
+                      description: The PCIe link, where it is below its capability.
                       properties:
+                        port:
+                          maxLength: 64
+                          type: string
+                          description: The bridge at its upper end.
                         speed:
                           description: Negotiated speed of a lane, in GT/s.
                           type: number
@@ -508,7 +636,6 @@ spec:
                       - maxSpeed
                       - maxWidth
                       type: object
-                      description: The PCIe link, where it is below its capability.
                     hidden:
                       type: boolean
                       description: Its driver is bound, and the probe cannot see the device.
@@ -520,46 +647,7 @@ spec:
                       type: string
                       description: The PCI address of its mlx5 Data Direct function.
                     control:
-                      properties:
-                        result:
-                          description: Whether the attempt worked, failed or was not made.
-                          enum:
-                          - ok
-                          - failed
-                          - skipped
-                          type: string
-                          maxLength: 7
-                        stage:
-                          enum:
-                          - load
-                          - init
-                          - allocate
-                          - export
-                          - open
-                          - register
-                          - connect
-                          - write
-                          - read
-                          - compare
-                          type: string
-                          description: The last stage reached.
-                          maxLength: 8
-                        error:
-                          maxLength: 64
-                          type: string
-                          description: An errno, a signal, a vendor's status or a reason to skip.
-                        mapping:
-                          enum:
-                          - default
-                          - pcie
-                          type: string
-                          description: The dma-buf mapping type of this result, where the GPU offers two.
-                          maxLength: 7
-                      required:
-                      - result
-                      type: object
                       description: The same loopback between two host buffers.
-                    dmabufImport:
                       properties:
                         result:
                           description: Whether the attempt worked, failed or was not made.
@@ -598,7 +686,46 @@ spec:
                       required:
                       - result
                       type: object
+                    dmabufImport:
                       description: Whether it knows dma-buf registration at all. Asked when a GPU exports none.
+                      properties:
+                        result:
+                          description: Whether the attempt worked, failed or was not made.
+                          enum:
+                          - ok
+                          - failed
+                          - skipped
+                          type: string
+                          maxLength: 7
+                        stage:
+                          enum:
+                          - load
+                          - init
+                          - allocate
+                          - export
+                          - open
+                          - register
+                          - connect
+                          - write
+                          - read
+                          - compare
+                          type: string
+                          description: The last stage reached.
+                          maxLength: 8
+                        error:
+                          maxLength: 64
+                          type: string
+                          description: An errno, a signal, a vendor's status or a reason to skip.
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type of this result, where the GPU offers two.
+                          maxLength: 7
+                      required:
+                      - result
+                      type: object
                   required:
                   - name
                   type: object
@@ -607,48 +734,10 @@ spec:
                 description: One RDMA function for each physical port.
               pairs:
                 items:
+                  description: One GPU with one NIC.
                   properties:
                     dmabuf:
-                      properties:
-                        result:
-                          description: Whether the attempt worked, failed or was not made.
-                          enum:
-                          - ok
-                          - failed
-                          - skipped
-                          type: string
-                          maxLength: 7
-                        stage:
-                          enum:
-                          - load
-                          - init
-                          - allocate
-                          - export
-                          - open
-                          - register
-                          - connect
-                          - write
-                          - read
-                          - compare
-                          type: string
-                          description: The last stage reached.
-                          maxLength: 8
-                        error:
-                          maxLength: 64
-                          type: string
-                          description: An errno, a signal, a vendor's status or a reason to skip.
-                        mapping:
-                          enum:
-                          - default
-                          - pcie
-                          type: string
-                          description: The dma-buf mapping type of this result, where the GPU offers two.
-                          maxLength: 7
-                      required:
-                      - result
-                      type: object
                       description: Registered with ibv_reg_dmabuf_mr.
-                    peermem:
                       properties:
                         result:
                           description: Whether the attempt worked, failed or was not made.
@@ -687,7 +776,46 @@ spec:
                       required:
                       - result
                       type: object
+                    peermem:
                       description: Registered with ibv_reg_mr.
+                      properties:
+                        result:
+                          description: Whether the attempt worked, failed or was not made.
+                          enum:
+                          - ok
+                          - failed
+                          - skipped
+                          type: string
+                          maxLength: 7
+                        stage:
+                          enum:
+                          - load
+                          - init
+                          - allocate
+                          - export
+                          - open
+                          - register
+                          - connect
+                          - write
+                          - read
+                          - compare
+                          type: string
+                          description: The last stage reached.
+                          maxLength: 8
+                        error:
+                          maxLength: 64
+                          type: string
+                          description: An errno, a signal, a vendor's status or a reason to skip.
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type of this result, where the GPU offers two.
+                          maxLength: 7
+                      required:
+                      - result
+                      type: object
                     gpu:
                       description: The GPU's PCI address.
                       maxLength: 64
@@ -713,49 +841,43 @@ spec:
                       maxItems: 32
                       type: array
                       description: The bridges that redirect their traffic. Absent where one could not be read.
+                    degradedLinks:
+                      items:
+                        description: A PCIe link that runs below what both of its ends can do.
+                        properties:
+                          port:
+                            maxLength: 64
+                            type: string
+                            description: The bridge at its upper end.
+                          speed:
+                            description: Negotiated speed of a lane, in GT/s.
+                            type: number
+                          width:
+                            description: Negotiated number of lanes.
+                            type: integer
+                          maxSpeed:
+                            description: The speed that the device supports, in GT/s.
+                            type: number
+                          maxWidth:
+                            description: The number of lanes that the device supports.
+                            type: integer
+                        required:
+                        - speed
+                        - width
+                        - maxSpeed
+                        - maxWidth
+                        type: object
+                      maxItems: 16
+                      type: array
+                      description: The links between bridges on their way that are below their capability.
+                    pcieGbps:
+                      type: integer
+                      description: The raw rate of the narrowest PCIe link on their way.
                     vmm:
+                      description: The same attempts on memory from cuMemCreate.
                       properties:
                         dmabuf:
-                          properties:
-                            result:
-                              description: Whether the attempt worked, failed or was not made.
-                              enum:
-                              - ok
-                              - failed
-                              - skipped
-                              type: string
-                              maxLength: 7
-                            stage:
-                              enum:
-                              - load
-                              - init
-                              - allocate
-                              - export
-                              - open
-                              - register
-                              - connect
-                              - write
-                              - read
-                              - compare
-                              type: string
-                              description: The last stage reached.
-                              maxLength: 8
-                            error:
-                              maxLength: 64
-                              type: string
-                              description: An errno, a signal, a vendor's status or a reason to skip.
-                            mapping:
-                              enum:
-                              - default
-                              - pcie
-                              type: string
-                              description: The dma-buf mapping type of this result, where the GPU offers two.
-                              maxLength: 7
-                          required:
-                          - result
-                          type: object
                           description: Registered with ibv_reg_dmabuf_mr.
-                        peermem:
                           properties:
                             result:
                               description: Whether the attempt worked, failed or was not made.
@@ -794,19 +916,126 @@ spec:
                           required:
                           - result
                           type: object
+                        peermem:
                           description: Registered with ibv_reg_mr.
+                          properties:
+                            result:
+                              description: Whether the attempt worked, failed or was not made.
+                              enum:
+                              - ok
+                              - failed
+                              - skipped
+                              type: string
+                              maxLength: 7
+                            stage:
+                              enum:
+                              - load
+                              - init
+                              - allocate
+                              - export
+                              - open
+                              - register
+                              - connect
+                              - write
+                              - read
+                              - compare
+                              type: string
+                              description: The last stage reached.
+                              maxLength: 8
+                            error:
+                              maxLength: 64
+                              type: string
+                              description: An errno, a signal, a vendor's status or a reason to skip.
+                            mapping:
+                              enum:
+                              - default
+                              - pcie
+                              type: string
+                              description: The dma-buf mapping type of this result, where the GPU offers two.
+                              maxLength: 7
+                          required:
+                          - result
+                          type: object
                       type: object
-                      description: The same attempts on memory from cuMemCreate.
+                    bandwidth:
+                      description: The last rate that was timed on an idle GPU.
+                      properties:
+                        writeGbps:
+                          type: number
+                          description: The rate of RDMA writes.
+                        readGbps:
+                          type: number
+                          description: The rate of RDMA reads.
+                        expectedGbps:
+                          type: number
+                          description: The lesser of the port's rate and 0.88 of the narrowest PCIe link on the way.
+                        alone:
+                          type: boolean
+                          description: It was slow beside the other rails, and these figures are from timing it again alone.
+                        measuredAt:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: When it was timed.
+                      type: object
                   required:
                   - gpu
                   - nic
                   type: object
                 maxItems: 1024
                 type: array
-                description: Each GPU with its rails, and with NICs as near that are down or hidden.
+                description: Each GPU with its rails, and with the other NICs that explain those.
               acceptRegistration:
                 type: boolean
-                description: Registration alone passes on a NIC whose control connects and then fails.
+                description: Registration alone passes on a NIC whose control registers and then fails.
+              expect:
+                description: What the node was held to.
+                properties:
+                  path:
+                    enum:
+                    - dmabuf
+                    - peermem
+                    type: string
+                    description: A path that must pass on every GPU.
+                    maxLength: 7
+                  gpus:
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    description: The least number of GPUs.
+                  railsPerGpu:
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    description: The least number of active rails of each GPU.
+                  gbps:
+                    maximum: 1000000
+                    minimum: 1
+                    type: number
+                    description: The least port rate of each rail.
+                  bandwidthGbps:
+                    maximum: 1000000
+                    minimum: 1
+                    type: number
+                    description: The least measured rate of each rail, in both directions.
+                  distance:
+                    enum:
+                    - PIX
+                    - PXB
+                    - PHB
+                    - NODE
+                    - SYS
+                    type: string
+                    description: The farthest that a rail may be from its GPU.
+                    maxLength: 4
+                type: object
+              ignoredFindings:
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 128
+                type: array
+                description: Codes of findings that a setting makes mere information.
               shortened:
                 type: boolean
                 description: Detail that does not change the verdict was left out.
@@ -885,4 +1114,3 @@ spec:
                 type: object
                 description: What the agent resumes from after a restart.
             type: object
-            description: The verdict, and the observations that it rests on.

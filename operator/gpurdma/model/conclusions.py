@@ -9,8 +9,13 @@ from gpurdma.model.vocabulary import Distance, Evidence, NodePath, Severity
 
 
 class Finding(Model):
+    """One cause, with the devices that it concerns and its fix."""
+
     code: Word = Field(description="A stable name for the cause.")
     severity: Severity = Field(description="A healthy node has no error and no warning.")
+    fault: bool | None = Field(
+        None, description="It says that something is broken, so the node is not healthy."
+    )
     message: Text = Field("", description="The cause.")
     fix: Text = Field("", description="What to do about it.")
     devices: Annotated[list[Word], at_most(maxItems=384)] = Field(
@@ -19,6 +24,8 @@ class Finding(Model):
 
 
 class Advice(Model):
+    """What a communication library needs on this node."""
+
     library: Word = Field(description="The communication library.")
     versions: Line = Field("", description="The versions that this holds for.")
     env: Annotated[dict[str, Line], at_most(maxProperties=16)] = Field(
@@ -28,6 +35,8 @@ class Advice(Model):
 
 
 class Condition(Model):
+    """A condition in Kubernetes' standard form."""
+
     type: Word = Field(description="Ready is True while the node has a verdict.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether the condition holds.")
     reason: Word = Field("", description="Why, in one word.")
@@ -49,9 +58,14 @@ class Verdict(Model):
     evidence: Evidence | None = Field(None, description="The weakest evidence among the passing GPUs.")
     distance: Distance | None = Field(None, description="The distance of the farthest rail.")
     gpus_capable: Count | None = Field(None, description="How many GPUs pass.")
+    healthy: bool | None = Field(
+        None, description="True on a capable node with no fault, and false with a fault. Otherwise absent."
+    )
 
 
 class Conclusions(Verdict):
+    """The verdict, with its causes and advice."""
+
     findings: Annotated[list[Finding], at_most(maxItems=64)] = Field(
         default_factory=list, description="What is wrong or worth knowing, the root cause first."
     )

@@ -17,6 +17,7 @@ COLUMNS = [
     ("Distance", "string", ".status.distance"),
     ("Reason", "string", ".status.reason"),
     ("Probed", "date", ".status.lastProbeTime"),
+    ("Healthy", "boolean", ".status.healthy"),
 ]
 
 

@@ -24,6 +24,7 @@ def labels_for(verdict: Verdict | None) -> dict[str, str]:
     values = {
         "path": verdict.path,
         "capable": capable,
+        "healthy": verdict.healthy,
         "dmabuf": verdict.dmabuf,
         "peermem": verdict.peermem,
         "gpus-capable": verdict.gpus_capable,

@@ -6,10 +6,14 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gpurdma.model.base import Line, Model, Time, Word, at_most
-from gpurdma.model.vocabulary import Distance, Mapping, Result, Route, Stage
+from gpurdma.model.expectations import Expect
+from gpurdma.model.vendors import Vendor, vendor_named
+from gpurdma.model.vocabulary import Distance, Mapping, NodePath, Result, Route, Stage
 
 
 class Attempt(Model):
+    """How far one test got."""
+
     result: Result = Field(description="Whether the attempt worked, failed or was not made.")
     stage: Stage | None = Field(None, description="The last stage reached.")
     error: Word | None = Field(None, description="An errno, a signal, a vendor's status or a reason to skip.")
@@ -19,6 +23,9 @@ class Attempt(Model):
 
 
 class Link(Model):
+    """A PCIe link that runs below what both of its ends can do."""
+
+    port: Word | None = Field(None, description="The bridge at its upper end.")
     speed: float = Field(description="Negotiated speed of a lane, in GT/s.")
     width: int = Field(description="Negotiated number of lanes.")
     max_speed: float = Field(description="The speed that the device supports, in GT/s.")
@@ -26,12 +33,15 @@ class Link(Model):
 
 
 class Host(Model):
+    """The machine apart from its GPUs and NICs."""
+
     kernel: Line | None = Field(None, description="The kernel's release.")
     arch: Word | None = Field(None, description="The CPU architecture.")
+    cpu: Word | None = Field(None, description="The CPU's vendor, family and model, as GenuineIntel-6-207.")
     boot_id: Word | None = Field(None, alias="bootID", description="The boot in which this was observed.")
     rdma_core: Word | None = Field(None, description="The version of rdma-core that the probe used.")
     modules: Annotated[list[Word], at_most(maxItems=64)] | None = Field(
-        None, description="Loaded peer-memory, GDRCopy and RDMA driver modules."
+        None, description="Loaded peer-memory, GDRCopy and RDMA modules."
     )
     peer_memory_clients: Annotated[list[Word], at_most(maxItems=16)] | None = Field(
         None, description="The clients listed under memory_peers in sysfs."
@@ -48,6 +58,18 @@ class Host(Model):
     excluded_gpus: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
         None, description="GPUs that a setting leaves out. They are no part of the verdict."
     )
+    empty_gpu_slots: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
+        None, description="PCIe ports with nothing below them, where the same board's other ports have a GPU."
+    )
+    unreadable_functions: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
+        None, description="PCI functions that may be GPUs, and that sysfs would not describe."
+    )
+    virtual_topology: bool | None = Field(
+        None, description="A VM shows each device alone under its own host bridge, so distance says nothing."
+    )
+    peer_mapping_override: bool | None = Field(
+        None, description="NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants."
+    )
     gpu_access: Word | None = Field(None, description="The chart's agent.gpuAccess, in a pod that it made.")
     starting: bool | None = Field(
         None, description="The node booted so recently that a missing or down NIC may yet come up."
@@ -55,9 +77,14 @@ class Host(Model):
 
 
 class Gpu(Model):
+    """One GPU, as sysfs and its driver describe it."""
+
     pci: Word = Field(description="The PCI address.")
-    vendor: Word | None = Field(None, description="nvidia or amd.")
+    vendor: Word | None = Field(None, description="nvidia, amd, intel or habana.")
     name: Line | None = Field(None, description="The product name.")
+    uuid: Word | None = Field(None, description="The identifier that its driver gives it.")
+    serial: Word | None = Field(None, description="The board's serial number.")
+    path: NodePath | None = Field(None, description="This GPU's own verdict.")
     driver: Word | None = Field(None, description="The kernel driver's version.")
     kernel_module: Word | None = Field(None, description="NVIDIA's module flavour: open or proprietary.")
     bound_to: Word | None = Field(
@@ -68,6 +95,15 @@ class Gpu(Model):
         None, alias="bar1MiB", description="The size of the BAR that maps its memory."
     )
     degraded_link: Link | None = Field(None, description="The PCIe link, where it is below its capability.")
+    lost: bool | None = Field(None, description="It does not answer on the bus, or left it during this boot.")
+    nvml_error: Word | None = Field(None, description="What NVML answered when it could not reach this GPU.")
+    ecc_errors: int | None = Field(
+        None, description="Uncorrectable ECC errors since its last reset, where there are any."
+    )
+    needs_reset: bool | None = Field(
+        None, description="Its driver asks for a reset or a reboot, or could not remap a row of its memory."
+    )
+    nvlink: bool | None = Field(None, description="It has an active NVLink to other GPUs.")
     dmabuf_supported: bool | None = Field(None, description="Whether the driver claims dma-buf export.")
     rdma_supported: bool | None = Field(None, description="Whether the driver claims GPUDirect RDMA.")
     integrated: bool | None = Field(None, description="The GPU shares the host's memory.")
@@ -77,11 +113,15 @@ class Gpu(Model):
     busy: bool | None = Field(None, description="The GPU was in use when it was looked at.")
     rails: Annotated[list[Word], at_most(maxItems=256)] | None = Field(
         None,
-        description="The NICs that decide for this GPU: the nearest active ones, and of those the fastest.",
+        description="The NICs that decide for this GPU.",
     )
     probed_at: Time | None = Field(None, description="When this GPU was last tested.")
     export: Attempt | None = Field(None, description="Allocating GPU memory and exporting it as a dma-buf.")
     vmm_export: Attempt | None = Field(None, description="The same for memory from cuMemCreate.")
+
+    @property
+    def maker(self) -> Vendor:
+        return vendor_named(self.vendor)
 
     @property
     def on_grace(self) -> bool:
@@ -92,16 +132,41 @@ class Gpu(Model):
 
 
 class Nic(Model):
+    """One port of an RDMA device."""
+
     name: Word = Field(description="The RDMA device; NAME:PORT for the further ports of one device.")
     pci: Word | None = Field(None, description="The PCI address. A software device has none.")
     device_id: Word | None = Field(None, alias="deviceID", description="PCI vendor and device, as 15b3:1021.")
     driver: Word | None = Field(None, description="The kernel driver.")
+    guid: Word | None = Field(None, description="The node GUID.")
+    firmware: Word | None = Field(None, description="The firmware's version.")
+    verbs_abi: int | None = Field(
+        None, alias="verbsABI", description="The version of its driver's verbs ABI."
+    )
     link_layer: Word | None = Field(None, description="InfiniBand, Ethernet or Unknown (EFA).")
     active: bool | None = Field(None, description="Whether the port is up.")
+    admin_down: bool | None = Field(
+        None, description="Its network interface is switched off, so the port is not tested."
+    )
+    port_error: Word | None = Field(None, description="The errno with which reading the port's state failed.")
     flapping: bool | None = Field(
         None, description="The port keeps dropping, and counts as down until it has stayed up."
     )
     gbps: int | float | None = Field(None, description="The port's rate.")
+    mtu: int | None = Field(None, description="The port's active RDMA MTU, in bytes.")
+    gid_index: int | None = Field(None, description="The GID with which its control passed, on RoCE.")
+    pkey_index: int | None = Field(None, description="The partition key that was used, on InfiniBand.")
+    subnet: Word | None = Field(None, description="The IPv4 subnet of its network interface.")
+    answers_any_arp: bool | None = Field(
+        None, description="Its interface answers ARP for the addresses of other interfaces too."
+    )
+    atomics: bool | None = Field(None, description="Whether it can do remote atomic operations.")
+    relaxed_ordering: bool | None = Field(
+        None, description="Whether its PCIe function is allowed to use relaxed ordering."
+    )
+    error_counters: Annotated[dict[str, int], at_most(maxProperties=32)] | None = Field(
+        None, description="The port's error counters that are not zero."
+    )
     numa: int | None = Field(None, description="The NUMA node.")
     iommu: Literal["none", "passthrough", "translating"] | None = Field(
         None, description="What the IOMMU does to this NIC's DMA."
@@ -123,10 +188,33 @@ class Nic(Model):
 
     @property
     def down(self) -> bool:
-        return self.active is False
+        """Its link is shown to be dead. A port that is switched off shows nothing about its cable."""
+        return self.active is False and not self.admin_down
+
+    @property
+    def testable(self) -> bool:
+        """A loopback passes on a dead link too, so only a port that is known to be up is tried."""
+        return not (self.active is False or self.port_error or self.hidden or self.excluded)
+
+
+class Bandwidth(Model):
+    """The rate from GPU memory to GPU memory through one rail."""
+
+    write_gbps: int | float | None = Field(None, description="The rate of RDMA writes.")
+    read_gbps: int | float | None = Field(None, description="The rate of RDMA reads.")
+    expected_gbps: int | float | None = Field(
+        None, description="The lesser of the port's rate and 0.88 of the narrowest PCIe link on the way."
+    )
+    alone: bool | None = Field(
+        None,
+        description="It was slow beside the other rails, and these figures are from timing it again alone.",
+    )
+    measured_at: Time | None = Field(None, description="When it was timed.")
 
 
 class Attempts(Model):
+    """One attempt for each way to register GPU memory."""
+
     dmabuf: Attempt | None = Field(None, description="Registered with ibv_reg_dmabuf_mr.")
     peermem: Attempt | None = Field(None, description="Registered with ibv_reg_mr.")
 
@@ -135,26 +223,39 @@ class Attempts(Model):
 
 
 class Pair(Attempts):
+    """One GPU with one NIC."""
+
     gpu: Word = Field(description="The GPU's PCI address.")
     nic: Word = Field(description="The NIC's name.")
     distance: Distance | None = Field(None, description="What lies between them, as nvidia-smi names it.")
     acs_redirect: Annotated[list[Word], at_most(maxItems=32)] | None = Field(
         None, description="The bridges that redirect their traffic. Absent where one could not be read."
     )
+    degraded_links: Annotated[list[Link], at_most(maxItems=16)] | None = Field(
+        None, description="The links between bridges on their way that are below their capability."
+    )
+    pcie_gbps: int | None = Field(None, description="The raw rate of the narrowest PCIe link on their way.")
     vmm: Attempts | None = Field(None, description="The same attempts on memory from cuMemCreate.")
+    bandwidth: Bandwidth | None = Field(None, description="The last rate that was timed on an idle GPU.")
 
 
 class Observations(Model):
+    """All that the conclusions are drawn from, with the settings that bear on them."""
+
     host: Host = Field(default_factory=Host, description="The kernel and the probe's surroundings.")
     gpus: Annotated[list[Gpu], at_most(maxItems=128)] | None = Field(None, description="Every GPU.")
     nics: Annotated[list[Nic], at_most(maxItems=256)] | None = Field(
         None, description="One RDMA function for each physical port."
     )
     pairs: Annotated[list[Pair], at_most(maxItems=1024)] | None = Field(
-        None, description="Each GPU with its rails, and with NICs as near that are down or hidden."
+        None, description="Each GPU with its rails, and with the other NICs that explain those."
     )
     accept_registration: bool | None = Field(
-        None, description="Registration alone passes on a NIC whose control connects and then fails."
+        None, description="Registration alone passes on a NIC whose control registers and then fails."
+    )
+    expect: Expect | None = Field(None, description="What the node was held to.")
+    ignored_findings: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
+        None, description="Codes of findings that a setting makes mere information."
     )
     shortened: bool | None = Field(None, description="Detail that does not change the verdict was left out.")
 

@@ -12,11 +12,15 @@ from gpurdma.model.vocabulary import API_VERSION, KIND
 
 
 class Spec(Model):
+    """What a user asks of a node's agent."""
+
     probe_request: Line = Field("", description="Any new value asks for a probe now.")
     paused: bool = Field(False, description="Stops probing. The verdict stays as long as its grounds do.")
 
 
 class Status(Observations, Conclusions):
+    """A node's report."""
+
     last_probe_time: Time | None = Field(None, description="When the last probe ended.")
     last_heartbeat_time: Time | None = Field(
         None, description="When the agent last wrote, by the node's clock."
