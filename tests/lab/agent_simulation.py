@@ -14,7 +14,7 @@ from gpurdma.host.scanning import scan
 from gpurdma.model.labels import labels_for
 from gpurdma.model.resource import Spec, Status
 from gpurdma.probe.messages import slot
-from gpurdma.probe.recording import Record, with_records
+from gpurdma.probe.results import Record, with_records
 from tests.lab.sysfs import Tree
 
 Script = Callable[[str, str, str], dict[str, str] | None]

@@ -18,7 +18,7 @@ from gpurdma.agent.watching import watch_report
 from gpurdma.kube.client import Client
 from gpurdma.model import base
 from gpurdma.model.resource import Status
-from gpurdma.probe.running import Prober
+from gpurdma.probe.prober import Prober
 
 log = logging.getLogger(__name__)
 

@@ -79,7 +79,7 @@ def agent(
     from gpurdma.host.scanning import NoSysfs
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
-    from gpurdma.probe.running import Prober, ProbeSettings
+    from gpurdma.probe.prober import Prober, ProbeSettings
 
     if not NODE_NAME.fullmatch(node_name):
         fail(f"{node_name!r} cannot be the name of a node")

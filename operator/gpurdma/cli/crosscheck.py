@@ -19,7 +19,7 @@ from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.diagnosis.rails import plan
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.probe.perftest import Perftest, PerftestUnfit
-from gpurdma.probe.running import Prober, ProbeSettings
+from gpurdma.probe.prober import Prober, ProbeSettings
 
 
 class Comparison(TypedDict):

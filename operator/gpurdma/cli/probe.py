@@ -18,7 +18,7 @@ from gpurdma.cli.options import (
     TimeoutOption,
 )
 from gpurdma.cli.output import EXIT_CODES, Format, FormatOption
-from gpurdma.probe.supervising import Supervisor
+from gpurdma.probe.supervisor import Supervisor
 
 
 def probe(
@@ -52,7 +52,7 @@ def probe(
             from gpurdma.cli.progress import showing_progress
             from gpurdma.cli.report.printing import prepare, print_reports
             from gpurdma.diagnosis.rails import plan
-            from gpurdma.probe.running import Prober, ProbeSettings
+            from gpurdma.probe.prober import Prober, ProbeSettings
         prober = Prober(ProbeSettings(root, timeout, busy_gpus.value, accept_registration), supervisor)
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)

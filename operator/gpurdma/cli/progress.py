@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpurdma.probe.running import Progress
+from gpurdma.probe.prober import Progress
 
 
 @contextmanager

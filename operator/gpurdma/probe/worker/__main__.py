@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import GpuTask, SurveyTask
-from gpurdma.probe.worker.examining import Examination
+from gpurdma.probe.worker.gpu_tests import GpuTests
 from gpurdma.probe.worker.journal import Journal
 
 _PR_SET_PDEATHSIG = 1
@@ -61,7 +61,7 @@ def main() -> None:
         _survey(task, Journal(pipe, {}))
     else:
         with ExitStack() as handles:
-            Examination(task, Journal(pipe, task["settled"]), handles).run()
+            GpuTests(task, Journal(pipe, task["settled"]), handles).run()
     # Every handle is closed. C's exit lets the drivers tidy up, and spares the wait for Python to do so.
     sys.stdout.flush()
     ctypes.CDLL(None).exit(0)

@@ -11,8 +11,8 @@ from gpurdma.model.observations import Gpu
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import SHARES_SWITCH, WORKER_STUCK
 from gpurdma.probe.messages import Event, GpuTask, SurveyTask, Target
-from gpurdma.probe.recording import Record, with_records
-from gpurdma.probe.supervising import Supervisor
+from gpurdma.probe.results import Record, with_records
+from gpurdma.probe.supervisor import Supervisor
 
 Progress = Callable[[str, str | None], None]
 """Given a GPU's address, and what its worker now starts or None at its end. Called from several threads."""
@@ -30,6 +30,8 @@ class ProbeSettings:
     """Seconds that one stage may take."""
     busy_gpus: Literal["when-safe", "never"] = "when-safe"
     accept_registration: bool = False
+    bandwidth: bool = True
+    """Whether idle rails are timed."""
 
 
 def _targets(planned: Status, gpu: Gpu) -> list[Target]:

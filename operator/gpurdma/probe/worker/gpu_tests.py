@@ -15,7 +15,7 @@ from gpurdma.probe.messages import Answer, GpuTask, Target, Test, slot
 from gpurdma.probe.worker.journal import Journal
 
 if TYPE_CHECKING:
-    from gpurdma.probe.worker.transfers import NicTests
+    from gpurdma.probe.worker.nic_tests import NicTests
 
 _ALLOCATION_BYTES = 2 << 20
 """One whole large page of the GPU, shared with nothing."""
@@ -43,7 +43,7 @@ def _runtime(task: GpuTask) -> Runtime:
     return Cuda(Path(task["root"]), task["pci"])
 
 
-class Examination:
+class GpuTests:
     def __init__(self, task: GpuTask, journal: Journal, handles: ExitStack) -> None:
         self._task, self._journal, self._handles = task, journal, handles
         self._nics: dict[str, NicTests] = {}
@@ -79,7 +79,7 @@ class Examination:
     def _control(self, target: Target) -> None:
         def open_nic() -> None:
             try:
-                from gpurdma.probe.worker.transfers import NicTests
+                from gpurdma.probe.worker.nic_tests import NicTests
                 from gpurdma.verbs.adapter import rdma_core_version
             except ImportError as error:
                 raise Failure(words.LIBRARY_MISSING) from error

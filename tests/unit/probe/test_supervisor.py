@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpurdma.probe.messages import GpuTask
-from gpurdma.probe.supervising import Supervisor
+from gpurdma.probe.supervisor import Supervisor
 from tests.lab.waiting import wait_for
 
 HUGE = {f"dmabuf mlx5_{number}": {"result": "ok", "stage": "compare"} for number in range(10_000)}
