@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
-from gpurdma.agent.looking import Lookout
+from gpurdma.agent.scanner import Scanner
 from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
 from gpurdma.host.scanning import scan
@@ -56,7 +56,7 @@ class Simulation:
         self.settings = replace(self.settings, **settings)
         self.tree.file("proc/uptime", f"{self.now - self._booted_at:.2f} 0")
         stored = Status.model_validate(json.loads(json.dumps(self.report.to_json())))
-        self._lookout = Lookout(self.tree.root, scan, 24 * HOUR, self.now)
+        self._scanner = Scanner(self.tree.root, scan, 24 * HOUR, self.now)
         self.tracker = Tracker(self.settings, stored, self.now, self._random)
 
     def run(self, seconds: float = 0) -> Status:
@@ -84,7 +84,7 @@ class Simulation:
         return datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=int(self.now))
 
     def _look(self) -> None:
-        self.tracker.see(self._lookout.look(self.now), self.now, self.wall)
+        self.tracker.see(self._scanner.look(self.now), self.now, self.wall)
 
     def _publish(self, *, waiting: bool) -> None:
         report = self.tracker.report(self.wall)

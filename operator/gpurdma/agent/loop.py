@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from gpurdma.agent.looking import Lookout
-from gpurdma.agent.publishing import Publisher
-from gpurdma.agent.reporting import Reporter
+from gpurdma.agent.api.report import StoredReport
+from gpurdma.agent.api.sync import ReportSync
+from gpurdma.agent.api.watch import watch_report
+from gpurdma.agent.scanner import Scanner
 from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
-from gpurdma.agent.watching import watch_report
 from gpurdma.kube.client import Client
 from gpurdma.model import base
 from gpurdma.model.resource import Status
@@ -32,17 +32,17 @@ class Agent:
         self,
         client: Client,
         node: str,
-        lookout: Lookout,
+        scanner: Scanner,
         prober: Prober,
         settings: Settings,
         health: Path | None,
     ) -> None:
-        self._lookout, self._prober, self._settings, self._health = lookout, prober, settings, health
+        self._scanner, self._prober, self._settings, self._health = scanner, prober, settings, health
         self._watch = partial(watch_report, client, node, self._ring, settings.watch_timeout)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._random = Random()
-        self._publisher = Publisher(client, node)
-        self._reporter = Reporter(self._publisher, settings, time.monotonic(), self._random)
+        self._publisher = StoredReport(client, node)
+        self._reporter = ReportSync(self._publisher, settings, time.monotonic(), self._random)
         self._tracker: Tracker
         self._next_look = 0.0
         self._probing_since: float | None = None
@@ -87,7 +87,7 @@ class Agent:
             self._reporter.publish(report, now)
 
     def _look(self, now: float) -> None:
-        self._tracker.see(self._lookout.look(now), now, base.now())
+        self._tracker.see(self._scanner.look(now), now, base.now())
         self._next_look = now + self._settings.look_interval
 
     def _probe_if_due(self, now: float) -> None:

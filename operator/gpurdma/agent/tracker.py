@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from random import Random
 
-from gpurdma.agent import standing
-from gpurdma.agent.knowledge import Knowledge
-from gpurdma.agent.looking import Sight
-from gpurdma.agent.merging import forget, merge, newly_failing
-from gpurdma.agent.recovery import container_is_behind, least_lifetime
-from gpurdma.agent.schedule import Schedule
+from gpurdma.agent.gpu_state import Schedule
+from gpurdma.agent.restarts import container_is_behind, least_lifetime
+from gpurdma.agent.results import coverage
+from gpurdma.agent.results.merge import forget, merge, newly_failing
+from gpurdma.agent.results.store import Knowledge
+from gpurdma.agent.scanner import Snapshot
 from gpurdma.agent.settings import Settings
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
@@ -57,20 +57,20 @@ class Tracker:
     def _gpus(self) -> list[str]:
         return [gpu.pci for gpu in self._knowledge.known.gpus or ()]
 
-    def see(self, sight: Sight, now: float, wall: datetime) -> None:
-        before, self._knowledge = self._knowledge, self._knowledge.after_look(sight, now, self._settings)
+    def see(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
+        before, self._knowledge = self._knowledge, self._knowledge.after_look(snapshot, now, self._settings)
         if self._knowledge is before:
             return
         self._report = None
-        if before.sight and _devices(before.sight) != _devices(sight):
+        if before.snapshot and _devices(before.snapshot) != _devices(snapshot):
             self._devices_changed = True
-        if before.known.fingerprint != sight.fingerprint:
+        if before.known.fingerprint != snapshot.fingerprint:
             self._kept, self._spared, self._restarts, self._confirmation = {}, set(), 0, None
             self._container_is_behind = False
             self._due_for_a_port.clear()
             self._schedule.clear()
             self.probe_all()
-        elif before.sight is None:
+        elif before.snapshot is None:
             self._resume_schedule(now, wall)
         else:
             self._follow_ports(before.known)
@@ -87,8 +87,8 @@ class Tracker:
         request = spec.probe_request if spec.probe_request not in ("", self._served) else None
         if request is None and now < self.next_probe:
             return None
-        shown = Machine(standing.without_waiting_rails(self._knowledge.known))
-        spared = standing.has_result if request else standing.must_be_spared
+        shown = Machine(coverage.without_waiting_rails(self._knowledge.known))
+        spared = coverage.has_result if request else coverage.must_be_spared
         always = self._gpus if self._settings.never_open_busy else () if request else self._due_for_a_port
         spare = [gpu.pci for gpu in shown.gpus if gpu.pci in always or spared(shown, gpu)]
         return Job(
@@ -139,7 +139,7 @@ class Tracker:
                 spared=sorted(self._spared) or None,
                 restarts=self._restarts + (restarting and not self._devices_changed) or None,
             )
-            status = standing.without_waiting_rails(self._knowledge.known).but(
+            status = coverage.without_waiting_rails(self._knowledge.known).but(
                 agent=memory if memory.to_json() else None,
                 observed_probe_request=self._served,
                 conditions=self._conditions,
@@ -150,7 +150,7 @@ class Tracker:
         return self._report
 
     def _follow_ports(self, before: Status) -> None:
-        gpus = standing.with_a_new_chance(before, self._knowledge.known)
+        gpus = coverage.with_a_new_chance(before, self._knowledge.known)
         self._schedule.at_once(gpus)
         self._due_for_a_port |= gpus
 
@@ -168,7 +168,7 @@ class Tracker:
         known = self._knowledge.known
         self._kept = {gpu: since for gpu, since in self._kept.items() if gpu in self._gpus}
         self._spared &= set(self._gpus)
-        machine = Machine(standing.without_waiting_rails(known) if known.shortened else known)
+        machine = Machine(coverage.without_waiting_rails(known) if known.shortened else known)
         good = {
             gpu.pci: gpu.probed_at
             for gpu in machine.gpus
@@ -180,9 +180,9 @@ class Tracker:
 
     def _reschedule(self, probed: list[str], planned: Status, now: float) -> None:
         known = self._knowledge.known
-        machine, shown = Machine(known), Machine(standing.without_waiting_rails(known))
-        valid = {gpu.pci for gpu in shown.gpus if standing.has_result(shown, gpu)}
-        settled = {gpu.pci for gpu in machine.gpus if standing.is_settled(machine, gpu)} - self._kept.keys()
+        machine, shown = Machine(known), Machine(coverage.without_waiting_rails(known))
+        valid = {gpu.pci for gpu in shown.gpus if coverage.has_result(shown, gpu)}
+        settled = {gpu.pci for gpu in machine.gpus if coverage.is_settled(machine, gpu)} - self._kept.keys()
         busy, opened = self._spared & set(probed), set(probed) - self._spared
         self._due_for_a_port -= opened
         expiry = min(self._kept.values(), default=float("inf")) + self._settings.stale_after
@@ -194,5 +194,5 @@ class Tracker:
         self._follow_ports(planned)
 
 
-def _devices(sight: Sight) -> tuple[str, list[str]]:
-    return sight.fingerprint, [nic.name for nic in sight.status.nics or () if not nic.hidden]
+def _devices(snapshot: Snapshot) -> tuple[str, list[str]]:
+    return snapshot.fingerprint, [nic.name for nic in snapshot.status.nics or () if not nic.hidden]

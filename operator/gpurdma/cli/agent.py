@@ -74,8 +74,8 @@ def agent(
     context: ContextOption = None,
 ) -> None:
     """Probe this node and keep its report true. The chart runs this."""
-    from gpurdma.agent.looking import Lookout
     from gpurdma.agent.loop import Agent
+    from gpurdma.agent.scanner import Scanner
     from gpurdma.host.scanning import NoSysfs
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
@@ -115,8 +115,8 @@ def agent(
     try:
         # The loop does its own retrying, and must not wait long on any one call.
         client = Client(partial(find_credentials, kubeconfig, context), timeout=10, attempts=2)
-        lookout = Lookout(root, prober.scan, heartbeat_interval, time.monotonic())
-        Agent(client, node_name, lookout, prober, settings, health_file).run()
+        scanner = Scanner(root, prober.scan, heartbeat_interval, time.monotonic())
+        Agent(client, node_name, scanner, prober, settings, health_file).run()
     except (ClusterError, NoSysfs) as error:
         fail(str(error))
     except OSError as error:

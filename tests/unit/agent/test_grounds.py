@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gpurdma.agent.looking import Lookout
+from gpurdma.agent.scanner import Scanner
 from gpurdma.host.scanning import scan
 from gpurdma.model.resource import Spec
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
@@ -184,14 +184,14 @@ def test_a_far_nic_that_merely_came_up_first_is_no_rail(tmp_path):
 
 def test_a_look_scans_only_when_something_changed_or_the_scan_is_old(tmp_path):
     tree = server(tmp_path)
-    lookout = Lookout(tmp_path, scan, rescan_interval=600, now=0)
-    lookout.look(0)
-    sight = lookout.look(30)
-    assert lookout.look(60) is sight
+    scanner = Scanner(tmp_path, scan, rescan_interval=600, now=0)
+    scanner.look(0)
+    snapshot = scanner.look(30)
+    assert scanner.look(60) is snapshot
     tree.port("mlx5_0", active=True, gbps=200)
-    assert (sight := lookout.look(90)).status.nics[0].gbps == 200
-    assert lookout.look(689) is sight
-    assert lookout.look(690) is not sight
+    assert (snapshot := scanner.look(90)).status.nics[0].gbps == 200
+    assert scanner.look(689) is snapshot
+    assert scanner.look(690) is not snapshot
 
 
 def test_a_rail_that_was_hidden_from_the_start_is_not_passed_on_its_neighbours_word(fresh):

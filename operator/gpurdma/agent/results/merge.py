@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from gpurdma.agent.carrying import with_checks_of, without_attempts
-from gpurdma.agent.standing import (
+from gpurdma.agent.inventory import with_checks_of, without_attempts
+from gpurdma.agent.results.coverage import (
     export_is_known,
     is_new,
     passes,
@@ -103,7 +103,7 @@ def forget(known: Status, gpus: Collection[str]) -> Status:
 
 
 def _reachable(nic: Nic) -> bool:
-    """What a probe met on a port that went down or out of sight under it is not kept."""
+    """What a probe met on a port that went down or out of snapshot under it is not kept."""
     return not nic.down and not nic.hidden
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
 
-from gpurdma.agent.publishing import Publisher
+from gpurdma.agent.api.report import StoredReport
 from gpurdma.agent.settings import Settings
 from gpurdma.kube.client import Json
 from gpurdma.kube.credentials import ClusterError
@@ -14,8 +14,8 @@ from gpurdma.model.resource import Status
 log = logging.getLogger(__name__)
 
 
-class Reporter:
-    def __init__(self, publisher: Publisher, settings: Settings, now: float, random: Random) -> None:
+class ReportSync:
+    def __init__(self, publisher: StoredReport, settings: Settings, now: float, random: Random) -> None:
         self._publisher = publisher
         self._settings = settings
         self._random = random

@@ -1,0 +1,1 @@
+"""Reading, writing and watching the node's own report."""
