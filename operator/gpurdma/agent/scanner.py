@@ -15,7 +15,7 @@ _NOT_IN_THE_PATH = {"gdrdrv"}
 
 
 @dataclass(frozen=True)
-class Sight:
+class Snapshot:
     status: Status
     fingerprint: str
     cards: dict[str, str]
@@ -39,7 +39,7 @@ def fingerprint(status: Status, cards: dict[str, str], nic_drivers: dict[str, st
     return hashlib.sha256(json.dumps(grounds).encode()).hexdigest()[:16]
 
 
-class Lookout:
+class Scanner:
     def __init__(
         self, root: Path, scan: Callable[[Path], Status], rescan_interval: float, now: float
     ) -> None:
@@ -48,26 +48,26 @@ class Lookout:
         self._rescan_interval = rescan_interval
         uptime = read_number(f"{root}/proc/uptime")
         self._booted_at = None if uptime is None else now - uptime
-        self._sight: Sight | None = None
+        self._snapshot: Snapshot | None = None
         self._glance: list[object] = []
         self._rescan_at = 0.0
 
-    def look(self, now: float) -> Sight:
+    def look(self, now: float) -> Snapshot:
         """The same object as before, while nothing has changed."""
         glance = self._take_glance()
-        if self._sight is None or glance != self._glance or now >= self._rescan_at:
+        if self._snapshot is None or glance != self._glance or now >= self._rescan_at:
             # The glance is the one from before the scan, so a change during the scan shows next time.
-            self._sight, self._glance = self._scan(), glance
+            self._snapshot, self._glance = self._scan(), glance
             self._rescan_at = now + self._rescan_interval
-        return self._sight
+        return self._snapshot
 
-    def _scan(self) -> Sight:
+    def _scan(self) -> Snapshot:
         status = self._scan_root(self._root)
         devices = f"{self._root}/sys/bus/pci/devices"
         on_bus = [nic for nic in status.nics or () if nic.pci]
         cards = {nic.pci: pci.Function(nic.pci, f"{devices}/{nic.pci}").physical for nic in on_bus if nic.pci}
         drivers = {driver: self._version(driver) for driver in {nic.driver for nic in on_bus} if driver}
-        return Sight(status, fingerprint(status, cards, drivers), cards, self._booted_at)
+        return Snapshot(status, fingerprint(status, cards, drivers), cards, self._booted_at)
 
     def _version(self, module: str) -> str | None:
         folder = f"{self._root}/sys/module/{module}"
@@ -80,7 +80,7 @@ class Lookout:
         glance += [
             read(f"{root}/proc/{file}") for file in ("sys/kernel/random/boot_id", "driver/nvidia/version")
         ]
-        last = self._sight.status if self._sight else Status()
+        last = self._snapshot.status if self._snapshot else Status()
         gpus, nics = last.gpus or [], last.nics or []
         glance += [link_name(f"{root}/sys/bus/pci/devices/{gpu.pci}/driver") for gpu in gpus]
         glance += map(self._version, sorted({"amdgpu", *(nic.driver for nic in nics if nic.driver)}))

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _HEARTBEAT = "lastHeartbeatTime"
 
 
-class Publisher:
+class StoredReport:
     def __init__(self, client: Client, node: str) -> None:
         self._client = client
         self._node = node
