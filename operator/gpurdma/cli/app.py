@@ -10,20 +10,10 @@ from typing import Annotated
 import typer
 
 from gpurdma import __version__
-from gpurdma.cli.importing import importing
+from gpurdma.cli.imports import importing
 
-COMMANDS = {
-    "probe": "gpurdma.cli.probe",
-    "topo": "gpurdma.cli.topo",
-    "explain": "gpurdma.cli.explain",
-    "crosscheck": "gpurdma.cli.crosscheck",
-    "status": "gpurdma.cli.status",
-    "reprobe": "gpurdma.cli.reprobe",
-    "agent": "gpurdma.cli.agent",
-    "operator": "gpurdma.cli.operator",
-    "prune": "gpurdma.cli.prune",
-}
-"""Each module has a function named after its command."""
+COMMANDS = ("probe", "topo", "explain", "crosscheck", "status", "reprobe", "agent", "operator", "prune")
+"""Each is a module in `commands`, with a function of the same name."""
 
 
 def _print_version(asked: bool) -> None:
@@ -67,6 +57,6 @@ def main() -> None:
     app.callback()(_top)
     with importing():
         for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-            app.command(name)(getattr(importlib.import_module(COMMANDS[name]), name))
+            app.command(name)(getattr(importlib.import_module(f"gpurdma.cli.commands.{name}"), name))
     as_plugin = Path(sys.argv[0]).name == "kubectl-gpurdma"
     app(arguments, prog_name="kubectl gpurdma" if as_plugin else "gpurdma")

@@ -2,11 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpurdma.cli.durations import duration_option
+from gpurdma.cli.output import fail
+
+if TYPE_CHECKING:
+    from gpurdma.model.expectations import Expect
 
 RootOption = Annotated[
     Path, typer.Option("--root", metavar="DIR", help="Where the machine's sys/ and proc/ are.")
@@ -42,3 +46,46 @@ AcceptRegistrationOption = Annotated[
     ),
 ]
 TimeoutOption = Annotated[float, duration_option("How long one call may take before its worker is killed.")]
+ExpectOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--expect",
+        metavar="KEY=VALUE,...",
+        help="What the node should have, as gpus=8,gbps=400. The keys are path, gpus, railsPerGpu, gbps,"
+        " bandwidthGbps and distance. Repeatable.",
+    ),
+]
+IgnoreFindingOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore-finding",
+        metavar="CODE,...",
+        help="Keep these findings as information, which leaves the node healthy. Repeatable.",
+    ),
+]
+
+
+def read_expect(given: list[str] | None) -> "Expect | None":
+    """The value of an `ExpectOption`, or None if it expects nothing. A wrong one ends the command."""
+    from gpurdma.model.expectations import parse_expect
+
+    try:
+        expect = parse_expect(",".join(given or ()))
+    except ValueError as error:
+        fail(f"--expect: {error}")
+    return expect if expect.to_json() else None
+
+
+def read_ignored(given: list[str] | None) -> list[str] | None:
+    """The sorted codes of an `IgnoreFindingOption`, or None if it has none. A wrong one ends the command."""
+    codes = sorted({code.strip() for code in ",".join(given or ()).split(",")} - {""})
+    if not codes:
+        return None
+    from gpurdma.diagnosis.findings.catalog import RULES
+
+    valid = sorted({rule.code for rule in RULES})
+    if unknown := [code for code in codes if code not in valid]:
+        fail(
+            f"--ignore-finding: there is no finding named {', '.join(unknown)}. Choose from {', '.join(valid)}."
+        )
+    return codes

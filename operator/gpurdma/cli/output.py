@@ -2,17 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, NoReturn
 
 import typer
 
 from gpurdma.model.text import printable
-from gpurdma.model.vocabulary import NodePath
 
 WRONG_CALL = 2
-EXIT_CODES: dict[NodePath, int] = {"dmabuf": 0, "peermem": 0, "partial": 1, "none": 1, "unknown": 3}
 
 
 class Format(StrEnum):
@@ -23,11 +20,6 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
-
-
-def fleet_exit_code(codes: Iterable[int]) -> int:
-    """A node that is shown to fail outweighs one that could not be tested."""
-    return min(set(codes) - {0}, default=0)
 
 
 def fail(message: str) -> NoReturn:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpurdma.cli.output import fail
-from gpurdma.cli.saved.documents import UnreadableError
-from gpurdma.cli.saved.reports import read_reports, report_from
 from gpurdma.model.resource import Capability
+from gpurdma.reportfile.documents import UnreadableError
+from gpurdma.reportfile.reports import read_reports, report_from
 
 if TYPE_CHECKING:
     from gpurdma.kube.client import Client
@@ -90,8 +90,8 @@ def _refusal_line(code: int, message: str) -> str:
 
 
 def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Capability:
-    from gpurdma.cli.fleet.digests import node_digest, report_digest
-    from gpurdma.cli.fleet.summary import withdrawn
+    from gpurdma.fleet.digests import node_digest, report_digest
+    from gpurdma.fleet.summary import withdrawn
     from gpurdma.kube.client import NODES, REPORTS, ApiError, named
 
     with cluster(kubeconfig, context, preface=f"{name} is not a file, and ") as client:

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 from rich.console import Console
 
-from gpurdma.cli.fleet.digests import node_digest, report_digest
-from gpurdma.cli.fleet.rendering import FleetView
-from gpurdma.cli.fleet.summary import summarise
+from gpurdma.cli.render.fleet import FleetView
 from gpurdma.diagnosis.judge import judge
+from gpurdma.fleet.digests import node_digest, report_digest
+from gpurdma.fleet.summary import summarise
 from tests.lab.reports import changed, example
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -4,9 +4,9 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from gpurdma.cli.fleet.absence import Agents
-from gpurdma.cli.fleet.digests import node_digest, report_digest
-from gpurdma.cli.fleet.summary import Summary, summarise
+from gpurdma.fleet.absent_agents import Agents
+from gpurdma.fleet.digests import node_digest, report_digest
+from gpurdma.fleet.summary import Summary, summarise
 from gpurdma.kube.client import NODES, REPORTS, Client
 from gpurdma.model.base import now
 

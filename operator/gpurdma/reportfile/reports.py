@@ -5,12 +5,12 @@ from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
-from gpurdma.cli.saved.cuts import lost_by_a_cut
-from gpurdma.cli.saved.documents import UnreadableError, is_json, parse, read_text
 from gpurdma.model.conclusions import Conclusions
 from gpurdma.model.resource import Capability, Status
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import GROUP, KIND
+from gpurdma.reportfile.documents import UnreadableError, is_json, parse, read_text
+from gpurdma.reportfile.truncation import lost_by_a_cut
 
 MAX_REPORTS = 10_000
 MAX_DEVICES = {"gpus": 1024, "nics": 4096}

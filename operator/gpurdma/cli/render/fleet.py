@@ -7,9 +7,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpurdma.cli.fleet.oddities import counted
-from gpurdma.cli.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
-from gpurdma.cli.terminal import PATH_STYLES
+from gpurdma.cli.render.terminal import PATH_STYLES
+from gpurdma.fleet.outliers import counted
+from gpurdma.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
 from gpurdma.model.text import printable
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 

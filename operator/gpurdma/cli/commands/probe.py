@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gpurdma.cli.importing import importing
+from gpurdma.cli.imports import importing
 from gpurdma.cli.options import (
     AcceptRegistrationOption,
     BusyGpus,
@@ -17,7 +17,8 @@ from gpurdma.cli.options import (
     RootOption,
     TimeoutOption,
 )
-from gpurdma.cli.output import EXIT_CODES, Format, FormatOption
+from gpurdma.cli.output import Format, FormatOption
+from gpurdma.fleet.exit_codes import EXIT_CODES
 from gpurdma.probe.supervisor import Supervisor
 
 
@@ -49,8 +50,8 @@ def probe(
         supervisor.start_ahead()
         with importing():
             from gpurdma.cli.machine import as_report, look
-            from gpurdma.cli.progress import showing_progress
-            from gpurdma.cli.report.printing import prepare, print_reports
+            from gpurdma.cli.render.progress import showing_progress
+            from gpurdma.cli.render.reports import prepare, print_reports
             from gpurdma.diagnosis.rails import plan
             from gpurdma.probe.prober import Prober, ProbeSettings
         prober = Prober(ProbeSettings(root, timeout, busy_gpus.value, accept_registration), supervisor)

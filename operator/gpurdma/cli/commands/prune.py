@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+from gpurdma.cli.commands.operator import NamespaceOption, StartupTaintOption
 from gpurdma.cli.durations import duration_option
-from gpurdma.cli.operator import NamespaceOption, StartupTaintOption
 from gpurdma.cli.output import fail
 from gpurdma.cli.sources import ContextOption, KubeconfigOption
 

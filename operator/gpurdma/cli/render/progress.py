@@ -15,7 +15,7 @@ def showing_progress(gpus: list[str]) -> Iterator[Progress]:
     from rich.live import Live
     from rich.text import Text
 
-    from gpurdma.cli.terminal import console
+    from gpurdma.cli.render.terminal import console
     from gpurdma.model.text import printable
 
     states: dict[str, str | None] = dict.fromkeys(gpus, "waiting")

@@ -7,10 +7,10 @@ import tracemalloc
 import pytest
 import yaml
 
-from gpurdma.cli.saved.documents import MAX_BYTES, UnreadableError
-from gpurdma.cli.saved.reports import read_reports
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.resource import Capability
+from gpurdma.reportfile.documents import MAX_BYTES, UnreadableError
+from gpurdma.reportfile.reports import read_reports
 from tests.lab.reports import example
 
 REPORT = Capability(metadata={"name": "gpu-1"}, status=example("peermem", gpus=2))

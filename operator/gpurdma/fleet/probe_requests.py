@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from gpurdma.cli.fleet.oddities import counted
-from gpurdma.cli.output import EXIT_CODES
+from gpurdma.fleet.exit_codes import EXIT_CODES
+from gpurdma.fleet.outliers import counted
 from gpurdma.kube.client import REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpurdma.cli.durations import duration_option
-from gpurdma.cli.output import Format, FormatOption, fail, fleet_exit_code, print_data
+from gpurdma.cli.output import Format, FormatOption, fail, print_data
 from gpurdma.cli.sources import ContextOption, KubeconfigOption, SelectorOption, cluster, node_name
+from gpurdma.fleet.exit_codes import fleet_exit_code
 
 if TYPE_CHECKING:
-    from gpurdma.cli.fleet.requests import Answer
+    from gpurdma.fleet.probe_requests import Answer
     from gpurdma.kube.client import Client
 
 
@@ -32,7 +33,7 @@ def reprobe(
     With --wait, exits 0 if every node is capable, 1 if any is shown not to be, and otherwise 3 if any is
     unknown or did not answer.
     """
-    from gpurdma.cli.fleet.requests import ask, await_answers, new_request
+    from gpurdma.fleet.probe_requests import ask, await_answers, new_request
 
     if bool(nodes) == bool(selector):
         fail("name the nodes, or select them with -l, but not both" if nodes else "name a node, or pass -l")
@@ -71,9 +72,9 @@ def _show(sources: "list[Iterable[Answer]]", names: list[str], output: Format) -
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
     from rich.text import Text
 
-    from gpurdma.cli.fleet.oddities import counted
-    from gpurdma.cli.fleet.rendering import hanging
-    from gpurdma.cli.terminal import PATH_STYLES, console
+    from gpurdma.cli.render.fleet import hanging
+    from gpurdma.cli.render.terminal import PATH_STYLES, console
+    from gpurdma.fleet.outliers import counted
 
     screen = console()
     bar_screen = screen if screen.is_terminal else console(stderr=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from gpurdma.cli.report import views
-from gpurdma.cli.terminal import PATH_STYLES, console
+from gpurdma.cli.render import grids
+from gpurdma.cli.render.terminal import PATH_STYLES, console
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
@@ -33,7 +33,7 @@ def _wrapped(text: str, width: int, first: str = "", style: str = "") -> Iterato
     return (Text(line, style) for line in lines)
 
 
-def _columns(grid: views.Grid, width: int, gap: int = 2) -> Iterator[Text]:
+def _columns(grid: grids.Grid, width: int, gap: int = 2) -> Iterator[Text]:
     rows = [grid.header, *grid.rows]
     sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
     while sum(sizes) + gap * (len(sizes) - 1) > width and max(sizes) > _NARROWEST_COLUMN:
@@ -46,7 +46,7 @@ def _columns(grid: views.Grid, width: int, gap: int = 2) -> Iterator[Text]:
         yield line
 
 
-def _matrix(grid: views.Grid, width: int) -> Iterator[Text]:
+def _matrix(grid: grids.Grid, width: int) -> Iterator[Text]:
     """In as many blocks as the width needs."""
     names = max(len(row[0]) for row in grid.rows)
     cell = max(len(cell) for row in [grid.header, *grid.rows] for cell in row[1:])
@@ -55,17 +55,17 @@ def _matrix(grid: views.Grid, width: int) -> Iterator[Text]:
     for start in range(1, len(grid.header), step):
         header, *rows = ([row[0], *row[start : start + step]] for row in [grid.header, *grid.rows])
         yield Text()
-        yield from _columns(views.Grid(header, rows), width, gap)
+        yield from _columns(grids.Grid(header, rows), width, gap)
 
 
 def _devices(machine: Machine, untested: Iterable[Pair], width: int) -> Iterator[Text]:
-    for grid in (views.gpus(machine), views.nics(machine)):
+    for grid in (grids.gpus(machine), grids.nics(machine)):
         if grid.rows:
             yield Text()
             yield from _columns(grid, width)
     if machine.gpus and machine.nics:
-        yield from _matrix(views.matrix(machine, untested), width)
-        yield from _wrapped(views.legend(machine), width, style="dim")
+        yield from _matrix(grids.matrix(machine, untested), width)
+        yield from _wrapped(grids.legend(machine), width, style="dim")
 
 
 def _conclusions(status: Status, width: int) -> Iterator[Text]:
@@ -94,7 +94,7 @@ def print_table(name: str, status: Status, untested: Iterable[Pair] = ()) -> Non
     ]
     if not any(finding.code == status.reason for finding in status.findings):
         lines += _wrapped(status.message or "", out.width)
-    for fact in views.facts(status):
+    for fact in grids.facts(status):
         lines += _wrapped(fact, out.width)
     lines += _devices(Machine(status), untested, out.width)
     lines += _conclusions(status, out.width)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from gpurdma.cli.saved.documents import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, UnreadableError
+from gpurdma.reportfile.documents import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, UnreadableError
 
 _Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

@@ -24,9 +24,9 @@ def status(
     """Show the fleet: nodes by path, causes with their fixes, odd ones out and silent agents."""
     from dataclasses import asdict
 
-    from gpurdma.cli.fleet.fetching import fetch_summary
-    from gpurdma.cli.fleet.rendering import FleetView
-    from gpurdma.cli.terminal import console
+    from gpurdma.cli.render.fleet import FleetView
+    from gpurdma.cli.render.terminal import console
+    from gpurdma.fleet.fetch import fetch_summary
 
     if output is Format.MARKDOWN:
         fail("status prints a table, json or yaml; markdown is for `explain NODE`")

@@ -3,8 +3,8 @@
 from functools import cached_property
 from http import HTTPStatus
 
-from gpurdma.cli.fleet.digests import NodeDigest
 from gpurdma.controller.placement import runs_on
+from gpurdma.fleet.digests import NodeDigest
 from gpurdma.kube.client import AGENTS, ApiError, Client, Json
 
 

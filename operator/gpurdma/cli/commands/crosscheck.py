@@ -13,7 +13,7 @@ from gpurdma.cli.durations import duration_option
 from gpurdma.cli.machine import as_report, look
 from gpurdma.cli.options import GpuOption, NicOption, RootOption
 from gpurdma.cli.output import Format, fail, print_data
-from gpurdma.cli.report import markdown, views
+from gpurdma.cli.render import grids, markdown
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.diagnosis.rails import plan
@@ -33,7 +33,7 @@ class Comparison(TypedDict):
 def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest) -> Comparison:
     nic, outcome = machine.nic(pair), machine.pair_grounds(gpu, pair, "dmabuf").outcome
     row = Comparison(
-        gpu=gpu.pci, nic=nic.name, probe=views.outcome_word(outcome), perftest="", result="not compared"
+        gpu=gpu.pci, nic=nic.name, probe=grids.outcome_word(outcome), perftest="", result="not compared"
     )
     if gpu.vendor != "nvidia" or gpu.mig:
         return row | {"perftest": "not run: it needs a whole NVIDIA GPU"}
@@ -82,7 +82,7 @@ def crosscheck(
     if output in (Format.JSON, Format.YAML):
         print_data({"version": __version__, "comparisons": rows, "report": report}, output)
     else:
-        grid = views.Grid(
+        grid = grids.Grid(
             ["GPU", "NIC", "Probe", "ib_write_bw", "Result"], [list(map(str, r.values())) for r in rows]
         )
         print(f"## gpurdma {__version__}: {status.path} ({status.reason})\n\n{markdown.table(grid)}\n")

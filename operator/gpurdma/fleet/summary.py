@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, get_args
 
-from gpurdma.cli.fleet.digests import NodeDigest, ReportDigest
-from gpurdma.cli.fleet.oddities import Oddity, oddities
+from gpurdma.fleet.digests import NodeDigest, ReportDigest
+from gpurdma.fleet.outliers import Oddity, oddities
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE, NodePath
 

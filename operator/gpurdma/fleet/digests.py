@@ -7,7 +7,7 @@ from a newer version must still be counted.
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpurdma.cli.fleet.oddities import Build, build_of
+from gpurdma.fleet.outliers import Build, build_of
 from gpurdma.kube.client import Json
 from gpurdma.model.labels import PATH_LABEL
 

@@ -14,7 +14,7 @@ def prepare(output: Format) -> None:
 
     def load() -> None:
         importlib.import_module("gpurdma.diagnosis.judge")
-        if renderer := {Format.TABLE: "gpurdma.cli.report.table", Format.YAML: "yaml"}.get(output):
+        if renderer := {Format.TABLE: "gpurdma.cli.render.table", Format.YAML: "yaml"}.get(output):
             importlib.import_module(renderer)
 
     threading.Thread(target=load).start()
@@ -29,9 +29,9 @@ def print_reports(reports: Sequence[Capability], output: Format, untested: Itera
         )
         return
     if output is Format.MARKDOWN:
-        from gpurdma.cli.report.markdown import print_markdown as show
+        from gpurdma.cli.render.markdown import print_markdown as show
     else:
-        from gpurdma.cli.report.table import print_table as show
+        from gpurdma.cli.render.table import print_table as show
     for index, report in enumerate(reports):
         if index:
             print()

@@ -53,7 +53,7 @@ def parse(text: str) -> list[object]:
     if is_json(text):
         return _json_documents(text)
     # Imported here, so that reading JSON does not pay for it.
-    from gpurdma.cli.saved.yaml_events import yaml_documents
+    from gpurdma.reportfile.yaml_events import yaml_documents
 
     # A mark inside is where two saved files were joined.
     return yaml_documents(text.replace("\ufeff", ""))

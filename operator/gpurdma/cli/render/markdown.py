@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gpurdma.cli.report import views
+from gpurdma.cli.render import grids
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
@@ -18,7 +18,7 @@ def _text(text: str) -> str:
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(text))
 
 
-def table(grid: views.Grid) -> str:
+def table(grid: grids.Grid) -> str:
     rows = [map(_text, grid.header), ["---"] * len(grid.header), *(map(_text, row) for row in grid.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -26,10 +26,10 @@ def table(grid: views.Grid) -> str:
 def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
     machine = Machine(status)
     blocks = [f"## {_text(name)}: {status.path} ({status.reason})", _text(status.message or "")]
-    blocks.append("\n".join(f"- {_text(fact)}" for fact in views.facts(status)))
-    blocks += [table(grid) for grid in (views.gpus(machine), views.nics(machine)) if grid.rows]
+    blocks.append("\n".join(f"- {_text(fact)}" for fact in grids.facts(status)))
+    blocks += [table(grid) for grid in (grids.gpus(machine), grids.nics(machine)) if grid.rows]
     if machine.gpus and machine.nics:
-        blocks += [table(views.matrix(machine, untested)), _text(views.legend(machine))]
+        blocks += [table(grids.matrix(machine, untested)), _text(grids.legend(machine))]
     for finding in status.findings:
         blocks += [f"### {finding.severity}: {finding.code}", _text(finding.message)]
         blocks += [f"Devices: {_text(', '.join(finding.devices))}"] if finding.devices else []

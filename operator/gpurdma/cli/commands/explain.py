@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from gpurdma.cli.output import EXIT_CODES, Format, FormatOption, fail, fleet_exit_code, print_data
-from gpurdma.cli.report.printing import print_reports
+from gpurdma.cli.output import Format, FormatOption, fail, print_data
+from gpurdma.cli.render.reports import print_reports
 from gpurdma.cli.sources import ContextOption, KubeconfigOption, load_reports
 from gpurdma.diagnosis.advice import LIBRARIES
 from gpurdma.diagnosis.judge import judge
+from gpurdma.fleet.exit_codes import EXIT_CODES, fleet_exit_code
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 

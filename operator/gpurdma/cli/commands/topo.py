@@ -5,7 +5,7 @@ from pathlib import Path
 from gpurdma.cli.machine import as_report, look
 from gpurdma.cli.options import GpuOption, NicOption, RootOption
 from gpurdma.cli.output import Format, FormatOption
-from gpurdma.cli.report.printing import print_reports
+from gpurdma.cli.render.reports import print_reports
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
 from gpurdma.host.scanning import scan

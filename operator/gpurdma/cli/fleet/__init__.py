@@ -1,1 +1,0 @@
-"""The fleet on one screen, and probes on request."""

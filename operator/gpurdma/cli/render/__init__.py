@@ -1,0 +1,1 @@
+"""Reports and fleets as text for people: tables, Markdown and the fleet view."""

@@ -1,0 +1,1 @@
+"""Many nodes at once: their summary, outliers, absent agents and probe requests."""
