@@ -6,10 +6,10 @@ import secrets
 from datetime import UTC, datetime
 from typing import NoReturn
 
+from gpurdma.kube.async_client import MANAGER, AsyncClient
 from gpurdma.kube.client import Json, is_conflict
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import MANAGER, Session
+from gpurdma.kube.health import Health
 from gpurdma.model.base import format_time
 from gpurdma.model.text import clipped, printable
 
@@ -21,16 +21,16 @@ _ATTEMPTS = 5
 
 
 class Recorder:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(10_000)
-        self._pulse = Pulse("recording an Event")
+        self._health = Health("recording an Event")
 
     def record(self, node: str, uid: str, reason: str, message: str, *, warning: bool = True) -> None:
         message = clipped(printable(message), 1024)
         level = logging.WARNING if warning else logging.INFO
         log.log(level, "%s", message, extra={"node": node, "reason": reason})
-        stamp = format_time(datetime.fromtimestamp(self._session.now(), UTC))
+        stamp = format_time(datetime.fromtimestamp(self._client.now(), UTC))
         event = {
             # Named here, so that a repeated attempt cannot make a second one.
             "metadata": {"name": f"{node[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
@@ -53,10 +53,10 @@ class Recorder:
     async def _send(self, event: Json) -> None:
         for _ in range(_ATTEMPTS):
             try:
-                await self._session.request("POST", _EVENTS, event)
+                await self._client.request("POST", _EVENTS, event)
             except ClusterError as error:
                 if not is_conflict(error):
-                    await self._pulse.back_off(error)
+                    await self._health.back_off(error)
                     continue
-            self._pulse.succeed()
+            self._health.succeed()
             return

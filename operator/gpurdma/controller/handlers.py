@@ -1,4 +1,4 @@
-"""kopf, the lean way: one event handler that only fills the Fleet. No index, annotation or finalizer.
+"""kopf, the lean way: one event handler that only fills the Cache. No index, annotation or finalizer.
 
 kopf does not say when a list is whole, sends no event for what was deleted between two lists, and stops on
 an expired page. It runs on an HTTP session of ours, though: its requests show where it stands, and the
@@ -15,14 +15,14 @@ from typing import Any, NoReturn
 import aiohttp
 import kopf
 
-from gpurdma.controller.fleet import Fleet, is_older
+from gpurdma.controller.labels.cache import Cache, is_older
+from gpurdma.controller.labels.views import STATUS_KEYS
 from gpurdma.controller.lean import lean_settings, quieten_kopf
-from gpurdma.controller.views import STATUS_KEYS
+from gpurdma.kube.async_client import MANAGER, AsyncClient, watch_deadline
 from gpurdma.kube.client import REPORTS
 from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.health import Health
 from gpurdma.kube.parsing import skimmer
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import MANAGER, Session, watch_deadline
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import API_VERSION, GROUP, KIND, PLURAL, VERSION
 
@@ -33,20 +33,20 @@ _skim = skimmer(STATUS_KEYS)
 
 class ReportWatch:
     def __init__(
-        self, session: Session, fleet: Fleet, seconds: int, reclaim_signals: Callable[[], None]
+        self, client: AsyncClient, cache: Cache, seconds: int, reclaim_signals: Callable[[], None]
     ) -> None:
-        self._session, self._fleet, self._seconds = session, fleet, seconds
+        self._client, self._cache, self._seconds = client, cache, seconds
         self._reclaim_signals = reclaim_signals
         self._listed: set[str] = set()
         """The names that the list under way has shown."""
         self._list_version = ""
         self._watching = False
         self._last_request = 0.0
-        self.pulse = Pulse("watching reports")
+        self.health = Health("watching reports")
 
     @property
     def complete(self) -> bool:
-        return self._watching and self.pulse.problem is None
+        return self._watching and self.health.problem is None
 
     async def run(self) -> NoReturn:
         quieten_kopf()
@@ -56,21 +56,21 @@ class ReportWatch:
                 await self._run_kopf()
             except Exception as error:  # kopf ends on whatever it does not expect, and labelling must not.
                 self._watching = False
-                await self.pulse.back_off(error)
+                await self.health.back_off(error)
 
     async def _require_crd(self) -> None:
         """kopf looks for its resources once. Helm may start us a moment before the CRD is served."""
-        served = await self._session.find(f"/apis/{API_VERSION}") or {}
+        served = await self._client.find(f"/apis/{API_VERSION}") or {}
         if not any(resource["name"] == PLURAL for resource in served.get("resources", [])):
             raise ClusterError(f"the CRD {PLURAL}.{GROUP} is not installed")
 
     async def _run_kopf(self) -> NoReturn:
-        async with self._session.open_http(self._follow, loads=self._take_page) as http:
+        async with self._client.open_http(self._follow, loads=self._take_page) as http:
             registry = kopf.OperatorRegistry()
 
             @kopf.on.login(registry=registry)
             async def login(**_: Any) -> kopf.AiohttpSession:
-                return kopf.AiohttpSession(server=self._session.server, aiohttp_session=http)
+                return kopf.AiohttpSession(server=self._client.server, aiohttp_session=http)
 
             @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
             async def report_event(event: kopf.RawEvent, **_: Any) -> None:
@@ -118,20 +118,20 @@ class ReportWatch:
         try:
             if change is None:
                 self._listed.add(name)
-                self._fleet.offer_report(report)
+                self._cache.offer_report(report)
             elif is_older(report["metadata"]["resourceVersion"], self._list_version):
                 # From the watch before the list, held up in kopf's queue. The report may be gone since.
-                self._fleet.doubt(name)
+                self._cache.doubt(name)
             elif change != "DELETED":
-                self._fleet.offer_report(report)
-            elif (known := self._fleet.reports.get(name)) and known.uid == report["metadata"]["uid"]:
-                self._fleet.drop_report(name)
+                self._cache.offer_report(report)
+            elif (known := self._cache.reports.get(name)) and known.uid == report["metadata"]["uid"]:
+                self._cache.drop_report(name)
         except Exception:  # It must not end the list, and kopf would drop it without a word.
             log.exception("cannot read the report", extra={"node": name})
 
     def _end_list(self) -> None:
-        for name in self._fleet.reports.keys() - self._listed:
-            self._fleet.doubt(name)
+        for name in self._cache.reports.keys() - self._listed:
+            self._cache.doubt(name)
         self._watching, self._listed = True, set()
 
     async def _follow(
@@ -146,14 +146,14 @@ class ReportWatch:
         try:
             response = await send(request)
         except (aiohttp.ClientError, OSError) as error:
-            self.pulse.fail(error)
+            self.health.fail(error)
             raise
         if response.status != HTTPStatus.OK:
-            self.pulse.fail(f"the server answered {response.status} {response.reason}")
+            self.health.fail(f"the server answered {response.status} {response.reason}")
         elif is_watch:
             if not self._watching:
                 self._end_list()
-            self.pulse.succeed()
+            self.health.succeed()
         if response.status == HTTPStatus.UNAUTHORIZED:
             # The session has renewed its credentials. kopf would close it, and then find no other.
             response.close()

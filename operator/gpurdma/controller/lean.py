@@ -5,7 +5,7 @@ from typing import Any
 
 import kopf
 
-from gpurdma.kube.session import PAGE, watch_deadline
+from gpurdma.kube.async_client import PAGE, watch_deadline
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -22,7 +22,7 @@ class _NoDiffs(kopf.DiffBaseStorage):
 
 
 def quieten_kopf() -> None:
-    """It logs a line for each event and a traceback for each outage. A Pulse says what matters, once."""
+    """It logs a line for each event and a traceback for each outage. A Health says what matters, once."""
     if not logging.getLogger().isEnabledFor(logging.DEBUG):
         logging.getLogger("kopf").setLevel(logging.CRITICAL + 1)
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from gpurdma.controller.deciding import Standing
+from gpurdma.controller.labels.decision import Standing
 from gpurdma.kube.client import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict

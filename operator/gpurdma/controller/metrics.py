@@ -6,43 +6,45 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
-from gpurdma.controller.term import Term
 from gpurdma.diagnosis.findings.catalog import RULES
-from gpurdma.kube.session import Session
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.model.vocabulary import NodePath, Severity
 
 _CODES = {rule.code for rule in RULES}
 _SEVERITIES = get_args(Severity)
 
 
-def measure(session: Session, settings: Settings, term: Term | None) -> Iterator[Metric]:
+def measure(client: AsyncClient, settings: Settings, leader: Leader | None) -> Iterator[Metric]:
     """Only the leader describes the fleet, so that sums over replicas stay true."""
-    yield GaugeMetricFamily("gpurdma_leader", "1 on the replica that writes.", int(term is not None))
+    yield GaugeMetricFamily("gpurdma_leader", "1 on the replica that writes.", int(leader is not None))
     errors = CounterMetricFamily(
         "gpurdma_api_errors", "Failed API requests, by HTTP status or as network.", labels=["code"]
     )
-    for code, count in ({"network": 0} | dict(session.errors)).items():
+    for code, count in ({"network": 0} | dict(client.errors)).items():
         errors.add_metric([code], count)
     yield errors
-    if term is None:
+    if leader is None:
         return
-    yield GaugeMetricFamily("gpurdma_queue_depth", "Nodes that wait for a look.", len(term.fleet.queue))
-    yield CounterMetricFamily("gpurdma_node_patches", "Patches that Nodes accepted.", term.reconciler.patches)
+    yield GaugeMetricFamily("gpurdma_queue_depth", "Nodes that wait for a look.", len(leader.cache.queue))
+    yield CounterMetricFamily(
+        "gpurdma_node_patches", "Patches that Nodes accepted.", leader.reconciler.patches
+    )
     yield GaugeMetricFamily(
         "gpurdma_stale_after_seconds", "The silence after which a verdict lapses.", settings.stale_after
     )
     # Half a list would read as half a fleet, and every alert on it would be false.
-    if term.has_seen_all:
-        yield from _describe_fleet(term, session.now())
+    if leader.has_seen_all:
+        yield from _describe_fleet(leader, client.now())
 
 
-def _describe_fleet(term: Term, now: float) -> Iterator[Metric]:
+def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     paths: dict[tuple[str, ...], float] = {}
     ages: dict[tuple[str, ...], float] = {}
     findings: Counter[tuple[str, ...]] = Counter()
-    for name, report in term.fleet.reporting():
-        paths[name, term.reconciler.standing(term.fleet.nodes[name], report).path] = 1
+    for name, report in leader.cache.reporting():
+        paths[name, leader.reconciler.standing(leader.cache.nodes[name], report).path] = 1
         if report.heard_at is not None:
             ages[name,] = round(now - report.heard_at)
         # Codes that we do not know share a series: a node could invent any number of them.
@@ -59,12 +61,12 @@ def _describe_fleet(term: Term, now: float) -> Iterator[Metric]:
     yield _gauge("gpurdma_nodes_with_finding", "Nodes by finding.", ["code", "severity"], findings)
     yield _gauge("gpurdma_node_path", "1 for the path that a node has.", ["node", "path"], paths)
     yield _gauge("gpurdma_node_report_age_seconds", "Time since a node's agent last wrote.", ["node"], ages)
-    mass = int(term.reconciler.silence.is_mass)
+    mass = int(leader.reconciler.silence.is_mass)
     yield GaugeMetricFamily(
         "gpurdma_mass_silence", "1 while most agents are silent and labels are kept.", mass
     )
-    if term.absentees:
-        count = term.absentees.count
+    if leader.agents:
+        count = leader.agents.not_starting
         yield GaugeMetricFamily("gpurdma_agents_not_starting", "Nodes whose agent does not start.", count)
 
 

@@ -3,9 +3,9 @@
 from functools import cached_property
 from http import HTTPStatus
 
-from gpurdma.controller.placement import runs_on
 from gpurdma.fleet.digests import NodeDigest
 from gpurdma.kube.client import AGENTS, ApiError, Client, Json
+from gpurdma.kube.placement import runs_on
 
 
 class Agents:
@@ -51,7 +51,7 @@ class Agents:
     @cached_property
     def _pods(self) -> dict[str, str]:
         """For each node, the state of its pod, in words that are the same for pods in the same state."""
-        from gpurdma.controller.pods import view_pod
+        from gpurdma.kube.pods import view_pod
 
         states = {}
         for namespace in self._namespaces:

@@ -10,10 +10,10 @@ import time
 from datetime import UTC, datetime
 from typing import NoReturn
 
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import Json, is_conflict, named
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import Session
+from gpurdma.kube.health import Health
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +44,15 @@ class Tenure:
 
 
 class Election:
-    def __init__(self, session: Session, namespace: str, duration: float) -> None:
-        self._session, self._leases, self._duration = session, leases(namespace), duration
+    def __init__(self, client: AsyncClient, namespace: str, duration: float) -> None:
+        self._client, self._leases, self._duration = client, leases(namespace), duration
         self._limit = duration / 3
         self._path = named(self._leases, LEASE_NAME)
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._tenure = Tenure()
         self._last: Json | None = None
         self._valid_until = 0.0
-        self.pulse = Pulse("the leader election")
+        self.health = Health("the leader election")
         self.won, self.lost = asyncio.Event(), asyncio.Event()
 
     def may_write(self) -> bool:
@@ -63,10 +63,10 @@ class Election:
         while True:
             try:
                 await self._contend()
-                self.pulse.succeed()
+                self.health.succeed()
             except ClusterError as error:
                 if not is_conflict(error):
-                    self.pulse.fail(error)
+                    self.health.fail(error)
             await asyncio.sleep(self._duration * 2 / 15)
 
     async def resign(self) -> None:
@@ -80,7 +80,7 @@ class Election:
                 )
 
     async def _contend(self) -> None:
-        lease = await self._session.find(self._path, limit=self._limit)
+        lease = await self._client.find(self._path, limit=self._limit)
         # A Lease that was deleted may still be believed in by its holder, for as long as it would have run.
         known = self._last = lease or self._last
         over = self._tenure.is_over(known)
@@ -122,4 +122,4 @@ class Election:
         }
 
     async def _send(self, method: str, path: str, body: Json | None = None) -> Json:
-        return await self._session.request(method, path, body, limit=self._limit, fenced=False)
+        return await self._client.request(method, path, body, limit=self._limit, fenced=False)

@@ -7,11 +7,11 @@ from typing import get_args
 
 import pytest
 
-from gpurdma.controller.views import STATUS_KEYS, view_node, view_report
+from gpurdma.controller.labels.views import STATUS_KEYS, view_node, view_report
+from gpurdma.kube.async_client import SLIM_NODES, AsyncClient
 from gpurdma.kube.client import NODES, REPORTS, ApiError
 from gpurdma.kube.credentials import find_credentials
 from gpurdma.kube.parsing import skimmer
-from gpurdma.kube.session import SLIM_NODES, Session
 from tests.lab.reports import Example
 from tests.lab.waiting import wait_until_equal
 
@@ -21,7 +21,7 @@ OTHER = {"key": "other", "value": "x", "effect": "NoExecute", "timeAdded": "2020
 
 def in_session(kubeconfig, work):
     async def run():
-        async with Session(lambda: find_credentials(kubeconfig)) as session:
+        async with AsyncClient(lambda: find_credentials(kubeconfig)) as session:
             return await work(session)
 
     return asyncio.run(run())

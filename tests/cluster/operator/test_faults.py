@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from gpurdma.kube.session import PAGE
+from gpurdma.kube.async_client import PAGE
 from tests.lab.api import NODES, REPORTS
 from tests.lab.operator_process import ACCOUNT, NAMESPACE
 from tests.lab.proxy import Hold

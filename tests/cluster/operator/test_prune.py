@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from gpurdma.kube.session import PAGE
+from gpurdma.kube.async_client import PAGE
 from tests.lab.api import NODES, REPORTS
 from tests.lab.operator_process import NAMESPACE
 from tests.lab.proxy import Hold

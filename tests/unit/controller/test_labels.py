@@ -3,7 +3,7 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpurdma.controller.views import view_report
+from gpurdma.controller.labels.views import view_report
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import labels_for
 

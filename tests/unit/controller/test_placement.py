@@ -1,6 +1,6 @@
 import pytest
 
-from gpurdma.controller.placement import runs_on
+from gpurdma.kube.placement import runs_on
 
 NODE = {"metadata": {"name": "a", "labels": {"gpu": "h100", "count": "8"}}}
 

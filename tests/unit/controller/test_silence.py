@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpurdma.controller.silence import Silence
+from gpurdma.controller.labels.silence import Silence
 
 HOUR, BEAT = 3600, 600
 

@@ -85,8 +85,8 @@ def operator(
     gc.disable()  # The imports would set off many collections, and leave little to collect.
     import asyncio
 
-    from gpurdma.controller.daemonset import TemplateError
-    from gpurdma.controller.running import CannotListen, Operator
+    from gpurdma.controller.agents.daemonset import TemplateError
+    from gpurdma.controller.manager import CannotListen, Operator
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
     gc.freeze()

@@ -16,13 +16,13 @@ def prune(
     context: ContextOption = None,
 ) -> None:
     """Remove the agents, reports, labels and start-up taint. `helm uninstall` runs this."""
-    from gpurdma.controller import pruning
+    from gpurdma.controller.prune import prune as remove_everything
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
     try:
         client = Client(lambda: find_credentials(kubeconfig, context), attempts=5)
-        for line in pruning.prune(client, namespace, startup_taint, timeout):
+        for line in remove_everything(client, namespace, startup_taint, timeout):
             print(line, flush=True)
     except ClusterError as error:
         fail(str(error))

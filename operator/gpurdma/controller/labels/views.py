@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
 
+from gpurdma.kube.async_client import MANAGER
 from gpurdma.kube.client import Json
-from gpurdma.kube.session import MANAGER
+from gpurdma.kube.heartbeat import seconds
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import driver_is_changing, labels_for, own_labels
 from gpurdma.model.text import clipped
@@ -99,13 +99,6 @@ def view_report(report: Mapping[str, Any], before: ReportView | None, now: float
         heartbeat=heartbeat,
         heard_at=heard_at,
     )
-
-
-def seconds(stamp: str | None) -> float | None:
-    try:
-        return datetime.fromisoformat(stamp).timestamp() if stamp else None
-    except ValueError:
-        return None
 
 
 def _last_status_write(metadata: Mapping[str, Any]) -> float | None:

@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 import yaml
 
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import Json, named
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.mirroring import Mirror
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import Session
+from gpurdma.kube.health import Health
+from gpurdma.kube.informer import Informer
 
 log = logging.getLogger(__name__)
 
@@ -53,17 +53,17 @@ def read_template(file: Path) -> Json:
 
 
 class DaemonSetKeeper:
-    def __init__(self, session: Session, file: Path, template: Json, namespace: str, seconds: int) -> None:
-        self._session, self._file = session, file
+    def __init__(self, client: AsyncClient, file: Path, template: Json, namespace: str, seconds: int) -> None:
+        self._client, self._file = client, file
         self._daemonsets = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
         self._due = asyncio.Event()
-        self._reading = Pulse("reading the agent template")
+        self._reading = Health("reading the agent template")
         self.template, self.namespace = template, namespace
         self.live: Json | None = None
-        self.pulse = Pulse("keeping the agent DaemonSet")
+        self.health = Health("keeping the agent DaemonSet")
         only_ours = {"fieldSelector": f"metadata.name={template['metadata']['name']}"}
-        self.mirror = Mirror(
-            session, self._daemonsets, self._put, self._drop, seconds=seconds, query=only_ours
+        self.informer = Informer(
+            client, self._daemonsets, self._put, self._drop, seconds=seconds, query=only_ours
         )
 
     async def run(self) -> NoReturn:
@@ -76,11 +76,11 @@ class DaemonSetKeeper:
                     await self._apply()
                 except ClusterError as error:
                     self._due.set()
-                    await self.pulse.back_off(error)
+                    await self.health.back_off(error)
                     continue
                 # Whoever else insists on a field gets a slow fight, not a storm.
                 await asyncio.sleep(0.5)
-            self.pulse.succeed()
+            self.health.succeed()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REREAD):
                     await self._due.wait()
@@ -104,7 +104,7 @@ class DaemonSetKeeper:
         """Server-side apply drops what a newer template lacks, and leaves a `kubectl rollout restart` be."""
         metadata = {**self.template["metadata"], "namespace": self.namespace}
         before = self.live
-        after = await self._session.request(
+        after = await self._client.request(
             "PATCH",
             named(self._daemonsets, metadata["name"]),
             {**self.template, "metadata": metadata},

@@ -4,38 +4,43 @@ import asyncio
 import time
 from typing import NoReturn
 
-from gpurdma.controller.daemonset import DaemonSetKeeper
+from gpurdma.controller.agents.daemonset import DaemonSetKeeper
 from gpurdma.controller.events import Recorder
-from gpurdma.controller.fleet import Fleet
-from gpurdma.controller.placement import runs_on
-from gpurdma.controller.pods import PodView, view_pod
+from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.settings import Settings
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import NODES, Json
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.mirroring import Mirror
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import Session
+from gpurdma.kube.health import Health
+from gpurdma.kube.informer import Informer
+from gpurdma.kube.placement import runs_on
+from gpurdma.kube.pods import PodView, view_pod
 
 _REPEAT = 1800
 """The API server drops an Event after an hour."""
 
 
-class Absentees:
+class PodMonitor:
     def __init__(
-        self, session: Session, fleet: Fleet, keeper: DaemonSetKeeper, recorder: Recorder, settings: Settings
+        self,
+        client: AsyncClient,
+        cache: Cache,
+        keeper: DaemonSetKeeper,
+        recorder: Recorder,
+        settings: Settings,
     ) -> None:
-        self._session, self._fleet, self._keeper, self._recorder = session, fleet, keeper, recorder
+        self._client, self._cache, self._keeper, self._recorder = client, cache, keeper, recorder
         self._timeout = settings.agent_start_timeout
         self._namespace = f"/api/v1/namespaces/{keeper.namespace}"
         self._pods: dict[str, PodView] = {}
         self._told: dict[tuple[str, str], float] = {}
         self._was_short = False
         self._wanted: tuple[object, set[str]] = (None, set())
-        self._pulse = Pulse("looking for agents that do not start")
+        self._health = Health("looking for agents that do not start")
         self.count = 0
         labels = keeper.template["spec"]["selector"]["matchLabels"]
-        self.mirror = Mirror(
-            session,
+        self.informer = Informer(
+            client,
             f"{self._namespace}/pods",
             self._put,
             self._drop,
@@ -46,19 +51,19 @@ class Absentees:
     async def run(self) -> NoReturn:
         while True:
             await asyncio.sleep(min(self._timeout / 4, 10))
-            if not self.mirror.complete:
+            if not self.informer.complete:
                 continue
             self._told = {key: when for key, when in self._told.items() if time.monotonic() - when < _REPEAT}
             try:
                 self.count = len(await self._stuck_pods() | await self._refused_pods())
-                self._pulse.succeed()
+                self._health.succeed()
             except ClusterError as error:
-                self._pulse.fail(error)
+                self._health.fail(error)
 
     async def _stuck_pods(self) -> set[str]:
         nodes = set()
         for name, pod in list(self._pods.items()):
-            if not pod.reason or (pod.may_pass and self._session.now() - pod.created < self._timeout):
+            if not pod.reason or (pod.may_pass and self._client.now() - pod.created < self._timeout):
                 continue
             nodes.add(pod.node)
             if (pod.node, pod.reason) not in self._told:
@@ -89,22 +94,22 @@ class Absentees:
 
     async def _wanting_a_pod(self, daemonset: Json, desired: int) -> set[str]:
         """We keep too little of a Node to tell, so they are listed again, and only when the answer may differ."""
-        key = daemonset["metadata"]["generation"], desired, frozenset(self._fleet.nodes)
+        key = daemonset["metadata"]["generation"], desired, frozenset(self._cache.nodes)
         if self._wanted[0] != key:
             spec, names = daemonset["spec"]["template"]["spec"], set()
-            async for page in self._session.pages(NODES):
+            async for page in self._client.pages(NODES):
                 names |= {node["metadata"]["name"] for node in page.pop("items") if runs_on(spec, node)}
             self._wanted = key, names
         return self._wanted[1]
 
     async def _last_warning(self, uid: str, narrower: str = "") -> str | None:
         query = {"fieldSelector": f"involvedObject.uid={uid},type=Warning{narrower}"}
-        events = (await self._session.get(f"{self._namespace}/events", query))["items"]
+        events = (await self._client.get(f"{self._namespace}/events", query))["items"]
         last = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
         return f"{last.get('reason')}: {last.get('message')}" if last else None
 
     def _tell(self, name: str, reason: str, message: str) -> None:
-        if (node := self._fleet.nodes.get(name)) and (name, reason) not in self._told:
+        if (node := self._cache.nodes.get(name)) and (name, reason) not in self._told:
             self._told[name, reason] = time.monotonic()
             self._recorder.record(name, node.uid, "AgentNotStarting", message)
 

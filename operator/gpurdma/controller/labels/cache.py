@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpurdma.controller.deciding import is_about, is_overdue
-from gpurdma.controller.queueing import WorkQueue
+from gpurdma.controller.labels.decision import is_about, is_overdue
+from gpurdma.controller.labels.views import NodeView, ReportView, view_node, view_report
 from gpurdma.controller.settings import Settings
-from gpurdma.controller.views import NodeView, ReportView, view_node, view_report
 from gpurdma.kube.client import Json
+from gpurdma.kube.workqueue import WorkQueue
 
 REPUBLISH_GRACE = 5
 """Seconds for which labels outlive their report, since a live agent publishes it again at once."""
 
 
-class Fleet:
+class Cache:
     def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
         self._settings, self._now = settings, now
         self.queue = WorkQueue()

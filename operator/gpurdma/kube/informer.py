@@ -7,18 +7,18 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import NoReturn
 
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import JSON, ApiError, Json, Query
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import Session
+from gpurdma.kube.health import Health
 
 
-class Mirror:
+class Informer:
     """Calls `put` with each object and each change to it, and `drop` with the name of one that is gone."""
 
     def __init__(
         self,
-        session: Session,
+        client: AsyncClient,
         path: str,
         put: Callable[[Json], None],
         drop: Callable[[str], None],
@@ -27,22 +27,22 @@ class Mirror:
         query: Query | None = None,
         accept: str = JSON,
     ) -> None:
-        self._session, self._path, self._query, self._seconds = session, path, query or {}, seconds
+        self._client, self._path, self._query, self._seconds = client, path, query or {}, seconds
         self._put, self._drop, self._accept = put, drop, accept
         self._names: set[str] = set()
         self._version: str | None = None
-        self.pulse = Pulse(f"watching {path.rpartition('/')[2]}")
+        self.health = Health(f"watching {path.rpartition('/')[2]}")
 
     @property
     def complete(self) -> bool:
-        return self._version is not None and self.pulse.problem is None
+        return self._version is not None and self.health.problem is None
 
     async def run(self) -> NoReturn:
         while True:
             try:
                 if self._version is None:
                     self._version = await self._list()
-                    self.pulse.succeed()
+                    self.health.succeed()
                 await self._watch(self._version)
             except ClusterError as error:
                 # A timeout is also how a server refuses a version from its future, after a restore.
@@ -51,12 +51,12 @@ class Mirror:
                     HTTPStatus.GATEWAY_TIMEOUT,
                 ):
                     self._version = None
-                await self.pulse.back_off(error)
+                await self.health.back_off(error)
 
     async def _list(self) -> str:
         listed: set[str] = set()
         version = ""
-        async for page in self._session.pages(self._path, self._query, self._accept):
+        async for page in self._client.pages(self._path, self._query, self._accept):
             version = page["metadata"]["resourceVersion"]
             for item in page.pop("items", None) or []:
                 listed.add(item["metadata"]["name"])
@@ -70,8 +70,8 @@ class Mirror:
 
     async def _watch(self, version: str) -> None:
         began = time.monotonic()
-        events = self._session.watch(
-            self._path, self._query, version, self._seconds, self.pulse.succeed, self._accept
+        events = self._client.watch(
+            self._path, self._query, version, self._seconds, self.health.succeed, self._accept
         )
         async with contextlib.aclosing(events):
             async for event in events:

@@ -5,7 +5,7 @@ import logging
 import random
 import time
 
-from gpurdma.kube.session import Throttled
+from gpurdma.kube.async_client import Throttled
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +13,7 @@ _REPEAT_COMPLAINT = 60
 _LONGEST_PAUSE = 5
 
 
-class Pulse:
+class Health:
     def __init__(self, activity: str) -> None:
         self.activity = activity
         self.last_success = time.monotonic()

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpurdma.controller.labels.views import NodeView, ReportView
 from gpurdma.controller.settings import Settings
-from gpurdma.controller.views import NodeView, ReportView
 from gpurdma.kube.client import Json
 from gpurdma.model.labels import DRIVER_LABEL
 from gpurdma.model.vocabulary import CAPABLE_PATHS, DRIVER_CHANGING, STALE, NodePath

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
-from gpurdma.controller.deciding import label_patch, lifting
-from gpurdma.controller.views import view_node
+from gpurdma.controller.labels.decision import label_patch, lifting
+from gpurdma.controller.labels.views import view_node
 from gpurdma.kube.client import AGENTS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.election import LEASE_NAME, Tenure, leases

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import MERGE_PATCH, NODES
 from gpurdma.kube.credentials import ClusterError, from_pod
-from gpurdma.kube.session import Session
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def in_pod(cluster, tmp_path):
 
 def test_a_rotated_token_is_used_before_any_request_fails(cluster, in_pod, tmp_path):
     async def users():
-        async with Session(in_pod) as session:
+        async with AsyncClient(in_pod) as session:
             for token in (cluster.admin_token, cluster.token("default", "default")):
                 (tmp_path / "token").write_text(token)
                 review = await session.request(
@@ -39,7 +39,7 @@ def test_a_write_does_not_leave_if_the_lease_ran_out_while_it_connected(cluster,
     before = cluster.add_node("a")
 
     async def run():
-        async with Session(in_pod) as session:
+        async with AsyncClient(in_pod) as session:
             patch = {"metadata": {"labels": {"gpurdma.io/path": "dmabuf"}}}
             writing = asyncio.create_task(
                 session.request("PATCH", f"{NODES}/a", patch, content_type=MERGE_PATCH)
@@ -57,7 +57,7 @@ def test_the_time_is_the_servers_though_our_own_clock_is_an_hour_off(in_pod, mon
     true_time = time.time
     with monkeypatch.context() as wrong:
         wrong.setattr(time, "time", lambda: true_time() + 3600)
-        session = Session(in_pod)
+        session = AsyncClient(in_pod)
 
     async def run():
         async with session:

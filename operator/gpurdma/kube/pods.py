@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpurdma.controller.views import seconds
 from gpurdma.kube.client import Json
+from gpurdma.kube.heartbeat import seconds
 from gpurdma.model.text import clipped
 
 _UNDER_WAY = ("ContainerCreating", "PodInitializing")

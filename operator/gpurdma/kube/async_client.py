@@ -39,7 +39,7 @@ def watch_deadline(seconds: int) -> float:
     return seconds + max(seconds / 4, 2)
 
 
-class Session:
+class AsyncClient:
     def __init__(self, find: Callable[[], Credentials]) -> None:
         self._find = find
         self._credentials = find()
@@ -64,7 +64,7 @@ class Session:
     def open_http(
         self, *outer: aiohttp.ClientMiddlewareType, loads: Callable[[str], Any] = parse
     ) -> aiohttp.ClientSession:
-        """An authenticated HTTP session, for the caller to close."""
+        """An authenticated HTTP client, for the caller to close."""
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(self._before_first_byte)
         return aiohttp.ClientSession(

@@ -1,8 +1,8 @@
 import asyncio
 
-from gpurdma.controller.fleet import Fleet
-from gpurdma.controller.queueing import WorkQueue
+from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.settings import Settings
+from gpurdma.kube.workqueue import WorkQueue
 
 
 def report(version, path):
@@ -10,7 +10,7 @@ def report(version, path):
 
 
 def test_a_late_event_does_not_turn_a_report_back_but_has_it_read_again():
-    fleet = Fleet(Settings(), lambda: 0)
+    fleet = Cache(Settings(), lambda: 0)
     fleet.offer_report(report("10", "none"))
     fleet.offer_report(report("9", "dmabuf"))
     assert (fleet.reports["a"].path, fleet.doubted) == ("none", {"a"})

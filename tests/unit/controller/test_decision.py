@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpurdma.controller.announcing import news_of
-from gpurdma.controller.deciding import decide, standing_of
+from gpurdma.controller.labels.decision import decide, standing_of
+from gpurdma.controller.labels.transitions import news_of
+from gpurdma.controller.labels.views import NodeView, ReportView, view_node, view_report
 from gpurdma.controller.settings import Settings
-from gpurdma.controller.views import NodeView, ReportView, view_node, view_report
 
 NOW = 1_000_000
 LABELS = {"gpurdma.io/path": "dmabuf"}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from gpurdma.controller.deciding import Decision
-from gpurdma.controller.views import UNREADABLE, NodeView
+from gpurdma.controller.labels.decision import Decision
+from gpurdma.controller.labels.views import UNREADABLE, NodeView
 from gpurdma.model.labels import PATH_LABEL
 from gpurdma.model.vocabulary import NodePath
 

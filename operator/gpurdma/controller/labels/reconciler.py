@@ -8,18 +8,18 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.controller.announcing import Told, news_of
-from gpurdma.controller.deciding import Decision, Standing, decide, is_overdue, lifting, standing_of
 from gpurdma.controller.events import Recorder
-from gpurdma.controller.fleet import Fleet
+from gpurdma.controller.labels.cache import Cache
+from gpurdma.controller.labels.decision import Decision, Standing, decide, is_overdue, lifting, standing_of
+from gpurdma.controller.labels.silence import Silence
+from gpurdma.controller.labels.transitions import Told, news_of
+from gpurdma.controller.labels.views import NodeView, ReportView
 from gpurdma.controller.marking import lapsed_status
 from gpurdma.controller.settings import Settings
-from gpurdma.controller.silence import Silence
-from gpurdma.controller.views import NodeView, ReportView
+from gpurdma.kube.async_client import AsyncClient, Throttled
 from gpurdma.kube.client import MERGE_PATCH, METADATA, NODES, REPORTS, ApiError, Json, is_conflict, named
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.pulse import Pulse
-from gpurdma.kube.session import Session, Throttled
+from gpurdma.kube.health import Health
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE
 
@@ -32,45 +32,45 @@ _METADATA = f"{METADATA},application/json"
 class Reconciler:
     def __init__(
         self,
-        session: Session,
-        fleet: Fleet,
+        client: AsyncClient,
+        cache: Cache,
         recorder: Recorder,
         settings: Settings,
         sees_all: Callable[[], bool],
     ) -> None:
-        self._session, self._fleet, self._recorder, self._settings = session, fleet, recorder, settings
+        self._client, self._cache, self._recorder, self._settings = client, cache, recorder, settings
         self._sees_all = sees_all
         self._told: dict[str, Told] = {}
-        self._pulse = Pulse("labelling")
-        self.silence = Silence(settings.stale_after, session.now())
+        self._health = Health("labelling")
+        self.silence = Silence(settings.stale_after, client.now())
         self.patches = 0
 
     def standing(self, node: NodeView, report: ReportView | None) -> Standing:
-        now = self._session.now()
+        now = self._client.now()
         counts = self.silence.counts(now) and self._sees_all()
         return standing_of(node, report, self._settings, now, silence_counts=counts)
 
     async def work(self) -> NoReturn:
         while True:
-            name = await self._fleet.queue.take()
+            name = await self._cache.queue.take()
             try:
                 await self._reconcile(name)
             except ClusterError as error:
-                self._fleet.queue.finish(name, failed=True)
+                self._cache.queue.finish(name, failed=True)
                 # After a conflict the watch is about to bring what we missed.
                 if not is_conflict(error):
-                    self._pulse.fail(f"{name}: {error}")
+                    self._health.fail(f"{name}: {error}")
                     await asyncio.sleep(error.wait if isinstance(error, Throttled) else 0.25)
             except Exception:  # One node's oddity must not stop the others.
                 log.exception("cannot reconcile the node", extra={"node": name})
-                self._fleet.queue.finish(name, failed=True)
+                self._cache.queue.finish(name, failed=True)
             else:
-                self._fleet.queue.finish(name, failed=False)
+                self._cache.queue.finish(name, failed=False)
 
     async def listen_for_silence(self) -> NoReturn:
         stale_after = self._settings.stale_after
         while True:
-            now, reports = self._session.now(), list(self._fleet.reporting())
+            now, reports = self._client.now(), list(self._cache.reporting())
             heard_at = [
                 report.heard_at
                 for _, report in reports
@@ -80,29 +80,29 @@ class Reconciler:
             if self.silence.counts(now):
                 for name, report in reports:
                     if is_overdue(report, stale_after, now):
-                        self._fleet.queue.add(name)
+                        self._cache.queue.add(name)
             await asyncio.sleep(min(stale_after / 20, 5))
 
     async def _reconcile(self, name: str) -> None:
-        fleet = self._fleet
-        if name in fleet.doubted:
+        cache = self._fleet
+        if name in cache.doubted:
             await self._read_report(name)
-        vanished = fleet.just_vanished(name)
-        if (node := fleet.nodes.get(name)) is None:
+        vanished = cache.just_vanished(name)
+        if (node := cache.nodes.get(name)) is None:
             self._told.pop(name, None)
             return
         if vanished and self._decide(node, vanished).patch is None:
             return
-        report = fleet.reports.get(name)
+        report = cache.reports.get(name)
         decision = self._decide(node, report)
         if node.starting_since is not None and not decision.timed_out:
-            fleet.queue.add_after(
-                name, node.starting_since + self._settings.startup_timeout - self._session.now()
+            cache.queue.add_after(
+                name, node.starting_since + self._settings.startup_timeout - self._client.now()
             )
         if report is None and (decision.patch or decision.timed_out):
             # That we know of no report proves nothing. Only the server can say that there is none.
             if not self._sees_all():
-                fleet.queue.postpone(name, 1)
+                cache.queue.postpone(name, 1)
                 return
             if await self._read_report(name):
                 return
@@ -110,7 +110,7 @@ class Reconciler:
         if report and decision.standing.mark:
             current = await self._read_report(name)
             if not current or current["metadata"]["resourceVersion"] != report.version:
-                fleet.queue.add(name)
+                cache.queue.add(name)
                 return
             unmarked = await self._mark(current, decision.standing)
         if decision.patch and not await self._patch(name, node, decision.patch, decision):
@@ -121,33 +121,33 @@ class Reconciler:
             raise unmarked
 
     def _decide(self, node: NodeView, report: ReportView | None) -> Decision:
-        return decide(node, self.standing(node, report), self._settings, self._session.now())
+        return decide(node, self.standing(node, report), self._settings, self._client.now())
 
     async def _read_report(self, name: str) -> Json | None:
-        before = self._fleet.reports.get(name)
-        report = await self._session.find(named(REPORTS, name))
-        if self._fleet.reports.get(name) is not before:
+        before = self._cache.reports.get(name)
+        report = await self._client.find(named(REPORTS, name))
+        if self._cache.reports.get(name) is not before:
             raise ApiError(HTTPStatus.CONFLICT, "the report changed while it was read")
-        self._fleet.doubted.discard(name)
+        self._cache.doubted.discard(name)
         if report:
-            self._fleet.put_report(report)
+            self._cache.put_report(report)
         elif before:
-            self._fleet.drop_report(name)
+            self._cache.drop_report(name)
         return report
 
     async def _mark(self, report: Json, standing: Standing) -> ClusterError | None:
         """A failure other than a conflict is returned, as the labels must go all the same."""
         patch = {
             "metadata": {"resourceVersion": report["metadata"]["resourceVersion"]},
-            "status": lapsed_status(report, standing, datetime.fromtimestamp(self._session.now(), UTC)),
+            "status": lapsed_status(report, standing, datetime.fromtimestamp(self._client.now(), UTC)),
         }
         name = report["metadata"]["name"]
         path = f"{named(REPORTS, name)}/status"
         try:
             if standing.reason == DRIVER_CHANGING:
                 await self._confirm_driver_change(name)
-            self._fleet.offer_report(
-                await self._session.request("PATCH", path, patch, content_type=MERGE_PATCH)
+            self._cache.offer_report(
+                await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
             )
         except ClusterError as error:
             if is_conflict(error):
@@ -157,7 +157,7 @@ class Reconciler:
 
     async def _confirm_driver_change(self, name: str) -> None:
         """The watch on Nodes may lag. Asked after the report was read, this shows that it predates the end."""
-        node = await self._session.request("GET", named(NODES, name), accept=_METADATA)
+        node = await self._client.request("GET", named(NODES, name), accept=_METADATA)
         if not driver_is_changing(node["metadata"].get("labels") or {}):
             raise ApiError(HTTPStatus.CONFLICT, "the driver change has ended")
 
@@ -166,8 +166,8 @@ class Reconciler:
         path, standing, lift = named(NODES, name), decision.standing, decision.lift_taint
         try:
             if lift:
-                patch = patch | lifting(await self._session.get(path), self._settings.startup_taint)
-            answer = await self._session.request(
+                patch = patch | lifting(await self._client.get(path), self._settings.startup_taint)
+            answer = await self._client.request(
                 "PATCH", path, patch, content_type=MERGE_PATCH, accept=_METADATA
             )
         except ApiError as error:
@@ -175,11 +175,11 @@ class Reconciler:
                 raise
             return False
         self.patches += 1
-        self._pulse.succeed()
-        if self._fleet.nodes.get(name) is node:
+        self._health.succeed()
+        if self._cache.nodes.get(name) is node:
             # Until the watch shows our write, another look would decide on the past and meet a conflict.
             written = replace(node, version=answer["metadata"]["resourceVersion"], labels=standing.labels)
-            self._fleet.nodes[name] = replace(written, starting_since=None) if lift else written
+            self._cache.nodes[name] = replace(written, starting_since=None) if lift else written
         fields = {"node": name, "path": standing.path, "reason": standing.reason}
         log.info("wrote the labels and lifted the taint" if lift else "wrote the labels", extra=fields)
         return True

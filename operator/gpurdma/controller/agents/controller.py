@@ -1,0 +1,48 @@
+"""What the leader runs for the agents, and all that the rest of the operator knows of it."""
+
+import asyncio
+
+from gpurdma.controller.agents.daemonset import DaemonSetKeeper, read_template
+from gpurdma.controller.agents.monitor import PodMonitor
+from gpurdma.controller.events import Recorder
+from gpurdma.controller.labels.cache import Cache
+from gpurdma.controller.settings import Settings
+from gpurdma.kube.async_client import AsyncClient
+
+
+class AgentSetup:
+    """The agents' template as it was when the process started. A bad one raises TemplateError."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.agent_template
+        self.file = settings.agent_template
+        self.template = read_template(self.file)
+        self.namespace: str | None = self.template["metadata"].get("namespace")
+
+
+class AgentController:
+    """Keeps the agents' DaemonSet and tells of pods that do not start, for as long as we lead."""
+
+    def __init__(
+        self,
+        setup: AgentSetup,
+        namespace: str,
+        client: AsyncClient,
+        cache: Cache,
+        recorder: Recorder,
+        settings: Settings,
+    ) -> None:
+        self._keeper = DaemonSetKeeper(client, setup.file, setup.template, namespace, settings.watch_timeout)
+        self._monitor = PodMonitor(client, cache, self._keeper, recorder, settings)
+        self.liveness = [self._keeper.informer.health, self._monitor.informer.health]
+        # A DaemonSet that is refused should fail `helm --wait`, but a restart would not mend it.
+        self.readiness = [self._keeper.health]
+
+    @property
+    def not_starting(self) -> int:
+        return self._monitor.count
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for part in (self._keeper, self._keeper.informer, self._monitor, self._monitor.informer):
+                group.create_task(part.run())

@@ -1,0 +1,1 @@
+"""Labels each Node from its report: the cache, the decision and the reconciler."""

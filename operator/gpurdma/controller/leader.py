@@ -1,0 +1,55 @@
+"""All that a leader does. Each term starts from fresh lists, so a successor never acts on an old cache."""
+
+import asyncio
+from collections.abc import Callable
+
+from gpurdma.controller.agents.controller import AgentController, AgentSetup
+from gpurdma.controller.events import Recorder
+from gpurdma.controller.handlers import ReportWatch
+from gpurdma.controller.labels.cache import Cache
+from gpurdma.controller.labels.reconciler import WORKERS, Reconciler
+from gpurdma.controller.settings import Settings
+from gpurdma.kube.async_client import SLIM_NODES, AsyncClient
+from gpurdma.kube.client import NODES
+from gpurdma.kube.informer import Informer
+
+
+class Leader:
+    def __init__(
+        self,
+        client: AsyncClient,
+        settings: Settings,
+        setup: AgentSetup | None,
+        namespace: str,
+        reclaim_signals: Callable[[], None],
+    ) -> None:
+        self._was_whole = False
+        self.cache = cache = Cache(settings, client.now)
+        recorder = Recorder(client)
+        self._nodes = Informer(
+            client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout, accept=SLIM_NODES
+        )
+        self._reports = ReportWatch(client, cache, settings.watch_timeout, reclaim_signals)
+        self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
+        self.agents = setup and AgentController(setup, namespace, client, cache, recorder, settings)
+        self.healths = [self._nodes.health, self._reports.health]
+        self._loops = [self._nodes.run, self._reports.run, recorder.run, self.reconciler.listen_for_silence]
+        self._loops += [self.reconciler.work] * WORKERS
+        if self.agents:
+            self.healths += self.agents.liveness
+
+    def sees_all(self) -> bool:
+        whole = self._nodes.complete and self._reports.complete
+        self._was_whole |= whole
+        return whole
+
+    @property
+    def has_seen_all(self) -> bool:
+        return self.sees_all() or self._was_whole
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for loop in self._loops:
+                group.create_task(loop())
+            if self.agents:
+                group.create_task(self.agents.run())
