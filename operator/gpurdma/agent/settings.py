@@ -1,14 +1,23 @@
-"""What the chart and the command line can set. Times are in seconds."""
+"""The agent's settings. Free of pydantic, so that its command can take its defaults from here."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpurdma.model.expectations import Expect
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What the chart and the command line can set. Times are in seconds."""
+
     gpus: tuple[str, ...] = ()
     nics: tuple[str, ...] = ()
     never_open_busy: bool = False
     accept_registration: bool = False
+    expect: "Expect | None" = None
+    ignored_findings: list[str] | None = None
+    bandwidth: bool = True
     gpu_access: str | None = None
     timeout: float = 30
     look_interval: float = 30

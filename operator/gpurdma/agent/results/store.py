@@ -50,6 +50,8 @@ class Knowledge:
                 nic.but(active=False, flapping=True) if nic.name in held else nic for nic in seen.nics or ()
             ],
             accept_registration=settings.accept_registration or None,
+            expect=settings.expect,
+            ignored_findings=settings.ignored_findings,
             fingerprint=snapshot.fingerprint,
         )
         planned = plan(seen, settings.gpus, settings.nics, keep=inventory.lasting_rails(known, seen))

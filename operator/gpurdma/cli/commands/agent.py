@@ -15,10 +15,14 @@ from gpurdma.cli.options import (
     AcceptRegistrationOption,
     BusyGpus,
     BusyGpusOption,
+    ExpectOption,
     GpuOption,
+    IgnoreFindingOption,
     NicOption,
     RootOption,
     TimeoutOption,
+    read_expect,
+    read_ignored,
 )
 from gpurdma.cli.output import fail
 from gpurdma.cli.sources import NODE_NAME, ContextOption, KubeconfigOption
@@ -32,6 +36,9 @@ def agent(
     nic: NicOption = None,
     busy_gpus: BusyGpusOption = BusyGpus.WHEN_SAFE,
     accept_registration: AcceptRegistrationOption = False,
+    expect: ExpectOption = None,
+    ignore_finding: IgnoreFindingOption = None,
+    bandwidth: Annotated[bool, typer.Option(help="Time each rail of an idle GPU.")] = True,
     gpu_access: Annotated[
         str | None, typer.Option(metavar="NAME", help="The chart's agent.gpuAccess. Lets the agent restart.")
     ] = None,
@@ -94,6 +101,9 @@ def agent(
         nics=tuple(nic or ()),
         never_open_busy=busy_gpus is BusyGpus.NEVER,
         accept_registration=accept_registration,
+        expect=read_expect(expect),
+        ignored_findings=read_ignored(ignore_finding),
+        bandwidth=bandwidth,
         gpu_access=gpu_access,
         timeout=timeout,
         look_interval=look_interval,
