@@ -8,6 +8,9 @@ from typing import Any
 
 import yaml
 
+from gpurdma.diagnosis.findings.catalog import RULES
+from gpurdma.model.expectations import Expect
+
 Schema = dict[str, Any]
 
 
@@ -24,6 +27,16 @@ def _list(item: Schema) -> Schema:
     return {"type": "array", "items": item}
 
 
+def _expectations() -> Schema:
+    """The model's own schema, without its alternatives, of which Helm would list every failed one."""
+    properties = {}
+    for key, field in Expect.model_json_schema()["properties"].items():
+        widest = [choice for choice in field["anyOf"] if choice["type"] != "null"][-1]
+        properties[key] = widest | {"description": field["description"]}
+    # Unlike additionalProperties, this makes Helm name the valid keys.
+    return {"type": "object", "properties": properties, "propertyNames": {"enum": list(properties)}}
+
+
 _STRING: Schema = {"type": "string"}
 _NAME: Schema = _text(r"\S+")
 _OBJECT: Schema = {"type": "object"}
@@ -35,6 +48,8 @@ _OPERATORS = {"enum": ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]}
 
 TYPES: dict[str, Schema] = {
     "boolean": {"type": "boolean"},
+    # `helm upgrade --reuse-values` leaves out a value that the older chart lacked. Its template has the default.
+    "optional boolean": {"type": "boolean"},
     "string": _STRING,
     "name": _NAME,
     "path": _text("/.*|"),
@@ -46,6 +61,8 @@ TYPES: dict[str, Schema] = {
     "count or percentage": _text("100%|[1-9][0-9]?%") | {"type": ["integer", "string"], "minimum": 1},
     "port": {"type": "integer", "minimum": 1024, "maximum": 65535},
     "strings": _list(_NAME),
+    "expectations": _expectations(),
+    "finding codes": _list({"enum": sorted({rule.code for rule in RULES})}),
     "string map": _OBJECT | {"additionalProperties": _STRING},
     "named objects": _list(_OBJECT | {"required": ["name"], "properties": {"name": _NAME}}),
     "resources": _record(requests=_AMOUNTS, limits=_AMOUNTS),
@@ -77,10 +94,18 @@ The chart installs with no values, and refuses unknown keys and wrong values. A 
 
 @dataclass(frozen=True)
 class Value:
+    """One setting of the chart, with what its comment says."""
+
     path: tuple[str, ...]
     description: str
     type: str
     default: object
+
+    @property
+    def is_required(self) -> bool:
+        """Helm reads null as "remove this key", which suits only a list or a map."""
+        may_be_empty = isinstance(self.default, list | dict) and self.type != "requirements"
+        return not (may_be_empty or self.type.startswith("optional "))
 
     @property
     def choices(self) -> list[str]:
@@ -114,9 +139,7 @@ def schema(values: list[Value]) -> str:
     for value in values:
         group = root
         for name in value.path:
-            # Helm reads null as "remove this key", which suits only a list or a map.
-            is_optional = name == value.path[-1] and isinstance(value.default, list | dict)
-            if name not in group["properties"] and not (is_optional and value.type != "requirements"):
+            if name not in group["properties"] and (name != value.path[-1] or value.is_required):
                 group.setdefault("required", []).append(name)
             group = group["properties"].setdefault(name, _record())
         group.clear()
@@ -127,7 +150,7 @@ def schema(values: list[Value]) -> str:
 def reference(values: list[Value]) -> str:
     rows = []
     for value in values:
-        kind = ", ".join(f"`{choice}`" for choice in value.choices) or value.type
+        kind = ", ".join(f"`{choice}`" for choice in value.choices) or value.type.removeprefix("optional ")
         default = json.dumps(value.default)
         shown = f"`{default}`" if len(default) < 90 else "see values.yaml"
         rows.append(f"| `{'.'.join(value.path)}` | {kind} | {shown} | {value.description} |\n")

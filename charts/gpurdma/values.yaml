@@ -72,6 +72,15 @@ agent:
   # Accept registration as evidence also where a NIC's host-to-host loopback connects and then fails.
   # @type boolean
   acceptRegistration: false
+  # What each node should have, such as `{gpus: 8, gbps: 400}`, as for `gpurdma probe --expect`. A node with less is not healthy.
+  # @type expectations
+  expect: {}
+  # Faults that count as mere information, by their [codes](findings.md). This changes `healthy` and never `path`.
+  # @type finding codes
+  ignoreFindings: []
+  # Time each rail of an idle GPU.
+  # @type optional boolean
+  bandwidth: true
   # How long one stage of a worker may take.
   # @type duration
   timeout: 30s
@@ -105,7 +114,7 @@ agent:
   # Where the container finds `sys` and `proc`.
   # @type path
   root: /
-  # The request is for the idle agent. The limit has room for eight workers; a CPU limit would only make them miss deadlines.
+  # The request is for the idle agent. The limit has room for eight workers; a CPU limit would make them miss deadlines and spoil their timing.
   # @type resources
   resources:
     requests: {cpu: 5m, memory: 64Mi}

@@ -149,7 +149,7 @@ def test_an_agent_writes_no_node_even_where_rbac_would_let_it(plane, agent):
 
 
 def test_the_operator_changes_its_labels_and_lifts_its_taint(operator):
-    labels = {"gpurdma.io/path": None, "gpurdma.io/capable": "true"}
+    labels = {"gpurdma.io/path": None, "gpurdma.io/capable": "true", "gpurdma.io/healthy": "false"}
     patch = {"metadata": {"labels": labels}, "spec": {"taints": [FOREIGN_TAINT]}}
     assert operator.refusal("PATCH", f"{NODES}/other", patch) == ""
 

@@ -7,6 +7,8 @@ import pytest
 import yaml
 
 from gpurdma import __version__
+from gpurdma.diagnosis.findings.catalog import RULES
+from gpurdma.model.expectations import KEYS, Expect, parse_expect
 from scripts.generate_chart import generated_files
 from tests.lab.chart import CHART
 from tests.lab.tools import ROOT, tool
@@ -118,6 +120,62 @@ def test_the_hosts_rocm_is_mounted_and_extra_env_replaces_by_name():
     assert {"name": "rocm", "hostPath": {"path": "/opt/rocm-6.4"}} in pod["spec"]["volumes"]
     assert environment(pod) == NVIDIA | {"NVIDIA_VISIBLE_DEVICES": "void", "LD_LIBRARY_PATH": "/opt/rocm/lib"}
     assert len(pod["spec"]["containers"][0]["env"]) == 4
+
+
+def health_flags(agent):
+    flags = agent_pod(agent)["spec"]["containers"][0]["args"]
+    return [flag for flag in flags if flag.startswith(("--expect", "--ignore-finding", "--no-bandwidth"))]
+
+
+def test_health_settings_reach_the_agent_only_when_set():
+    assert health_flags({}) == health_flags({"expect": None, "bandwidth": None}) == []
+    expect = {
+        "path": "dmabuf",
+        "gpus": 8,
+        "railsPerGpu": 1,
+        "gbps": 1_000_000,
+        "bandwidthGbps": 92.5,
+        "distance": "PXB",
+    }
+    assert list(expect) == KEYS
+    ignored = ["AcsRedirect", "RailPortDown"]
+    first, *rest = health_flags({"expect": expect, "ignoreFindings": ignored, "bandwidth": False})
+    assert parse_expect(first.removeprefix("--expect=")) == Expect.model_validate(expect)
+    assert rest == ["--ignore-finding=AcsRedirect", "--ignore-finding=RailPortDown", "--no-bandwidth"]
+
+
+def test_no_cpu_limit_throttles_the_timing_of_rails():
+    assert "cpu" not in agent_pod({})["spec"]["containers"][0]["resources"]["limits"]
+
+
+@pytest.mark.parametrize("program", ["helm3", "helm"])
+@pytest.mark.parametrize(
+    ("agent", "named"),
+    [
+        ({"expect": {"gpu": 8}}, ["'gpu'", *KEYS]),
+        ({"expect": {"gpus": 0}}, ["/agent/expect/gpus", "want 1"]),
+        ({"expect": {"gpus": 7.5}}, ["/agent/expect/gpus", "want integer"]),
+        ({"expect": {"gbps": "400G"}}, ["/agent/expect/gbps", "want number"]),
+        ({"expect": {"distance": "pix"}}, ["/agent/expect/distance", "PIX", "SYS"]),
+        ({"ignoreFindings": ["AcsRedirects"]}, ["/agent/ignoreFindings/0", *(rule.code for rule in RULES)]),
+    ],
+)
+def test_a_wrong_expectation_or_code_is_refused_with_the_valid_ones(agent, named, program):
+    done = helm_template({"agent": agent}, program=program)
+    assert done.returncode != 0
+    assert [word for word in named if word not in done.stderr] == []
+
+
+@pytest.mark.parametrize("program", ["helm3", "helm"])
+def test_the_values_of_the_first_release_still_render(program):
+    def released(name):
+        values = yaml.safe_load((ROOT / f"tests/data/values-0.1.0/{name}.yaml").read_text())
+        return render(values, program=program)
+
+    assert released("defaults") == render({}, program=program)
+    pod = released("filled")["DaemonSet", "gpurdma-agent"]["spec"]["template"]["spec"]
+    assert (pod["runtimeClassName"], pod["priorityClassName"]) == ("nvidia-cdi", "system-node-critical")
+    assert {"--nic=^mlx5_8", "--accept-registration", "--boot-wait=0s"} <= {*pod["containers"][0]["args"]}
 
 
 def test_the_usual_knobs_reach_every_pod():

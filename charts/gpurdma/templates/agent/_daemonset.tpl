@@ -86,6 +86,20 @@ spec:
             {{- if $agent.acceptRegistration }}
             - --accept-registration
             {{- end }}
+            {{- $expected := list }}
+            {{- range $key, $value := $agent.expect }}
+            {{- /* As JSON, because Go would print a large number with an exponent. */}}
+            {{- $expected = append $expected (printf "%s=%s" $key (toJson $value | trimAll "\"")) }}
+            {{- end }}
+            {{- with $expected }}
+            - {{ printf "--expect=%s" (join "," .) | quote }}
+            {{- end }}
+            {{- range $agent.ignoreFindings }}
+            - --ignore-finding={{ . }}
+            {{- end }}
+            {{- if not (dig "bandwidth" true $agent) }}
+            - --no-bandwidth
+            {{- end }}
           env: {{- include "gpurdma.agentEnv" . | nindent 12 }}
           resources: {{ toJson $resources }}
           securityContext:

@@ -1,0 +1,234 @@
+# `make generate` makes values.schema.json and docs/values.md from this file. A value has a comment above it,
+# which ends in its type; scripts/chart_values.py lists the types.
+
+image:
+  # Where `make image` pushed to. No image is published, so the default finds only one that is on the node already.
+  # @type name
+  repository: localhost/gpurdma
+  # Empty for the chart's version.
+  # @type string
+  tag: ""
+  # Pins the image, as `sha256:...`.
+  # @type digest
+  digest: ""
+  # For all pods.
+  # @type Always | IfNotPresent | Never
+  pullPolicy: IfNotPresent
+
+# Secrets for pulling the image, each as `{name: ...}`.
+# @type named objects
+imagePullSecrets: []
+
+# Further labels for every object and pod.
+# @type string map
+commonLabels: {}
+
+# How long a verdict outlives its agent's last heartbeat, or a re-probe that could not test.
+# @type duration
+staleAfter: 1h
+
+log:
+  # For the operator and the agents.
+  # @type json | text
+  format: json
+  # For the operator and the agents.
+  # @type debug | info | warning | error
+  level: info
+
+agent:
+  # How the agent sees every GPU without taking one. Empty lets Helm choose from what the cluster has.
+  # @type "" | default | runtimeClass | nri | dra | gke
+  gpuAccess: ""
+  # The RuntimeClass for `runtimeClass`.
+  # @type name
+  runtimeClassName: nvidia
+  # The DeviceClass for `dra`.
+  # @type name
+  deviceClassName: gpu.nvidia.com
+  # The host's ROCm, such as `/opt/rocm`, for AMD GPUs where the image has no HSA runtime.
+  # @type path
+  rocmPath: ""
+  # Where agents run: on `all` Linux nodes, or on `gpu` nodes. Empty means `gpu` where GKE or the GPU Operator labels them.
+  # @type "" | all | gpu
+  nodes: ""
+  # A node that meets any one of these is a `gpu` node.
+  # @type requirements
+  gpuNodes:
+    - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+    - {key: cloud.google.com/gke-accelerator, operator: Exists}
+    - {key: feature.node.kubernetes.io/pci-10de.present, operator: In, values: ["true"]}
+    - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}
+    - {key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}
+    - {key: feature.node.kubernetes.io/amd-gpu, operator: In, values: ["true"]}
+  # Test only these GPUs, as for `gpurdma probe --gpu`.
+  # @type strings
+  gpus: []
+  # Choose rails only among these NICs, as for `gpurdma probe --nic`.
+  # @type strings
+  nics: []
+  # Whether to probe a GPU that is in use. `when-safe`: only if it has no result, has 4 GiB free and is not exclusive.
+  # @type when-safe | never
+  busyGpus: when-safe
+  # Accept registration as evidence also where a NIC's host-to-host loopback connects and then fails.
+  # @type boolean
+  acceptRegistration: false
+  # How long one stage of a worker may take.
+  # @type duration
+  timeout: 30s
+  # How often sysfs is read for a change of driver, device or port.
+  # @type duration
+  lookInterval: 30s
+  # How often an unchanged report is written. At most a third of `staleAfter`.
+  # @type duration
+  heartbeatInterval: 10m
+  # How often idle GPUs are probed again.
+  # @type duration
+  reprobeInterval: 6h
+  # The first wait after a probe that could not test.
+  # @type duration
+  retryMin: 10s
+  # The longest such wait.
+  # @type duration
+  retryMax: 5m
+  # For this long after a boot, a missing or down NIC gives `unknown` and not `none`.
+  # @type duration or zero
+  bootWait: 10m
+  # A port that drops twice in this time is flapping.
+  # @type duration
+  flapWindow: 1h
+  # How long a flapping port must stay up before it counts again.
+  # @type duration or zero
+  flapHold: 10m
+  # How long an agent that cannot reach a loaded driver waits before it exits for a new container. A tenth of this after a driver or device changed.
+  # @type duration
+  restartAfter: 10m
+  # Where the container finds `sys` and `proc`.
+  # @type path
+  root: /
+  # The request is for the idle agent. The limit has room for eight workers; a CPU limit would only make them miss deadlines.
+  # @type resources
+  resources:
+    requests: {cpu: 5m, memory: 64Mi}
+    limits: {memory: 2Gi}
+  # How many agents an upgrade replaces at once. Labels stay meanwhile.
+  # @type count or percentage
+  maxUnavailable: 10%
+  # Added to `kubernetes.io/os: linux`.
+  # @type string map
+  nodeSelector: {}
+  # Required node terms are combined with the chart's own, so both must hold.
+  # @type affinity
+  affinity: {}
+  # GPU pools carry all kinds of taints. The start-up taint is tolerated whatever this says.
+  # @type tolerations
+  tolerations:
+    - operator: Exists
+  # None by default, so that an agent never preempts a job.
+  # @type string
+  priorityClassName: ""
+  # Further labels for the pods.
+  # @type string map
+  podLabels: {}
+  # Annotations for the pods.
+  # @type string map
+  podAnnotations: {}
+  # Further environment variables, which workers inherit. One of the chart's own is replaced by name.
+  # @type named objects
+  extraEnv: []
+  # Further volumes.
+  # @type named objects
+  extraVolumes: []
+  # Their mounts.
+  # @type named objects
+  extraVolumeMounts: []
+
+operator:
+  # One replica holds the Lease and writes. Labels stay while none does.
+  # @type count
+  replicas: 1
+  # How long an agent's pod may be pending before the operator records an Event.
+  # @type duration
+  agentStartTimeout: 5m
+  # Enough for 5,000 nodes.
+  # @type resources
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 256Mi}
+  # Added to `kubernetes.io/os: linux`. The uninstall job follows this and the next three values too.
+  # @type string map
+  nodeSelector: {}
+  # The pods' affinity.
+  # @type affinity
+  affinity: {}
+  # So that it runs where every node has GPUs. The start-up taint is tolerated whatever this says.
+  # @type tolerations
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
+  # The pods' priority class.
+  # @type string
+  priorityClassName: ""
+  # Further labels for the pods.
+  # @type string map
+  podLabels: {}
+  # Annotations for the pods.
+  # @type string map
+  podAnnotations: {}
+
+startupTaint:
+  # The taint that new nodes start with, and that the operator lifts with the verdict. Empty turns this off.
+  # @type taint key
+  key: ""
+  # A node that is still `unknown` after this long counts as failed.
+  # @type duration
+  timeout: 15m
+  # Leave the taint on a node that failed.
+  # @type boolean
+  keepOnFailure: false
+
+admissionPolicies:
+  # Confine each agent to its own report, and the operator to its labels, its taint and its DaemonSet.
+  # @type boolean
+  enabled: true
+
+prune:
+  # Whether to render the job that removes labels after an uninstall. `auto` leaves it out of `helm template`, whose output kubectl would run at once.
+  # @type auto | always | never
+  hook: auto
+
+metrics:
+  # The operator's port for `/metrics`, `/healthz` and `/readyz`.
+  # @type port
+  port: 8080
+  service:
+    # The Service `gpurdma-metrics`. A ServiceMonitor brings it in any case.
+    # @type boolean
+    enabled: true
+    # Its annotations, for a Prometheus that discovers by them.
+    # @type string map
+    annotations: {}
+  serviceMonitor:
+    # A ServiceMonitor, for the Prometheus Operator.
+    # @type boolean
+    enabled: false
+    # The labels that your Prometheus selects by.
+    # @type string map
+    labels: {}
+    # How often to scrape.
+    # @type duration
+    interval: 1m
+  rules:
+    # A PrometheusRule with the alerts.
+    # @type boolean
+    enabled: false
+    # The labels that your Prometheus selects by.
+    # @type string map
+    labels: {}
+  dashboard:
+    # A ConfigMap with the Grafana dashboard.
+    # @type boolean
+    enabled: false
+    # The labels that Grafana's sidecar looks for.
+    # @type string map
+    labels:
+      grafana_dashboard: "1"
