@@ -33,6 +33,6 @@ def print_data(data: object, output: Format) -> None:
     if output is Format.YAML:
         import yaml
 
-        sys.stdout.write(yaml.safe_dump(data, sort_keys=False))
+        yaml.dump(data, sys.stdout, yaml.CSafeDumper, sort_keys=False)
     else:
         print(json.dumps(data, indent=2))

@@ -12,7 +12,7 @@ import typer
 
 from gpurdma.cli.output import fail
 from gpurdma.model.resource import Capability
-from gpurdma.reportfile.documents import UnreadableError
+from gpurdma.reportfile.limits import UnreadableError
 from gpurdma.reportfile.reports import read_reports, report_from
 
 if TYPE_CHECKING:

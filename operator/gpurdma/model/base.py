@@ -10,7 +10,12 @@ from pydantic.alias_generators import to_camel
 class Model(BaseModel):
     # Unknown fields are kept, so that a report from a newer version passes through whole.
     model_config = ConfigDict(
-        alias_generator=to_camel, populate_by_name=True, extra="allow", frozen=True, defer_build=True
+        alias_generator=to_camel,
+        populate_by_name=True,
+        extra="allow",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
     )
 
     def but(self, **changes: object) -> Self:

@@ -1,22 +1,22 @@
 """From documents to reports: lists are opened, and foreign or cut ones are refused."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from gpurdma.model.conclusions import Conclusions
-from gpurdma.model.resource import Capability, Status
+from gpurdma.model.resource import Capability
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import GROUP, KIND
-from gpurdma.reportfile.documents import UnreadableError, is_json, parse, read_text
+from gpurdma.reportfile.documents import is_json, parse, read_text
+from gpurdma.reportfile.limits import MAX_REPORTS, UnreadableError, check_report, location
 from gpurdma.reportfile.truncation import lost_by_a_cut
 
-MAX_REPORTS = 10_000
-MAX_DEVICES = {"gpus": 1024, "nics": 4096}
-MAX_ENTRIES = 65_536
-
-_CONCLUSIONS = {field.alias or name for name, field in Conclusions.model_fields.items()}
+_CONCLUSIONS = {field.alias or name for name, field in Conclusions.model_fields.items()} | {"agent"}
+_UNION_MEMBER = re.compile("(constrained-)?(int|float)")
 _CONTAINERS: dict[type, str] = {dict: "an object", list: "a list"}
 _SAVE = "`gpurdma probe -o json` or `kubectl get gpurdmacapability NODE -o json`"
 
@@ -48,7 +48,7 @@ def report_from(document: object) -> Capability:
 def _opened(documents: list[object]) -> Iterator[tuple[object, bool]]:
     """Each object, and whether it stood in a list."""
     for document in documents:
-        if isinstance(document, dict) and str(document.get("kind", "")).endswith("List"):
+        if isinstance(document, dict) and _text(document, "kind").endswith("List"):
             document = document.get("items") or []
         if isinstance(document, list):
             yield from ((item, True) for item in document)
@@ -56,12 +56,17 @@ def _opened(documents: list[object]) -> Iterator[tuple[object, bool]]:
             yield document, False
 
 
+def _text(document: object, key: str) -> str:
+    value = document.get(key) if isinstance(document, dict) else None
+    return value if isinstance(value, str) else ""
+
+
 def _is_other_kind(item: object) -> bool:
     return isinstance(item, dict) and item.get("kind", KIND) != KIND
 
 
 def _foreign(document: object) -> str:
-    if isinstance(document, dict) and isinstance(kind := document.get("kind"), str) and kind != KIND:
+    if (kind := _text(document, "kind")) not in ("", KIND):
         return f"it holds a {clipped(kind, 64)}, not a {KIND}"
     return f"it is not a {KIND} report: save one with {_SAVE}"
 
@@ -69,17 +74,15 @@ def _foreign(document: object) -> str:
 def _report(document: object, *, several: bool) -> Capability:
     if not isinstance(document, dict) or document.get("kind") != KIND:
         raise UnreadableError(_foreign(document))
-    if not str(document.get("apiVersion", f"{GROUP}/")).startswith(f"{GROUP}/"):
+    if not (_text(document, "apiVersion") or f"{GROUP}/").startswith(f"{GROUP}/"):
         raise UnreadableError(f"its apiVersion is not in the group {GROUP}")
-    present = {key: value for key, value in document.items() if value is not None}
-    status = present.get("status", {})
-    present["status"] = _readable(status) if isinstance(status, dict) else status
     try:
-        report = Capability.model_validate(present)
-    except ValidationError as error:
-        name = present["metadata"].get("name") if isinstance(present.get("metadata"), dict) else None
-        whose = f"in the report of {clipped(str(name), 64)}, " if several and name else ""
-        raise UnreadableError(whose + _first_problem(error)) from None
+        check_report(document)
+        report = _validated(document)
+    except UnreadableError as error:
+        name = _text(document.get("metadata"), "name")
+        whose = f"in the report of {clipped(name, 64)}, " if several and name else ""
+        raise UnreadableError(f"{whose}{error}") from None
     # In a fleet's list, a node that has not reported yet is judged as unknown and spoils no other.
     if not several and not _has_observations(report):
         raise UnreadableError("the report has no observations: it is cut short, or no probe has run yet")
@@ -90,39 +93,33 @@ def _has_observations(report: Capability) -> bool:
     return report.status is not None and (report.status.gpus, report.status.nics) != (None, None)
 
 
-def _readable(status: dict[str, Any]) -> dict[str, Any]:
-    """Conclusions are made again, so those that a newer version wrote in new words can be let go."""
-    for name, most in MAX_DEVICES.items():
-        if isinstance(status.get(name), list) and len(status[name]) > most:
-            raise UnreadableError(f"status.{name} has more than {most:,} entries")
-    # Validation keeps half a kilobyte for each wrong entry.
-    if _entries(status) > MAX_ENTRIES:
-        raise UnreadableError(f"the lists of one report have more than {MAX_ENTRIES:,} entries")
-    return {
-        key: value
-        for key, value in status.items()
-        if value is not None and (key not in {*_CONCLUSIONS, "agent"} or _is_valid({key: value}))
-    }
-
-
-def _entries(value: object) -> int:
-    if isinstance(value, dict):
-        return sum(map(_entries, value.values()))
-    return len(value) + sum(map(_entries, value)) if isinstance(value, list) else 0
-
-
-def _is_valid(part: dict[str, Any]) -> bool:
+def _validated(document: dict[str, Any]) -> Capability:
+    """Conclusions can be drawn again, so those that a newer version wrote in new words are let go."""
+    document = {"status": {}} | _present(document)
+    if isinstance(document["status"], dict):
+        document["status"] = _present(document["status"])
     try:
-        Status.model_validate(part)
-    except ValidationError:
-        return False
-    return True
+        return Capability.model_validate(document)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_context=False)
+    for problem in problems:
+        match problem["loc"]:
+            case ("status", key, *_) if key in _CONCLUSIONS:
+                document["status"].pop(key, None)
+            case ("status", "gpus", index, "path"):
+                document["status"]["gpus"][index].pop("path", None)
+            case _:
+                raise UnreadableError(_described(problem))
+    return _validated(document)
 
 
-def _first_problem(error: ValidationError) -> str:
-    problem = error.errors(include_url=False, include_context=False)[0]
-    steps = [step for step in problem["loc"] if step not in ("int", "float")]
-    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _described(problem: ErrorDetails) -> str:
+    # A union's error ends with the name of the member that was tried.
+    where = location(tuple(step for step in problem["loc"] if not _UNION_MEMBER.fullmatch(str(step))))
     if problem["type"] == "missing":
         return f"{where} is missing"
     if problem["type"] == "value_error":

@@ -6,7 +6,8 @@ from gpurdma.model.vocabulary import KIND
 def lost_by_a_cut(last: object) -> str | None:
     """What the file's last document lacks, if that shows a cut."""
     if not isinstance(last, dict):
-        return "its last document is unfinished" if "apiVersion: ".startswith(str(last)) else None
+        begun = isinstance(last, str) and "apiVersion: ".startswith(last)
+        return "its last document is unfinished" if begun else None
     if "kind" not in last and "apiVersion" in last:
         # kubectl sorts keys, so a List's kind comes after its items.
         return "its kind is missing"

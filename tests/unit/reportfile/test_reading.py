@@ -9,7 +9,7 @@ import yaml
 
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.resource import Capability
-from gpurdma.reportfile.documents import MAX_BYTES, UnreadableError
+from gpurdma.reportfile.limits import MAX_BYTES, MAX_JSON_VALUES, UnreadableError
 from gpurdma.reportfile.reports import read_reports
 from tests.lab.reports import example
 
@@ -77,7 +77,11 @@ def test_an_unquoted_pci_address_stays_text():
 
 def test_a_newer_versions_fields_and_conclusions_do_not_block_reading():
     text = with_status(
-        path="nvlink", findings=[{"code": "X", "severity": "fatal"}], agent=[], fabric={"a": 1}
+        path="nvlink",
+        findings=[{"code": "X", "severity": "fatal"}],
+        agent=[],
+        fabric={"a": 1},
+        gpus=[gpu | {"path": "nvlink"} for gpu in DATA["status"]["gpus"]],
     )
     (report,) = read(text.replace("v1alpha1", "v1beta1"))
     assert judge(report.status).to_json() == DATA["status"] | {"fabric": {"a": 1}}
@@ -104,17 +108,38 @@ REFUSED = {
     "a GPU twice": (with_status(gpus=DATA["status"]["gpus"] * 2), "status: GPU 0000:13:00.0 is listed 2"),
     "broken JSON": (JSON.replace('"kind"', "kind"), "not valid JSON at line 3"),
     "long number": ('{"a": ' + "1" * 5000 + "}", "thousands of digits"),
-    "too large": (b" " * (MAX_BYTES + 1), "larger than 16 MiB"),
+    "400 digits": (JSON.replace(": 400", ": " + "9" * 400), "nics[0].gbps is a number of over 19 digits"),
+    "400 digits in YAML": (YAML.replace(": 400", ": -" + "9" * 400), "gbps is a number of over 19 digits"),
+    "5,000 digits in YAML": (YAML.replace(": 400", ": " + "9" * 5000), "thousands of digits"),
+    "400 digits in quotes": (JSON.replace(": 400", f': "{"9" * 400}"'), "gbps is a number of over 19 digits"),
+    "a large exponent": (JSON.replace(": 131072", ": 1e300"), "bar1MiB is a number of over 19 digits"),
+    "NaN": (JSON.replace(": 400", ": NaN"), "status.nics[0].gbps is not a finite number"),
+    "NaN in quotes": (JSON.replace(": 400", ': "NaN"'), "gbps is 'NaN', and should be"),
+    "NaN in YAML": (YAML.replace(": 400", ": .nan"), "gbps is '.nan', and should be"),
+    "NaN in a newer field": (with_status(fabric=[float("nan")]), "status.fabric[0] is not a finite number"),
+    "infinity": (JSON.replace(": 400", ": 1e999"), "gbps is not a finite number"),
+    "a surrogate in a key": (with_status(**{"a\ud800": 1}), "status has a key with a lone surrogate"),
+    "a surrogate in a name": (JSON.replace("gpu-1", "\\udc00"), "metadata.name has a lone surrogate"),
+    "a surrogate in YAML": (YAML.replace("gpu-1", '"\\udc00"'), "line 4: found invalid Unicode"),
+    "a merge key": ("a: &a {b: 1}\nc: {<<: *a}", "merge key"),
+    "a list as a key": ("? [a]\n: 1", "not valid JSON or YAML at line 1"),
+    "a matrix of millions": (
+        with_status(
+            gpus=[{"pci": str(n)} for n in range(1024)], nics=[{"name": str(n)} for n in range(4096)]
+        ),
+        "1,024 GPUs and 4,096 NICs make more than 65,536 pairs",
+    ),
     "deep JSON": ("[" * 100_000, "nested more than 32"),
-    "JSON just too deep": ("[" * 33 + "]" * 33, "nested more than 32"),
+    "JSON just too deep": (with_status(fabric=json.loads("[" * 31 + "]" * 31)), "nested more than 32"),
     "deep YAML": ("a: " + "[" * 100_000, "nested more than 32"),
     "deep by aliases": (
-        "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(40)),
+        f"{YAML}a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(40)),
         "nested",
     ),
-    "alias bomb": (BOMB, "more than 500,000 values"),
-    "alias in itself": ("a: &a [*a]", "no finished anchor"),
-    "many values": ("[" + "[]," * 3_000_000 + "[]]", "more than 500,000 values"),
+    "alias bomb": (BOMB, "more than 4,000,000 keys and values"),
+    "aliases of long text": (f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 1000}]", "more than 4,000,000 keys"),
+    "alias in itself": ("a: &a [*a]", "recursive"),
+    "many values": ("[" + "0," * MAX_JSON_VALUES + "0]", "more than 16,000,000 values"),
     "many GPUs": (with_status(gpus=[{}] * 2000), "status.gpus has more than 1,024"),
     "many wrong rails": (
         with_status(gpus=[{"pci": "a", "rails": [0] * 400_000}]),
@@ -130,9 +155,23 @@ def test_what_is_no_report_is_refused_with_its_cause_in_bounded_memory(content, 
     try:
         with pytest.raises(UnreadableError, match=re.escape(cause)):
             read_reports(stream)
-        assert tracemalloc.get_traced_memory()[1] < 4 * MAX_BYTES
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(content) + (32 << 20)
     finally:
         tracemalloc.stop()
+
+
+def test_a_file_beyond_the_size_limit(tmp_path):
+    with (tmp_path / "sparse").open("w+b") as stream:
+        stream.truncate(MAX_BYTES + 1)
+        with pytest.raises(UnreadableError, match="larger than 512 MiB"):
+            read_reports(stream)
+
+
+def test_a_fleet_of_512_nodes_with_32_nics_opens():
+    report = REPORT.but(status=example("dmabuf", gpus=8, nics_per_gpu=4)).to_json()
+    items = ",".join([json.dumps(report, indent=6)] * 512)
+    assert len(items) > 20 << 20
+    assert len(read(f'{{"kind": "List", "items": [{items}]}}')) == 512
 
 
 CUT = {

@@ -1,6 +1,8 @@
 """Prints judged reports in the format asked for."""
 
 import importlib
+import json
+import textwrap
 import threading
 from collections.abc import Iterable, Sequence
 
@@ -22,11 +24,10 @@ def prepare(output: Format) -> None:
 
 def print_reports(reports: Sequence[Capability], output: Format, untested: Iterable[Pair] = ()) -> None:
     if output in (Format.JSON, Format.YAML):
-        objects = [report.to_json() for report in reports]
-        print_data(
-            objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects},
-            output,
-        )
+        if len(reports) == 1:
+            print_data(reports[0].to_json(), output)
+        else:
+            _print_list(reports, output)
         return
     if output is Format.MARKDOWN:
         from gpurdma.cli.render.markdown import print_markdown as show
@@ -36,3 +37,17 @@ def print_reports(reports: Sequence[Capability], output: Format, untested: Itera
         if index:
             print()
         show(report.name or "(unnamed)", report.status or Status(), untested)
+
+
+def _print_list(reports: Sequence[Capability], output: Format) -> None:
+    """Item by item, as either writer would hold a whole fleet many times over."""
+    if output is Format.YAML:
+        print("apiVersion: v1\nkind: List\nitems:")
+        for report in reports:
+            print_data([report.to_json()], output)
+        return
+    print('{\n  "apiVersion": "v1",\n  "kind": "List",\n  "items": [')
+    for number, report in enumerate(reports, 1):
+        item = textwrap.indent(json.dumps(report.to_json(), indent=2), "    ")
+        print(item + ("," if number < len(reports) else ""))
+    print("  ]\n}")

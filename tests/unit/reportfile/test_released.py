@@ -1,0 +1,25 @@
+"""What the first release saved opens whole."""
+
+import json
+
+import pytest
+import yaml
+
+from gpurdma.diagnosis.judge import judge
+from gpurdma.reportfile.reports import read_reports
+from tests.lab.tools import ROOT
+
+VERDICTS = {"gpu-0": ("dmabuf", "Verified"), "gpu-1": ("partial", "TransferFailed")}
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+@pytest.mark.parametrize("name", ["passing", "failing", "kubectl-list"])
+def test_no_field_is_lost_and_the_verdict_is_the_same(name, form):
+    file = ROOT / f"tests/data/released/{name}.{form}"
+    saved = json.loads(file.read_text()) if form == "json" else yaml.safe_load(file.read_text())
+    with file.open("rb") as stream:
+        reports = read_reports(stream)
+    for report, item in zip(reports, saved.get("items", [saved]), strict=True):
+        assert {key: value for key, value in report.to_json().items() if key in item} == item
+        judged = judge(report.status)
+        assert (judged.path, judged.reason) == VERDICTS[report.name]
