@@ -63,6 +63,9 @@ IgnoreFindingOption = Annotated[
         help="Keep these findings as information, which leaves the node healthy. Repeatable.",
     ),
 ]
+StrictOption = Annotated[
+    bool, typer.Option("--strict", help="Exit 1 for a fault too, such as a missed expectation.")
+]
 
 
 def read_expect(given: list[str] | None) -> "Expect | None":

@@ -7,13 +7,15 @@ from a newer version must still be counted.
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpurdma.fleet.outliers import Build, build_of
+from gpurdma.fleet.builds import Build, build_of
 from gpurdma.kube.client import Json
-from gpurdma.model.labels import PATH_LABEL
+from gpurdma.model.labels import PATH_LABEL, PREFIX
 
 
 @dataclass(frozen=True)
 class NodeDigest:
+    """A Node, as far as it bears on its report."""
+
     name: str
     uid: str
     boot_id: str | None
@@ -21,9 +23,9 @@ class NodeDigest:
     labels: dict[str, str]
     taints: list[Json]
 
-    @property
-    def labelled_path(self) -> str | None:
-        return self.labels.get(PATH_LABEL)
+    def is_labelled_as(self, report: "ReportDigest") -> bool:
+        healthy = None if report.healthy is None else str(report.healthy).lower()
+        return (self.labels.get(PATH_LABEL), self.labels.get(f"{PREFIX}healthy")) == (report.path, healthy)
 
     @property
     def instance_type(self) -> str | None:
@@ -32,15 +34,23 @@ class NodeDigest:
 
 @dataclass(frozen=True)
 class ReportDigest:
+    """A report's stored conclusions, and what its node is compared by."""
+
     name: str
     owner: str | None
     paused: bool
     path: str | None
     reason: str | None
+    healthy: bool | None
     boot_id: str | None
     heard_at: datetime | None
     findings: list[Json]
     build: Build
+
+    @property
+    def unhealthy(self) -> bool:
+        """An agent of the first release does not say, and a partial node is never healthy."""
+        return self.healthy is False or self.path == "partial"
 
 
 def node_digest(node: Json) -> NodeDigest:
@@ -65,6 +75,7 @@ def report_digest(report: Json) -> ReportDigest:
         paused=report.get("spec", {}).get("paused", False),
         path=status.get("path"),
         reason=status.get("reason"),
+        healthy=status.get("healthy"),
         boot_id=status.get("host", {}).get("bootID"),
         heard_at=_heard_at(metadata),
         findings=[finding for finding in status.get("findings", []) if finding["severity"] != "info"],

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, get_args
 
 from gpurdma.fleet.digests import NodeDigest, ReportDigest
-from gpurdma.fleet.outliers import Oddity, oddities
+from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE, NodePath
 
@@ -17,24 +17,35 @@ NOT_SELECTED = "not selected"
 
 @dataclass(frozen=True)
 class Cause:
-    """Messages name devices, so the message and the fix are those of the first node."""
+    """A finding and the nodes that have it. Messages name devices, so the text is the first node's."""
 
     code: str
     severity: str
+    fault: bool
     message: str
     fix: str
     nodes: list[str]
 
+    @property
+    def ordinary(self) -> bool:
+        """A cluster's CPU nodes all say NoGpu, and must not push a real fault off the screen."""
+        return self.code == "NoGpu" and not self.fault
+
 
 @dataclass(frozen=True)
 class Silence:
+    """Nodes that do not report, for one reason."""
+
     why: str
     nodes: list[str]
 
 
 @dataclass(frozen=True)
 class Summary:
+    """All that `status` shows. Its fields are the keys of the command's JSON."""
+
     nodes: int
+    unhealthy: list[str]
     paths: dict[str, list[str]]
     causes: list[Cause]
     odd: list[Oddity]
@@ -71,14 +82,18 @@ def summarise(
             else:
                 silent[f"{lapse}: {trouble or 'the DaemonSet does not select the node'}"].append(node.name)
         paths[path].append(node.name)
+    likes = like_nodes((node.name, node.instance_type, report.build) for node, report in standing)
     return Summary(
         nodes=sum(map(len, paths.values())),
+        unhealthy=[node.name for node, report in standing if report.unhealthy],
         paths={path: names for path, names in paths.items() if names},
         causes=_causes(report for _, report in standing),
-        odd=oddities((node.name, node.instance_type, report.build) for node, report in standing),
+        odd=oddities(likes),
         silent=sorted((Silence(*group) for group in silent.items()), key=lambda group: -len(group.nodes)),
         mislabelled=[
-            node.name for node, report in standing if report.path not in ("unknown", node.labelled_path)
+            node.name
+            for node, report in standing
+            if report.path != "unknown" and not node.is_labelled_as(report)
         ],
         paused=[node.name for node, report in standing if report.paused],
     )
@@ -94,14 +109,16 @@ def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
 
 
 def _causes(reports: Iterable[ReportDigest]) -> list[Cause]:
-    groups: defaultdict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
+    groups: defaultdict[tuple[str, str, bool], dict[str, dict[str, Any]]] = defaultdict(dict)
     for report in reports:
         for finding in report.findings:
-            groups[finding["code"], finding["severity"]].setdefault(report.name, finding)
+            kind = finding["code"], finding["severity"], finding.get("fault", False)
+            groups[kind].setdefault(report.name, finding)
     causes = []
-    for (code, severity), findings in groups.items():
+    for (code, severity, fault), findings in groups.items():
         fix = Counter(finding.get("fix", "") for finding in findings.values()).most_common(1)[0][0]
         names = sorted(findings, key=lambda name: findings[name].get("fix", "") != fix)
-        causes.append(Cause(code, severity, findings[names[0]].get("message", ""), fix, names))
-    # A cluster's CPU nodes all say NoGpu, and must not push a real fault off the screen.
-    return sorted(causes, key=lambda c: (c.code == "NoGpu", c.severity != "error", -len(c.nodes), c.code))
+        causes.append(Cause(code, severity, fault, findings[names[0]].get("message", ""), fix, names))
+    return sorted(
+        causes, key=lambda c: (c.ordinary, c.severity != "error", not c.fault, -len(c.nodes), c.code)
+    )

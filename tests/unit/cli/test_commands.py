@@ -8,9 +8,12 @@ import subprocess
 import pytest
 import yaml
 
+from gpurdma.cli.options import ExpectOption
 from gpurdma.diagnosis.judge import judge
+from gpurdma.model.expectations import KEYS
+from gpurdma.model.observations import Bandwidth
 from gpurdma.model.resource import Capability
-from tests.lab.reports import changed, example, failed, healthy
+from tests.lab.reports import EXPORTED, changed, example, failed, healthy
 from tests.lab.rig import GPURDMA, gpurdma
 from tests.lab.sysfs import Tree, server
 
@@ -75,7 +78,7 @@ def test_the_matrix_marks_each_tested_cell():
 def test_topo_draws_every_pair_within_80_columns(tmp_path):
     done = gpurdma("topo", "--root", server(tmp_path, 16, 4, efa=True).root)
     rows = [line.split() for line in done.stdout.splitlines() if line.startswith("rdmap20s0")]
-    assert [cell for row in rows[1:] for cell in row[1:]] == ["PIX*"] + ["NODE"] * 3 + ["SYS"] * 4 + [
+    assert [cell for row in rows[-2:] for cell in row[1:]] == ["PIX*"] + ["NODE"] * 3 + ["SYS"] * 4 + [
         "NODE"
     ] * 4 + ["SYS"] * 4
     assert (done.returncode, max(map(len, done.stdout.splitlines())) <= 80) == (0, True)
@@ -141,6 +144,10 @@ def test_settings_for_a_shell_and_for_a_pod():
         (["probe", "--gpu", "^0"], "--gpu leaves out every GPU"),
         (["topo", "--gpu", "1"], "--gpu 1 matches no GPU; this machine has 0000:13:00.0"),
         (["topo", "--root", "/nowhere"], "/nowhere/sys is missing"),
+        (["probe", "--expect", "nics=8"], "one of path, gpus, railsPerGpu"),
+        (["probe", "--expect", "gpus=8", "--expect", "gpus=4"], "gpus is given twice"),
+        (["topo", "--expect", "path=dmabuf"], "topo tests nothing"),
+        (["topo", "--ignore-finding", "RailPortDown,Slow"], "no finding named Slow. Choose from A"),
         (["probe", "--timeout", "soon"], "not a length of time"),
         (["probe", "--timeout", "0"], "longer than zero"),
     ],
@@ -165,3 +172,35 @@ def test_what_probe_saves_explain_reads_and_neither_loads_the_cluster_code(tmp_p
     imported = {line.rpartition("|")[2].strip() for line in (probed.stderr + explained.stderr).splitlines()}
     assert "pydantic" in imported
     assert not imported & {"kopf", "kubernetes", "pyverbs", "pynvml", "aiohttp"}
+
+
+def test_the_help_names_every_expectation():
+    assert [key for key in KEYS if key not in ExpectOption.__metadata__[0].help] == []
+
+
+@pytest.mark.parametrize("output", ["table", "markdown"])
+def test_a_report_has_what_a_vendor_asks_for_and_each_rails_rate(output):
+    gpu = {"uuid": "GPU-5f1c2a7e-93b4-4d08-a6c1-0e7d2b9f4a31", "serial": "1654123004567"}
+    nic = {"guid": "a088:c203:0012:3456", "firmware": "28.39.1002", "mtu": 4096}
+    fast, slow = (Bandwidth(write_gbps=384, read_gbps=read, expected_gbps=400) for read in (371.4, 190))
+    status = changed(
+        changed(healthy(8), gpu=gpu, nic=nic, pair={"bandwidth": fast}), pair={"bandwidth": slow}, only=7
+    )
+    shown = gpurdma("explain", "-", "-o", output, stdin=saved(status)).stdout
+    assert [shown.count(str(value)) for value in (gpu | nic).values()] == [8] * 5
+    assert (shown.count("371 ===="), shown.count("190 ==..")) == (7, 1)
+    assert output == "markdown" or max(map(len, shown.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("export", "cells"),
+    [
+        (EXPORTED, "ok not tried not tried"),
+        (failed("export", "CUDA_ERROR_NOT_SUPPORTED"), "failed fails not tried"),
+    ],
+)
+def test_with_no_nic_the_table_says_that_nothing_was_tried(export, cells):
+    status = changed(healthy(), gpu={"rails": [], "export": export}).but(nics=[], pairs=[])
+    shown = " ".join(gpurdma("explain", "-", stdin=saved(status)).stdout.split())
+    assert f"HBM3 {cells}" in shown
+    assert "There is no RDMA NIC, so no transfer was tried." in shown

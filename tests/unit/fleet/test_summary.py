@@ -1,12 +1,15 @@
 import io
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from rich.console import Console
 
 from gpurdma.cli.render.fleet import FleetView
 from gpurdma.diagnosis.judge import judge
 from gpurdma.fleet.digests import node_digest, report_digest
 from gpurdma.fleet.summary import summarise
+from gpurdma.model.conclusions import Finding
+from gpurdma.model.labels import labels_for
 from tests.lab.reports import changed, example
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -14,7 +17,7 @@ GOOD = example("dmabuf")
 
 
 def member(name, status=GOOD, *, owner="uid", heard=NOW, **labels):
-    labels = {"gpurdma.io/path": status.path, **labels}
+    labels = labels_for(status) | labels
     fields = {"f:status": {"f:lastHeartbeatTime": {}}}
     metadata = {
         "name": name,
@@ -98,3 +101,89 @@ def test_many_causes_and_long_names_fit_the_screen_and_all_loses_nothing():
     assert "--all shows 9 more groups" in rendered(summary)
     whole = "".join(rendered(summary, everything=True).split())
     assert all(name in whole for name in names)
+
+
+def with_finding(code, severity, fault=None):
+    finding = Finding(code=code, severity=severity, fault=fault, message="Why.", fix="How.")
+    return GOOD.but(findings=[finding], healthy=not fault)
+
+
+def test_unhealthy_nodes_are_counted_and_come_first():
+    released = example("partial").but(healthy=None)
+    rebooted = member("gone", with_finding("SlowRail", "warning", True), owner="another")
+    members = [*usual(3), member("slow", with_finding("SlowRail", "warning", True)), member("old", released)]
+    lines = rendered(summary_of([*members, rebooted])).splitlines()
+    assert lines[0] == "6 nodes, 4 capable of GPUDirect RDMA, 2 unhealthy"
+    assert lines[1].split() == ["unhealthy", "2", "old,", "slow"]
+
+
+def test_no_error_and_no_fault_is_hidden_behind_warnings():
+    members = [member(f"w{n}", with_finding(f"Common{n % 5}", "warning")) for n in range(50)]
+    members += [member(f"e{n}", with_finding(f"Rare{n}", "error")) for n in range(4)]
+    members += [member("slow", with_finding("SlowRail", "warning", True))]
+    members += [member(f"cpu{n}", with_finding("NoGpu", "error")) for n in range(9)]
+    shown = [line.split()[0] for line in rendered(summary_of(members)).splitlines() if "), " in line]
+    assert shown == ["Rare0", "Rare1", "Rare2", "Rare3", "SlowRail", "NoGpu"]
+
+
+def test_a_health_label_that_differs_from_the_report():
+    forged = member("forged", with_finding("SlowRail", "warning", True), **{"gpurdma.io/healthy": "true"})
+    assert summary_of([*usual(2), forged]).mislabelled == ["forged"]
+
+
+def odd_ones(statuses):
+    members = [member(f"n{number}", status) for number, status in enumerate(statuses)]
+    return [(odd.nodes, odd.differences, odd.usual) for odd in summary_of(members).odd]
+
+
+def test_one_nics_mtu_or_firmware_makes_a_node_odd_and_not_knowing_them_does_not():
+    fleet = changed(GOOD, nic={"mtu": 4096, "firmware": "28.39"})
+    odd = changed(fleet, nic={"mtu": 1024, "firmware": "28.36"}, only=5)
+    assert odd_ones([odd, GOOD, fleet, fleet, fleet]) == [
+        (["n0"], ["firmware 28.36/28.39", "MTU 1024/4096"], ["firmware 28.39", "MTU 4096"])
+    ]
+
+
+def test_a_rail_in_another_slot_shows_though_the_farthest_distance_is_the_same():
+    fleet, odd = (changed(GOOD, pair={"distance": "NODE"}, only=index) for index in (7, 3))
+    assert odd_ones([odd, fleet, fleet]) == [
+        (["n0"], ["rails at PIX but NODE for GPU3"], ["rails at PIX but NODE for GPU7"])
+    ]
+
+
+def on_subnets(thirds, second=0, status=GOOD):
+    subnets = [None if third is None else f"10.{second}.{third}.0/24" for third in thirds]
+    return status.but(nics=[nic.but(subnet=subnet) for nic, subnet in zip(status.nics, subnets, strict=True)])
+
+
+IN_ORDER, SWAPPED = range(8), [0, 1, 2, 4, 3, 5, 6, 7]
+
+
+def test_two_rails_in_each_others_subnets():
+    racks = [on_subnets(IN_ORDER, rack) for rack in (0, 0, 1, 1, 1)]
+    assert odd_ones([on_subnets(SWAPPED), *racks]) == [
+        (
+            ["n0"],
+            ["10.0.3.0/24 on GPU4", "10.0.4.0/24 on GPU3"],
+            ["10.0.3.0/24 on GPU3", "10.0.4.0/24 on GPU4"],
+        )
+    ]
+
+
+FLAT_VM = changed(GOOD, host={"virtual_topology": True})
+FABRICS = {
+    "routed, with subnets of each node's own": [
+        on_subnets(SWAPPED, 9),
+        *(on_subnets(IN_ORDER, n) for n in range(4)),
+    ],
+    "one subnet, and a port without an address": [on_subnets([None] + [0] * 7), *[on_subnets([0] * 8)] * 3],
+    "two nodes that disagree": [on_subnets(SWAPPED), on_subnets(IN_ORDER), GOOD, GOOD],
+    "VMs, whose order says nothing": [
+        on_subnets(order, 0, FLAT_VM) for order in (SWAPPED, IN_ORDER, IN_ORDER)
+    ],
+}
+
+
+@pytest.mark.parametrize("statuses", FABRICS.values(), ids=FABRICS)
+def test_subnets_raise_no_false_alarm(statuses):
+    assert odd_ones(statuses) == []

@@ -12,13 +12,18 @@ from gpurdma.cli.options import (
     AcceptRegistrationOption,
     BusyGpus,
     BusyGpusOption,
+    ExpectOption,
     GpuOption,
+    IgnoreFindingOption,
     NicOption,
     RootOption,
+    StrictOption,
     TimeoutOption,
+    read_expect,
+    read_ignored,
 )
 from gpurdma.cli.output import Format, FormatOption
-from gpurdma.fleet.exit_codes import EXIT_CODES
+from gpurdma.fleet.exit_codes import exit_code
 from gpurdma.probe.supervisor import Supervisor
 
 
@@ -33,6 +38,9 @@ def probe(
     ] = False,
     busy_gpus: BusyGpusOption = BusyGpus.WHEN_SAFE,
     accept_registration: AcceptRegistrationOption = False,
+    expect: ExpectOption = None,
+    ignore_finding: IgnoreFindingOption = None,
+    strict: StrictOption = False,
     timeout: TimeoutOption = 30,
     root: RootOption = Path("/"),
     output: FormatOption = Format.TABLE,
@@ -54,6 +62,7 @@ def probe(
             from gpurdma.cli.render.reports import prepare, print_reports
             from gpurdma.diagnosis.rails import plan
             from gpurdma.probe.prober import Prober, ProbeSettings
+        expected, ignored = read_expect(expect), read_ignored(ignore_finding)
         prober = Prober(ProbeSettings(root, timeout, busy_gpus.value, accept_registration), supervisor)
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)
@@ -62,6 +71,6 @@ def probe(
             observed = prober.run(planned, progress=progress)
     from gpurdma.diagnosis.judge import judge
 
-    status = judge(observed)
+    status = judge(observed.but(expect=expected, ignored_findings=ignored))
     print_reports([as_report(status)], output, untested=seen.pairs or ())
-    raise typer.Exit(EXIT_CODES[status.path])
+    raise typer.Exit(exit_code(status, strict=strict))

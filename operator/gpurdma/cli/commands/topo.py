@@ -2,9 +2,20 @@
 
 from pathlib import Path
 
+import typer
+
 from gpurdma.cli.machine import as_report, look
-from gpurdma.cli.options import GpuOption, NicOption, RootOption
-from gpurdma.cli.output import Format, FormatOption
+from gpurdma.cli.options import (
+    ExpectOption,
+    GpuOption,
+    IgnoreFindingOption,
+    NicOption,
+    RootOption,
+    StrictOption,
+    read_expect,
+    read_ignored,
+)
+from gpurdma.cli.output import Format, FormatOption, fail
 from gpurdma.cli.render.reports import print_reports
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
@@ -14,9 +25,19 @@ from gpurdma.host.scanning import scan
 def topo(
     gpu: GpuOption = None,
     nic: NicOption = None,
+    expect: ExpectOption = None,
+    ignore_finding: IgnoreFindingOption = None,
+    strict: StrictOption = False,
     root: RootOption = Path("/"),
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Draw this machine's GPUs, NICs and rails from sysfs. Touches no device."""
     gpus, nics = gpu or [], nic or []
-    print_reports([as_report(judge(plan(look(scan, root, gpus, nics), gpus, nics, all_pairs=True)))], output)
+    expected, ignored = read_expect(expect), read_ignored(ignore_finding)
+    if expected and (expected.path or expected.bandwidth_gbps):
+        fail("--expect: topo tests nothing, so path and bandwidthGbps need `gpurdma probe`")
+    planned = plan(look(scan, root, gpus, nics), gpus, nics, all_pairs=True)
+    status = judge(planned.but(expect=expected, ignored_findings=ignored))
+    print_reports([as_report(status)], output)
+    if strict and any(finding.fault for finding in status.findings):
+        raise typer.Exit(1)

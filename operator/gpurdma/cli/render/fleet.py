@@ -10,7 +10,7 @@ from rich.text import Text
 from gpurdma.cli.render.terminal import PATH_STYLES
 from gpurdma.fleet.outliers import counted
 from gpurdma.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
-from gpurdma.model.text import printable
+from gpurdma.model.text import clipped, printable
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
 T = TypeVar("T")
@@ -31,6 +31,8 @@ def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: 
 
 
 class FleetView:
+    """Prints a summary. Unless it is to show `everything`, it keeps each section to a few groups."""
+
     def __init__(self, screen: Console, *, everything: bool) -> None:
         self._screen = screen
         self._everything = everything
@@ -43,7 +45,13 @@ class FleetView:
 
     def _paths(self, summary: Summary) -> Iterator[Text]:
         capable = sum(len(summary.paths.get(path, [])) for path in CAPABLE_PATHS)
-        yield Text(f"{counted(summary.nodes, 'node')}, {capable:,} capable of GPUDirect RDMA", "bold")
+        heading = f"{counted(summary.nodes, 'node')}, {capable:,} capable of GPUDirect RDMA"
+        yield from hanging(self._screen, "", f"{heading}, {len(summary.unhealthy):,} unhealthy", "bold")
+        if summary.unhealthy:
+            yield from self._names(
+                f"  {'unhealthy':<12} {len(summary.unhealthy):>5,}  ", summary.unhealthy, "bold red"
+            )
+            yield Text()
         last = (NO_REPORT, NOT_SELECTED)
         for path, names in sorted(summary.paths.items(), key=lambda item: item[0] in last):
             lead = f"  {path:<12} {len(names):>5,}  "
@@ -52,9 +60,19 @@ class FleetView:
     def _causes(self, summary: Summary) -> Iterator[Text]:
         if summary.causes:
             yield Text("Causes", "bold")
-        for cause in self._first(summary.causes):
-            lead = f"  {cause.code} ({cause.severity}), {counted(len(cause.nodes), 'node')}: "
-            yield from self._names(lead, cause.nodes, "red" if cause.severity == "error" else "yellow")
+        for index, cause in enumerate(summary.causes):
+            kind = cause.severity + (", a fault" if cause.fault else "")
+            lead = f"  {cause.code} ({kind}), {counted(len(cause.nodes), 'node')}: "
+            style = "red" if cause.severity == "error" else "yellow"
+            if index >= _GROUPS_SHOWN and not self._everything:
+                self._left_out += 1
+                # However many there are, each error and each fault gets its line.
+                if cause.fault or cause.severity == "error":
+                    room = max(self._screen.width - cell_len(lead), 20)
+                    names = clipped(_as_many_as_fit(cause.nodes, room), room)
+                    yield from hanging(self._screen, lead, names, lead_style=style)
+                continue
+            yield from self._names(lead, cause.nodes, style)
             whose = f"On {cause.nodes[0]}: " if len(cause.nodes) > 1 else ""
             yield from hanging(self._screen, "    ", whose + cause.message)
             if cause.fix:
@@ -86,9 +104,11 @@ class FleetView:
     def _next_step(self, summary: Summary) -> Iterator[Text]:
         if self._left_out:
             yield from hanging(
-                self._screen, "", f"--all shows {counted(self._left_out, 'more group')}.", "dim"
+                self._screen, "", f"--all shows {counted(self._left_out, 'more group')} in full.", "dim"
             )
-        if troubled := [cause.nodes[0] for cause in summary.causes if cause.code != "NoGpu"]:
+        if troubled := summary.unhealthy or [
+            cause.nodes[0] for cause in summary.causes if not cause.ordinary
+        ]:
             yield from hanging(
                 self._screen, "", f"For one node: kubectl gpurdma explain {troubled[0]}", "dim"
             )

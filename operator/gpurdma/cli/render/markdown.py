@@ -18,6 +18,11 @@ def _text(text: str) -> str:
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(text))
 
 
+def _code(text: str) -> str:
+    """A setting may name a node's NICs, and a backtick would end the span."""
+    return _text(text) if "`" in text else f"`{printable(text)}`"
+
+
 def table(grid: grids.Grid) -> str:
     rows = [map(_text, grid.header), ["---"] * len(grid.header), *(map(_text, row) for row in grid.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -26,15 +31,16 @@ def table(grid: grids.Grid) -> str:
 def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
     machine = Machine(status)
     blocks = [f"## {_text(name)}: {status.path} ({status.reason})", _text(status.message or "")]
-    blocks.append("\n".join(f"- {_text(fact)}" for fact in grids.facts(status)))
-    blocks += [table(grid) for grid in (grids.gpus(machine), grids.nics(machine)) if grid.rows]
+    facts = filter(None, [grids.health(status), *grids.facts(status)])
+    blocks.append("\n".join(f"- {_text(fact)}" for fact in facts))
+    blocks += map(table, grids.devices(machine))
     if machine.gpus and machine.nics:
         blocks += [table(grids.matrix(machine, untested)), _text(grids.legend(machine))]
     for finding in status.findings:
-        blocks += [f"### {finding.severity}: {finding.code}", _text(finding.message)]
+        blocks += [f"### {grids.finding_title(finding)}", _text(finding.message)]
         blocks += [f"Devices: {_text(', '.join(finding.devices))}"] if finding.devices else []
-        blocks.append("**Fix:** " + finding.fix.replace("<", "\\<"))
+        blocks.append("**Fix:** " + printable(finding.fix).replace("<", "\\<"))
     for advice in status.advice:
         blocks += [f"### advice: {advice.library} ({advice.versions})", _text(advice.message)]
-        blocks += [f"Set `{variable}={value}`." for variable, value in advice.env.items()]
+        blocks += [f"Set {_code(f'{variable}={value}')}." for variable, value in advice.env.items()]
     print("\n\n".join(filter(None, blocks)))

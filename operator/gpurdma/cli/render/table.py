@@ -18,7 +18,8 @@ _MOST_DEVICES = 16
 _NARROWEST_COLUMN = 6
 _CELL_STYLES = (
     (re.compile(r"\b(passes|ok)\b|(?<=[*:])[DPr]{2}"), "green"),
-    (re.compile(r"\b(fails|failed|down|flapping)\b|(?<=[*:])[DPr?]?x[DPrx?]?"), "red"),
+    (re.compile(r"\b(fails|failed|down|flapping|unreadable)\b|(?<=[*:])[DPr?]?x[DPrx?]?"), "red"),
+    (re.compile(r"(?<=\d )=*\.+"), "yellow"),
 )
 
 
@@ -59,19 +60,18 @@ def _matrix(grid: grids.Grid, width: int) -> Iterator[Text]:
 
 
 def _devices(machine: Machine, untested: Iterable[Pair], width: int) -> Iterator[Text]:
-    for grid in (grids.gpus(machine), grids.nics(machine)):
-        if grid.rows:
-            yield Text()
-            yield from _columns(grid, width)
+    for grid in grids.devices(machine):
+        yield Text()
+        yield from _columns(grid, width)
     if machine.gpus and machine.nics:
-        yield from _matrix(grids.matrix(machine, untested), width)
+        yield from _matrix(grids.matrix(machine, untested, stacked=True), width)
         yield from _wrapped(grids.legend(machine), width, style="dim")
 
 
 def _conclusions(status: Status, width: int) -> Iterator[Text]:
     for finding in status.findings:
         yield Text()
-        yield Text(f"{finding.severity}: {finding.code}", _SEVERITY_STYLES[finding.severity])
+        yield Text(grids.finding_title(finding), _SEVERITY_STYLES[finding.severity])
         yield from _wrapped(finding.message, width, "  ")
         if any(device not in finding.message for device in finding.devices):
             more = len(finding.devices) - _MOST_DEVICES
@@ -82,7 +82,7 @@ def _conclusions(status: Status, width: int) -> Iterator[Text]:
         yield Text()
         yield from _wrapped(f"advice: {advice.library} ({advice.versions})", width, style="bold")
         yield from _wrapped(advice.message, width, "  ")
-        yield from (Text(f"  Set: {name}={value}") for name, value in advice.env.items())
+        yield from (Text(printable(f"  Set: {name}={value}")) for name, value in advice.env.items())
 
 
 def print_table(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
@@ -92,6 +92,7 @@ def print_table(name: str, status: Status, untested: Iterable[Pair] = ()) -> Non
             (printable(name), "bold"), ": ", (status.path, PATH_STYLES[status.path]), f" ({status.reason})"
         )
     ]
+    lines += _wrapped(grids.health(status) or "", out.width, style="green" if status.healthy else "bold red")
     if not any(finding.code == status.reason for finding in status.findings):
         lines += _wrapped(status.message or "", out.width)
     for fact in grids.facts(status):
