@@ -8,13 +8,17 @@ TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverb
 	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount
 NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
-.PHONY: help demo test test-node test-gpu bench lint generate image release packages node-packages venv
+.PHONY: help demo test-unit test test-node test-gpu bench lint generate image release packages node-packages venv
 
 help: ## List the targets
 	@sed -n 's/^\([a-z%-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
 
 demo: $(VENV) ## Run the chart on a local control plane; KEEP=1 leaves it up until Ctrl-C
-	@$(BIN)/python -m tests.lab.demo $(if $(KEEP),--keep)
+	@$(BIN)/python -m demo $(if $(KEEP),--keep)
+
+# What is left out needs pyverbs, or downloads Helm or packages. `make test` runs it.
+test-unit: $(VENV) ## The quick tests, which need no root and no Debian package; ARGS go to pytest
+	$(BIN)/pytest tests/unit $(addprefix --ignore=tests/unit/,probe chart project/test_release.py) $(ARGS)
 
 test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
 	@$(MAKE) --no-print-directory venv

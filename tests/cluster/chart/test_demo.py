@@ -2,7 +2,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.lab.demo import this_machine
+from demo.__main__ import this_machine
 from tests.lab.processes import Process
 from tests.lab.tools import ROOT
 from tests.lab.waiting import wait_for
@@ -21,7 +21,7 @@ def processes_in(folder):
 
 def test_the_demo_labels_places_a_pod_stays_up_and_cleans_up(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
-    command = [sys.executable, "-m", "tests.lab.demo", "--keep"]
+    command = [sys.executable, "-m", "demo", "--keep"]
     with Process(command, tmp_path / "demo.log", {"TMPDIR": str(scratch), "PYTHONPATH": str(ROOT)}) as demo:
         wait_for(
             lambda: demo.require_running() or "export KUBECONFIG=" in demo.output(), "the demo", timeout=280
