@@ -11,13 +11,17 @@ A *fault* is a status or errno to fail with, "hang" or "crash".
 | For | Settings |
 | --- | --- |
 | GPUs | gpus (addresses); faults init, context, export, vmm_export, copy, release; skew (of the pointer) |
-| Attributes | integrated, rdma_supported, vmm, ordering, coherent, name, driver, bar1_mib |
-| Use | used_mib, processes, exclusive, mig (a letter an instance: b busy, i idle), memory_v2; fault nvml |
-| AMD | host_memory ("pool" or "allocation"), drop_offset |
-| Registration | dmabuf, peermem, vmm_dmabuf, vmm_peermem: a fault, "corrupt", "noread", "nowrite" or "kernel" |
+| Attributes | integrated, rdma_supported, vmm, ordering, coherent, name, serial, driver, bar1_mib, nvlinks |
+| Health | ecc_errors, remap ("pending", "failed"), recovery; faults nvml, nvml_handle, nvml_query |
+| Use | used_mib, processes, exclusive, mig (a letter an instance: b busy, i idle, w idle and whole), memory_v2, |
+| | mps ("named", "nameless"), mps_clients, memory_node |
+| AMD | host_memory ("pool" or "allocation"), drop_offset; moves (imports that go to the host) with fdinfo (a file) |
+| Registration | dmabuf, peermem, vmm_dmabuf, vmm_peermem: a fault, "corrupt", "noread", "nowrite" or "kernel"; |
+| | most_registered (bytes) |
 | NICs | mapping ("pcie"); faults host_register, create_qp |
-| The whole NIC | nics (names), kind ("roce", "efa"), efa ("read write"), gids, grh_required, no_loopback, |
-| | swallow, data_direct; fault open |
+| The whole NIC | nics (names), kind ("roce", "efa", "iwarp"), efa ("read write"), gids, pkeys, mtu, grh_required, |
+| | no_loopback, swallow, data_direct; faults open, create_cq, create_deep_qp, connect |
+| Its rate | gbps, read_gbps, gbps_once (for the next process to open that NIC), truncate_streams |
 """
 
 import hashlib

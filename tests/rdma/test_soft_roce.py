@@ -111,8 +111,8 @@ def test_a_wrong_mapping_registers_and_fails_so_the_other_is_tried(rig):
 def test_a_provider_that_cannot_make_queue_pairs(rig):
     rig.standins.set(create_qp=14)
     status = rig.probe()
-    assert (status.nics[0].control, status.pairs[0].dmabuf) == (failed("connect", "EFAULT"), REGISTERED)
-    assert (status.evidence, findings(status)) == ("registration", [("LoopbackUnavailable", "warning")])
+    assert (status.nics[0].control, status.pairs[0].dmabuf) == (failed("open", "EFAULT"), REGISTERED)
+    assert not status.evidence
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,8 @@ def test_a_gid_table_with_holes(rig, guest):
     guest.run(f"ip address del 192.0.2.1/24 dev {RDMA_INTERFACE}", check=True)
     gids = guest.run(f"cd /sys/class/infiniband/{RDMA_DEVICE}/ports/1/gids && cat 1 2").stdout.split()
     assert [gid[-9:] for gid in gids] == ["0000:0000", "c633:6401"]
-    assert rig.probe().evidence == "transfer"
+    status = rig.probe()
+    assert (status.evidence, status.nics[0].gid_index, status.nics[0].mtu) == ("transfer", 2, 1024)
 
 
 def test_the_kernels_own_sysfs(guest):

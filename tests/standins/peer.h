@@ -30,7 +30,7 @@ static int open_window(struct window *window, const char *key, const char *nic, 
 	if (vmm && setting(vmm_key, nic, NULL))
 		key = vmm_key;
 	*window = (struct window){.size = offset + length, .access = access};
-	int error = fault(key, nic);
+	int error = fault(key, nic) ?: length > (size_t)number("MOST_REGISTERED", nic, 1L << 40) ? ENOMEM : 0;
 	if (error || is(key, nic, "kernel"))
 		return error;
 	if (is(key, nic, "corrupt"))

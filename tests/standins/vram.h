@@ -10,7 +10,7 @@ struct vram {
 };
 
 COUNTED(allocations)
-static struct vram allocations[8];
+static struct vram allocations[32];
 
 static inline char *reserve(size_t size)
 {
@@ -28,6 +28,7 @@ static inline struct vram *vram_create(size_t size, const char *name)
 	if (ftruncate(vram->fd, size))
 		abort();
 	held_allocations++;
+	note("allocate %zu", size);
 	return vram;
 }
 
@@ -47,7 +48,7 @@ static inline void vram_destroy(struct vram *vram)
 
 static inline struct vram *vram_holding(const void *pointer, size_t length)
 {
-	for (struct vram *vram = allocations; vram < allocations + 8; vram++)
+	for (struct vram *vram = allocations; vram < allocations + 32; vram++)
 		if (vram->base && (char *)pointer >= vram->base && (char *)pointer + length <= vram->base + vram->size)
 			return vram;
 	return NULL;

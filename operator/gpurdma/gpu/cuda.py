@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from ctypes import (
     Structure,
     byref,
@@ -129,6 +129,10 @@ class _Memory:
         finally:
             os.close(fd.value)
 
+    def staying_on_gpu(self) -> AbstractContextManager[None]:
+        """NVIDIA's driver refuses a NIC that cannot reach it."""
+        return nullcontext()
+
     def fill(self, data: bytes) -> None:
         self._driver.call("cuMemcpyHtoD_v2", c_uint64(self.address), data, c_size_t(len(data)))
         # The copy may return once the bytes are staged, before the NIC could see them.
@@ -143,24 +147,24 @@ class _Memory:
 
 
 class Cuda:
+    """One NVIDIA GPU, or one idle MIG instance of it."""
+
     mappings: Sequence[Mapping] = tuple(_MAPPING_FLAGS)
 
     def __init__(self, root: Path, pci: str) -> None:
-        self._root, self._pci = root, pci
+        self._pci = pci
         self._allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self._uuid: str | None = None
-        self.facts: Facts = {}
+        self._monitor = nvml.Monitor(root, pci, self._allowed)
+        self.facts: Facts = dict(self._monitor.facts)
 
     def usage(self) -> Usage:
-        sight = nvml.look(self._root, self._pci, self._allowed)
-        self._uuid = sight.uuid
-        self.facts |= sight.facts
-        return sight.usage
+        return self._monitor.usage()
 
     def load(self) -> None:
         # Narrow CUDA to this GPU or MIG instance, but never widen what a scheduler has granted.
-        if self._uuid and (self._allowed is None or self._uuid in self._allowed):
-            os.environ["CUDA_VISIBLE_DEVICES"] = self._uuid
+        uuid = self._monitor.visible_as
+        if uuid and (self._allowed is None or uuid in self._allowed):
+            os.environ["CUDA_VISIBLE_DEVICES"] = uuid
         # One work queue instead of eight halves the time to create a context.
         os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
         self._driver = _load()
@@ -239,3 +243,6 @@ class Cuda:
             undo.callback(driver.attempt, "cuMemUnmap", address, size)
             driver.call("cuMemSetAccess", address, size, byref(_Access(here, _READ_WRITE)), c_size_t(1))
             yield self._memory(address)
+
+
+RUNTIME = Cuda

@@ -8,7 +8,7 @@ from gpurdma.model.vocabulary import LIBRARY_MISSING, SYMBOL_MISSING
 
 
 class Library:
-    """Symbols are looked up when called, so that one build loads any driver, old ones included."""
+    """A loaded C library. Symbols are looked up when called, so that one build loads any driver, old ones included."""
 
     def __init__(self, names: Iterable[str], status_symbol: Callable[[int], str]) -> None:
         self._status_symbol = status_symbol

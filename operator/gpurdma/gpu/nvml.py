@@ -1,10 +1,11 @@
 """Looks at an NVIDIA GPU without creating a context: NVML, and procfs where that fails."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import pynvml
 
@@ -13,16 +14,21 @@ from gpurdma.gpu.protocol import Facts, Usage
 T = TypeVar("T")
 
 _IDLE_BYTES = 64 << 20
-_IDLE_INSTANCE_BYTES = 200 << 20
 _IDLE_BYTES_WITH_RESERVED = 1 << 30
 """The first memory query counts what the driver reserves, which is over 600 MiB on an idle H200."""
-
-
-class Sight(NamedTuple):
-    usage: Usage
-    uuid: str | None
-    """Of the GPU or of its idle MIG instance, for CUDA_VISIBLE_DEVICES."""
-    facts: Facts
+_LEAST_CONTEXT_BYTES = 200 << 20
+_IDLE_SLICE_BYTES = 40 << 20
+"""An idle MIG instance shows about 36 MiB for each of its slices."""
+_VOLATILE, _UNCORRECTED = 0, 1
+_RECOVERY_ACTION = 230
+_RECOVERIES_WITHOUT_RESET = (0, 3, 5)
+"""None, draining peer traffic, and recovering the IMEX domain."""
+_ERRORS = {
+    number: name
+    for name, number in vars(pynvml).items()
+    if name.startswith("NVML_ERROR_") and isinstance(number, int)
+}
+_BROKEN = ("NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_RESET_REQUIRED")
 
 
 def _ask(query: Callable[..., T], *arguments: object) -> T | None:
@@ -33,48 +39,53 @@ def _ask(query: Callable[..., T], *arguments: object) -> T | None:
         return None
 
 
-def _usage(device: Any, idle_bytes: int) -> Usage:
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
-    if memory is None:
-        memory, idle_bytes = _ask(pynvml.nvmlDeviceGetMemoryInfo, device), _IDLE_BYTES_WITH_RESERVED
-    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device)
-    mode = _ask(pynvml.nvmlDeviceGetComputeMode, device)
-    # Processes in other PID namespaces are not listed, so memory must speak for them.
-    busy = True if processes else None if memory is None else memory.used > idle_bytes
-    return Usage(
-        busy=busy,
-        free_bytes=None if memory is None else memory.free,
-        exclusive=None if mode is None else mode != pynvml.NVML_COMPUTEMODE_DEFAULT,
+def _symbol(error: Any) -> str:
+    return _ERRORS.get(error.value) or f"NVML_ERROR_{error.value}"
+
+
+def _needs_reset(device: Any) -> bool:
+    remapped = _ask(pynvml.nvmlDeviceGetRemappedRows, device)
+    if remapped and any(remapped[2:]):  # pending, failed
+        return True
+    return any(
+        field.nvmlReturn == pynvml.NVML_SUCCESS and field.value.uiVal not in _RECOVERIES_WITHOUT_RESET
+        for field in _ask(pynvml.nvmlDeviceGetFieldValues, device, [_RECOVERY_ACTION]) or ()
     )
 
 
-def _idle_instance(device: Any, allowed: str | None) -> Sight:
-    for index in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, device) or 0):
-        instance = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, device, index)
-        uuid = _ask(pynvml.nvmlDeviceGetUUID, instance) if instance else None
-        if uuid and (allowed is None or uuid in allowed):
-            usage = _usage(instance, _IDLE_INSTANCE_BYTES)
-            if usage.busy is False:
-                return Sight(usage, uuid, {})
-    return Sight(Usage(no_instance=True), None, {})
-
-
-def _through_nvml(pci: str, allowed: str | None) -> Sight:
-    device = pynvml.nvmlDeviceGetHandleByPciBusId(pci)
-    mig = (_ask(pynvml.nvmlDeviceGetMigMode, device) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+def _describe(device: Any) -> Facts:
     bar1 = _ask(pynvml.nvmlDeviceGetBAR1MemoryInfo, device)
     c2c = _ask(pynvml.nvmlDeviceGetC2cModeInfoV, device)
-    facts: Facts = {
+    mig = (_ask(pynvml.nvmlDeviceGetMigMode, device) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    links = range(pynvml.NVML_NVLINK_MAX_LINKS)
+    return {
         "name": _ask(pynvml.nvmlDeviceGetName, device),
+        "uuid": _ask(pynvml.nvmlDeviceGetUUID, device),
+        "serial": _ask(pynvml.nvmlDeviceGetSerial, device) or None,
         "driver": _ask(pynvml.nvmlSystemGetDriverVersion),
         "bar1_mib": (bar1.bar1Total >> 20 or None) if bar1 else None,
         "coherent": bool(c2c.isC2cEnabled) if c2c else None,
         "mig": mig or None,
+        "nvlink": any(_ask(pynvml.nvmlDeviceGetNvLinkState, device, link) for link in links) or None,
+        "ecc_errors": _ask(pynvml.nvmlDeviceGetTotalEccErrors, device, _UNCORRECTED, _VOLATILE) or None,
+        "needs_reset": _needs_reset(device) or None,
     }
-    if mig:
-        instance = _idle_instance(device, allowed)
-        return Sight(instance.usage, instance.uuid, facts)
-    return Sight(_usage(device, _IDLE_BYTES), _ask(pynvml.nvmlDeviceGetUUID, device), facts)
+
+
+def _is_mps_server(process: Any, *, exclusive: bool | None) -> bool:
+    """A process of another PID namespace has no name here. No job's context is as small as the server."""
+    name = _ask(pynvml.nvmlSystemGetProcessName, process.pid) or ""
+    small = 0 < (process.usedGpuMemory or 0) <= _IDLE_BYTES
+    return name.endswith("nvidia-cuda-mps-server") or (bool(exclusive) and small)
+
+
+def _linux_holds(root: Path, node: int) -> int | None:
+    """On Grace the GPU's memory is a NUMA node, which Linux fills with what is no job's."""
+    try:
+        text = (root / f"sys/devices/system/node/node{node}/meminfo").read_text()
+    except OSError:
+        return None
+    return sum(int(kib) << 10 for kib in re.findall(r" (?:FilePages|AnonPages|Slab): +(\d+) kB", text))
 
 
 def _cuda_holds(root: Path, minor: str) -> bool:
@@ -87,26 +98,94 @@ def _cuda_holds(root: Path, minor: str) -> bool:
     return False
 
 
-def _through_procfs(root: Path, pci: str) -> Sight:
-    try:
-        lines = (root / "proc/driver/nvidia/gpus" / pci / "information").read_text().splitlines()
-    except OSError:
-        return Sight(Usage(), None, {})
-    fields = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    uuid = fields.get("GPU UUID", "")
-    # Finding no holder shows nothing: other containers' processes may be out of sight.
-    usage = Usage(busy=_cuda_holds(root, fields.get("Device Minor", "")) or None)
-    return Sight(usage, uuid if uuid and "?" not in uuid else None, {"name": fields.get("Model")})
+class Monitor:
+    """One GPU as NVML shows it. NVML stays open until the worker ends, so that a further look costs little."""
 
+    def __init__(self, root: Path, pci: str, allowed: str | None) -> None:
+        """`allowed` is the CUDA_VISIBLE_DEVICES that the probe was given, if any."""
+        self._root, self._pci, self._allowed = root, pci, allowed
+        self.facts: Facts = {}
+        self._device = self._open()
+        self._information = {} if self._device else self._read_procfs()
+        self.visible_as = str(self.facts.get("uuid") or "")
+        """The UUID of the GPU or of its idle MIG instance, for CUDA_VISIBLE_DEVICES."""
 
-def look(root: Path, pci: str, allowed: str | None) -> Sight:
-    """`allowed` is the CUDA_VISIBLE_DEVICES that the probe was given, if any."""
-    try:
-        pynvml.nvmlInit()
+    def _open(self) -> Any:
         try:
-            return _through_nvml(pci, allowed)
-        finally:
-            _ask(pynvml.nvmlShutdown)
-    except pynvml.NVMLError as error:
-        print(f"NVML cannot say whether {pci} is in use: {type(error).__name__}", file=sys.stderr)
-        return _through_procfs(root, pci)
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            print(f"NVML cannot say whether {self._pci} is in use: {_symbol(error)}", file=sys.stderr)
+            return None
+        try:
+            device = pynvml.nvmlDeviceGetHandleByPciBusId(self._pci)
+            self.facts = _describe(device)
+            # Names are answered from a cache, and this is not. A MIG parent or an integrated GPU may refuse it.
+            with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+                pynvml.nvmlDeviceGetMemoryInfo(device)
+        except pynvml.NVMLError as error:
+            self.facts["nvml_error"] = _symbol(error)
+            return None
+        return device
+
+    def _read_procfs(self) -> dict[str, str]:
+        try:
+            lines = (
+                (self._root / "proc/driver/nvidia/gpus" / self._pci / "information").read_text().splitlines()
+            )
+        except OSError:
+            return {}
+        fields = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+        for fact, key in (("name", "Model"), ("uuid", "GPU UUID")):
+            if not self.facts.get(fact) and "?" not in fields.get(key, "?"):
+                self.facts[fact] = fields[key] or None
+        return fields
+
+    def usage(self) -> Usage:
+        facts = self.facts
+        faulty = bool(
+            facts.get("ecc_errors") or facts.get("needs_reset") or facts.get("nvml_error") in _BROKEN
+        )
+        if not self._device:
+            # Finding no holder shows nothing: other containers' processes may be out of sight.
+            minor = self._information.get("Device Minor")
+            usage = Usage(busy=(minor is not None and _cuda_holds(self._root, minor)) or None)
+        else:
+            usage = self._idle_instance() if facts.get("mig") else self._usage_of(self._device, _IDLE_BYTES)
+        return usage._replace(faulty=faulty)
+
+    def _idle_instance(self) -> Usage:
+        for index in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._device) or 0):
+            instance = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self._device, index)
+            uuid = _ask(pynvml.nvmlDeviceGetUUID, instance) if instance else None
+            if uuid and (self._allowed is None or uuid in self._allowed):
+                shape = _ask(pynvml.nvmlDeviceGetAttributes, instance)
+                own = _IDLE_SLICE_BYTES * shape.gpuInstanceSliceCount if shape else 0
+                usage = self._usage_of(instance, max(_LEAST_CONTEXT_BYTES, _IDLE_BYTES + own))
+                if usage.busy is False:
+                    self.visible_as = uuid
+                    return usage
+        return Usage(no_instance=True)
+
+    def _usage_of(self, device: Any, idle_bytes: int) -> Usage:
+        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
+        if memory is None:
+            memory, idle_bytes = _ask(pynvml.nvmlDeviceGetMemoryInfo, device), _IDLE_BYTES_WITH_RESERVED
+        used = None if memory is None else memory.used
+        node = _ask(pynvml.nvmlDeviceGetNumaNodeId, device) if self.facts.get("coherent") else None
+        if used is not None and node is not None:
+            linux = _linux_holds(self._root, node)
+            used, idle_bytes = None if linux is None else used - linux, max(idle_bytes, _LEAST_CONTEXT_BYTES)
+        mode = _ask(pynvml.nvmlDeviceGetComputeMode, device)
+        exclusive = None if mode is None else mode != pynvml.NVML_COMPUTEMODE_DEFAULT
+        listed = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
+        processes = sum(not _is_mps_server(process, exclusive=exclusive) for process in listed)
+        if listed and not processes:
+            processes = len(_ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, device) or ())
+        return Usage(
+            # Processes in other PID namespaces are not listed, so memory must speak for them.
+            busy=True if processes else None if used is None else used > idle_bytes,
+            processes=processes,
+            used_bytes=used,
+            free_bytes=None if memory is None else memory.free,
+            exclusive=exclusive,
+        )

@@ -11,25 +11,37 @@ Facts = dict[str, str | int | bool | None]
 
 
 class Usage(NamedTuple):
-    """None is "cannot tell"."""
+    """What a GPU is doing, and whether it may be opened. None is "cannot tell"."""
 
     busy: bool | None = None
+    processes: int = 0
+    """Those that can be seen to compute on it."""
+    used_bytes: int | None = None
     free_bytes: int | None = None
     exclusive: bool | None = None
     no_instance: bool = False
     """The GPU is partitioned, and has no idle part."""
+    faulty: bool = False
+    """Its driver says that it is lost, has lost data or must be reset."""
 
 
 class Dmabuf(NamedTuple):
+    """GPU memory as a file descriptor, which a NIC's driver can import."""
+
     fd: int
     offset: int
     """Where the memory starts within the dma-buf."""
 
 
 class Memory(Protocol):
+    """An allocation on the GPU. The CPU reaches it only through `fill` and `read_back`."""
+
     address: int
 
     def export(self, length: int, mapping: Mapping) -> AbstractContextManager[Dmabuf]: ...
+
+    def staying_on_gpu(self) -> AbstractContextManager[None]:
+        """Fails with MovedToHost if the kernel moves it out of the GPU meanwhile."""
 
     def fill(self, data: bytes) -> None: ...
 
@@ -37,7 +49,11 @@ class Memory(Protocol):
 
 
 class Runtime(Protocol):
-    """Used in the order of its methods. Nothing before `context` takes GPU memory."""
+    """One GPU, through its vendor's library. A vendor's module names its class `RUNTIME`.
+
+    It is made from the root and the GPU's address, and used in the order of its methods. Nothing before `context` takes
+    GPU memory.
+    """
 
     facts: Facts
     """Grows with each call."""

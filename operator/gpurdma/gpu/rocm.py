@@ -1,7 +1,8 @@
 """AMD GPUs, through the HSA runtime. Names and numbers are those of hsa.h and hsa_ext_amd.h."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import (
     CFUNCTYPE,
@@ -15,12 +16,13 @@ from ctypes import (
     create_string_buffer,
     sizeof,
 )
+from functools import partial
 from pathlib import Path
 
 from gpurdma.gpu.library import Library
 from gpurdma.gpu.protocol import Dmabuf, Facts, Usage
 from gpurdma.model.failure import Failure
-from gpurdma.model.vocabulary import NOT_VISIBLE, NOT_VRAM, Mapping
+from gpurdma.model.vocabulary import MOVED_TO_HOST, NOT_VISIBLE, NOT_VRAM, TESTED_BYTES, Mapping
 
 _ERRORS = {
     40: "_INVALID_MEMORY_POOL",
@@ -69,20 +71,40 @@ def _address(domain: int, bdf: int) -> str:
     return f"{domain:04x}:{bdf >> 8 & 0xFF:02x}:{bdf >> 3 & 0x1F:02x}"
 
 
-def _has_queues(root: Path, slot: str) -> bool:
-    """Whether KFD lists a compute queue of any process on this GPU."""
-    kfd, ids = root / "sys/class/kfd/kfd", set()
-    for node in kfd.glob("topology/nodes/*"):
+def _kfd_nodes(root: Path, slot: str) -> list[dict[str, str]]:
+    """The properties and the `gpu_id` of each of this GPU's parts."""
+    nodes = []
+    for node in root.glob("sys/class/kfd/kfd/topology/nodes/*"):
         fields = dict(line.partition(" ")[::2] for line in _read(node / "properties").splitlines())
         if _address(int(fields.get("domain", 0)), int(fields.get("location_id", 0))) == slot:
-            ids.add(_read(node / "gpu_id"))
-    return any(_read(queue) in ids - {"", "0"} for queue in kfd.glob("proc/*/queues/*/gpuid"))
+            nodes.append(fields | {"gpu_id": _read(node / "gpu_id")})
+    return nodes
+
+
+def _own_bytes(root: Path, slot: str) -> tuple[int, int]:
+    """How much of this process's memory on this GPU is now in VRAM, and how much in the host's GTT."""
+    files = [_read(file) for file in root.glob("proc/self/fdinfo/*")]
+    ours = "\n".join(text for text in files if re.search(rf"^drm-pdev:\s*{slot}\.", text, re.M))
+    vram, gtt = (re.findall(rf"^drm-memory-{place}:\s*(\d+) KiB", ours, re.M) for place in ("vram", "gtt"))
+    return sum(map(int, vram)) << 10, sum(map(int, gtt)) << 10
 
 
 class _Memory:
-    def __init__(self, hsa: Library, address: int) -> None:
-        self._hsa = hsa
+    def __init__(self, hsa: Library, address: int, own_bytes: Callable[[], tuple[int, int]]) -> None:
+        self._hsa, self._own_bytes = hsa, own_bytes
         self.address = address
+
+    @contextmanager
+    def staying_on_gpu(self) -> Iterator[None]:
+        """amdgpu moves a dma-buf that the NIC cannot reach, without an error.
+
+        The device's mem_info_gtt_used would move with any process's use. fdinfo counts this process alone.
+        """
+        vram_before, gtt_before = self._own_bytes()
+        yield
+        vram, gtt = self._own_bytes()
+        if min(vram_before - vram, gtt - gtt_before) >= TESTED_BYTES:
+            raise Failure(MOVED_TO_HOST)
 
     @contextmanager
     def export(self, length: int, mapping: Mapping) -> Iterator[Dmabuf]:
@@ -111,20 +133,31 @@ class _Memory:
 
 
 class Rocm:
+    """One AMD GPU."""
+
     mappings: Sequence[Mapping] = ("default",)
 
     def __init__(self, root: Path, pci: str) -> None:
         self._root, self._pci, self._slot = root, pci, pci.rpartition(".")[0]
-        self.facts: Facts = {}
+        nodes = _kfd_nodes(root, self._slot)
+        self._gpu_ids = {node["gpu_id"] for node in nodes} - {"", "0"}
+        # Spelled as ROCR_VISIBLE_DEVICES takes it. A GPU that has none shows 0.
+        unique = max((int(node.get("unique_id", 0)) for node in nodes), default=0)
+        self.facts: Facts = {"uuid": f"GPU-{unique:016x}" if unique else None}
 
     def usage(self) -> Usage:
         device = self._root / "sys/bus/pci/devices" / self._pci
         used, total = (_read(device / f"mem_info_vram_{what}") for what in ("used", "total"))
-        queues = _has_queues(self._root, self._slot)
+        queues = self._root.glob("sys/class/kfd/kfd/proc/*/queues/*/gpuid")
+        processes = len({queue.parents[2] for queue in queues if _read(queue) in self._gpu_ids})
         if not (used.isdecimal() and total.isdecimal()):
-            return Usage(busy=queues or None)
+            return Usage(busy=bool(processes) or None, processes=processes, exclusive=False)
         return Usage(
-            busy=queues or int(used) > _IDLE_BYTES, free_bytes=int(total) - int(used), exclusive=False
+            busy=bool(processes) or int(used) > _IDLE_BYTES,
+            processes=processes,
+            used_bytes=int(used),
+            free_bytes=int(total) - int(used),
+            exclusive=False,
         )
 
     def load(self) -> None:
@@ -194,9 +227,12 @@ class Rocm:
             known = self._hsa.attempt("hsa_amd_pointer_info", address, byref(info), None, None, None)
             if known and info.agentOwner != self._agent.value:
                 raise Failure(NOT_VRAM)
-            yield _Memory(self._hsa, address.value or 0)
+            yield _Memory(self._hsa, address.value or 0, partial(_own_bytes, self._root, self._slot))
         finally:
             self._hsa.attempt("hsa_amd_memory_pool_free", address)
 
     def allocate_vmm(self, size: int) -> None:
         return None
+
+
+RUNTIME = Rocm

@@ -17,6 +17,8 @@ class Vendor:
     """Its module in `gpurdma.gpu`. A vendor without one is recognised, and cannot be tested."""
     library: str = ""
     """The shared library that the runtime loads."""
+    perftest_flags: tuple[str, ...] = ()
+    """What puts perftest's buffer in a dma-buf of the GPU at `{pci}`. Without them there is no cross-check."""
     peer_modules: tuple[str, ...] = ()
     """Kernel modules that give it legacy peer memory."""
     peer_clients: tuple[str, ...] = ()
@@ -38,6 +40,7 @@ NVIDIA: Final = Vendor(
     ("nvidia",),
     runtime="cuda",
     library="libcuda.so.1",
+    perftest_flags=("--use_cuda_bus_id={pci}", "--use_cuda_dmabuf"),
     peer_modules=("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"),
     peer_clients=("nv_mem", "nv_mem_nc"),
     first_dmabuf_driver=515,

@@ -53,6 +53,8 @@ MOVED_TO_HOST: Final = "MovedToHost"
 NO_RDMA_READ: Final = "NoRdmaRead"
 """The NIC has neither reliable connections nor RDMA read."""
 GPU_BUSY: Final = "GpuBusy"
+GPU_FAULTY: Final = "GpuFaulty"
+"""Its driver says that the GPU is broken, so it was not opened."""
 MIG_UNAVAILABLE: Final = "MigUnavailable"
 
 PROBE_LOCKS_BYTES: Final = 4 << 20

@@ -22,16 +22,23 @@ class Answer(TypedDict):
 
 
 class Target(TypedDict):
+    """A NIC that a GPU is tried with."""
+
     nic: str
     shares_switch: bool
     data_direct: bool
+    gid_index: int
+    """The GID with which an earlier worker's control passed."""
 
 
 class GpuTask(TypedDict):
+    """Try one GPU with these NICs."""
+
     kind: Literal["gpu"]
     root: str
     pci: str
-    vendor: str
+    runtime: str
+    """Its vendor's module in `gpurdma.gpu`."""
     targets: list[Target]
     spare: bool
     """Open it only if it is known to be idle."""
@@ -42,9 +49,9 @@ class GpuTask(TypedDict):
 
 
 class SurveyTask(TypedDict):
+    """Ask CUDA for its GPUs, where sysfs shows none."""
+
     kind: Literal["survey"]
-    gpus: bool
-    data_direct: list[str]
 
 
 class Event(TypedDict, total=False):
@@ -55,4 +62,5 @@ class Event(TypedDict, total=False):
     answer: Answer
     gpu: dict[str, Any]
     host: dict[str, Any]
-    survey: dict[str, Any]
+    nics: dict[str, dict[str, Any]]
+    gpus: list[str]

@@ -11,18 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from gpurdma.model.observations import Nic, Pair
+from gpurdma.model.observations import Gpu, Nic, Pair
 
 _LOOPBACK = "127.0.0.1"
 _MESSAGE_BYTES = 1 << 20
 
 
 class PerftestUnfit(Exception):
-    pass
+    """The program cannot be run, or knows nothing of GPUs."""
 
 
 @dataclass(frozen=True)
 class Run:
+    """The rate of one run, or why there is none."""
+
     gbps: float | None = None
     complaint: str = ""
 
@@ -49,6 +51,8 @@ def _listening(port: int) -> bool:
 
 
 class Perftest:
+    """An ib_write_bw that was built with CUDA."""
+
     def __init__(self, program: str, timeout: float) -> None:
         self._program, self._timeout = program, timeout
         try:
@@ -63,9 +67,9 @@ class Perftest:
     def into_host(self, nic: Nic) -> Run:
         return self._run(nic, [])
 
-    def into_gpu(self, nic: Nic, pair: Pair) -> Run:
+    def into_gpu(self, gpu: Gpu, nic: Nic, pair: Pair) -> Run:
         """Through a dma-buf, with the mapping that the probe's result is for."""
-        flags = [f"--use_cuda_bus_id={pair.gpu}", "--use_cuda_dmabuf"]
+        flags = [flag.format(pci=gpu.pci) for flag in gpu.maker.perftest_flags]
         if pair.dmabuf and pair.dmabuf.mapping == "pcie":
             flags.append("--use_data_direct" if nic.data_direct else "--use_cuda_pcie_mapping")
         return self._run(nic, flags)

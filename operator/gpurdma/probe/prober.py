@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from gpurdma.host import scanning
 from gpurdma.model.observations import Gpu
@@ -25,6 +25,8 @@ _LONGEST_TRANSFER_SECONDS = 10
 
 @dataclass(frozen=True)
 class ProbeSettings:
+    """What a user can change about a probe."""
+
     root: Path = Path("/")
     timeout: float = 30
     """Seconds that one stage may take."""
@@ -35,7 +37,7 @@ class ProbeSettings:
 
 
 def _targets(planned: Status, gpu: Gpu) -> list[Target]:
-    nics = {nic.name: nic for nic in planned.nics or () if not (nic.down or nic.hidden or nic.excluded)}
+    nics = {nic.name: nic for nic in planned.nics or () if nic.testable}
     pairs = [pair for pair in planned.pairs or () if pair.gpu == gpu.pci and pair.nic in nics]
     # Rails first: a far pair may raise a fault that spoils whatever follows.
     pairs.sort(key=lambda pair: pair.nic not in (gpu.rails or ()))
@@ -44,42 +46,38 @@ def _targets(planned: Status, gpu: Gpu) -> list[Target]:
             nic=pair.nic,
             shares_switch=pair.distance in SHARES_SWITCH,
             data_direct=bool(nics[pair.nic].data_direct),
+            gid_index=0,
         )
         for pair in pairs
     ]
 
 
 class Prober:
+    """Scans a machine, and tests its GPUs in worker processes."""
+
     def __init__(self, settings: ProbeSettings, supervisor: Supervisor | None = None) -> None:
         self._settings = settings
         self._supervisor = supervisor or Supervisor(settings.timeout)
-        self._surveys: list[tuple[SurveyTask, scanning.Survey]] = []
+        self._surveyed: scanning.Survey | None = None
 
     def close(self) -> None:
         """Kill any worker. Safe from another thread; what `run` then returns is no observation."""
         self._supervisor.close()
 
     def scan(self, root: Path) -> Status:
-        """A scan of sysfs, completed by asking the drivers where sysfs cannot tell."""
+        """A scan of sysfs. Where that shows no GPU, as in some sandboxes, the driver is asked."""
         seen = scanning.scan(root)
-        mlx5 = [nic.name for nic in seen.nics or () if nic.driver == "mlx5_core" and not nic.hidden]
-        task = SurveyTask(
-            kind="survey",
-            gpus=not seen.gpus and not seen.host.vfio_gpus,
-            data_direct=mlx5 if mlx5 and scanning.has_data_direct(root) else [],
-        )
-        if task["gpus"] or task["data_direct"]:
-            seen = scanning.scan(root, self._survey(task))
+        if not seen.gpus and not seen.host.vfio_gpus:
+            seen = scanning.scan(root, self._surveyed or self._survey())
         return self._with_settings(seen)
 
-    def _survey(self, task: SurveyTask) -> scanning.Survey:
-        if known := next((survey for asked, survey in self._surveys if asked == task), None):
-            return known
-        found: dict[str, Any] = {}
-        error = self._supervisor.run(task, lambda event: found.update(event.get("survey", {})))
-        survey = scanning.Survey(**found)
-        if not error:
-            self._surveys = [(task, survey)]
+    def _survey(self) -> scanning.Survey:
+        found: list[str] = []
+        error = self._supervisor.run(
+            SurveyTask(kind="survey"), lambda event: found.extend(event.get("gpus", ()))
+        )
+        survey = scanning.Survey(gpus=found)
+        self._surveyed = None if error else survey
         return survey
 
     def _with_settings(self, status: Status) -> Status:
@@ -94,7 +92,11 @@ class Prober:
     ) -> Status:
         """Test the planned pairs of the GPUs in `only`. One in `spare` is opened only if it is idle."""
         gpus = [gpu for gpu in planned.gpus or () if only is None or gpu.pci in only]
-        tasks = {gpu.pci: self._task(planned, gpu, spare=gpu.pci in spare) for gpu in gpus}
+        tasks = {
+            gpu.pci: self._task(planned, gpu, runtime, spare=gpu.pci in spare)
+            for gpu in gpus
+            if (runtime := gpu.maker.runtime) and not gpu.lost
+        }
         records = {pci: Record() for pci in tasks}
         room = threading.Semaphore(_MOST_AT_ONCE)
 
@@ -112,12 +114,12 @@ class Prober:
         tried = {pci: [target["nic"] for target in task["targets"]] for pci, task in tasks.items()}
         return self._with_settings(with_records(planned, records, tried))
 
-    def _task(self, planned: Status, gpu: Gpu, *, spare: bool) -> GpuTask:
+    def _task(self, planned: Status, gpu: Gpu, runtime: str, *, spare: bool) -> GpuTask:
         return GpuTask(
             kind="gpu",
             root=str(self._settings.root.absolute()),
             pci=gpu.pci,
-            vendor=gpu.vendor or "",
+            runtime=runtime,
             targets=_targets(planned, gpu),
             spare=spare or self._settings.busy_gpus == "never",
             patience=min(self._settings.timeout / 2, _LONGEST_TRANSFER_SECONDS),
@@ -133,7 +135,7 @@ class Prober:
                 progress(task["pci"], f"{event['slot']}: {event['stage']}")
 
         for _ in range(_MOST_WORKERS_FOR_A_GPU):
-            error = self._supervisor.run(task | {"settled": record.answers}, hear)
+            error = self._supervisor.run(record.resumed(task), hear)
             if not error or not record.blame(error) or error == WORKER_STUCK:
                 return
             export = record.answers.get("export")

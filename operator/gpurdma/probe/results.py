@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from gpurdma.model.base import now
 from gpurdma.model.observations import Attempt, Attempts, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import Stage
-from gpurdma.probe.messages import Answer, Event, Test, slot
+from gpurdma.probe.messages import Answer, Event, GpuTask, Target, Test, slot
 
 _SKIPPED = Attempt(result="skipped")
 
@@ -19,17 +19,28 @@ class Record:
 
     gpu: dict[str, Any] = field(default_factory=dict)
     host: dict[str, Any] = field(default_factory=dict)
+    nics: dict[str, dict[str, Any]] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     at: tuple[str, Stage] | None = ("export", "load")
     """The slot and the stage in progress."""
 
     def hear(self, event: Event) -> None:
-        for known, facts in ((self.gpu, event.get("gpu", {})), (self.host, event.get("host", {}))):
+        told = [(self.gpu, event.get("gpu", {})), (self.host, event.get("host", {}))]
+        told += [(self.nics.setdefault(nic, {}), facts) for nic, facts in event.get("nics", {}).items()]
+        for known, facts in told:
             known.update((name, value) for name, value in facts.items() if value is not None)
         if "stage" in event:
             self.at = event["slot"], event["stage"]
         if "answer" in event:
             self.answers[event["slot"]], self.at = event["answer"], None
+
+    def resumed(self, task: GpuTask) -> GpuTask:
+        """The task for a worker that takes up where the others left off."""
+        targets: list[Target] = [
+            target | {"gid_index": self.nics.get(target["nic"], {}).get("gid_index", 0)}
+            for target in task["targets"]
+        ]
+        return {**task, "targets": targets, "settled": self.answers}
 
     def blame(self, error: str) -> bool:
         """Charge a worker's death to the call that it was in. False if that has its answer already."""
@@ -58,10 +69,16 @@ def _nic(nic: Nic, records: Mapping[str, Record]) -> Nic:
     def heard(test: Test) -> list[Attempt]:
         return [attempt for record in records.values() if (attempt := record.attempt(test, nic.name))]
 
-    # Several workers may share a NIC. Registration alone counts only if none of them got past `connect`.
-    control = min(heard("control"), key=lambda c: (c.result != "ok", c.stage == "connect"), default=None)
+    def reach(control: Attempt) -> tuple[bool, int]:
+        return control.result == "ok", get_args(Stage).index(control.stage or "load")
+
+    # Several workers may share a NIC, and it has shown that it can do what the luckiest of them saw.
+    control = max(heard("control"), key=reach, default=None)
     answered = next((attempt for attempt in heard("import") if attempt.result != "skipped"), None)
-    return nic.but(control=control, dmabuf_import=answered) if control else nic
+    facts = {
+        name: value for record in records.values() for name, value in record.nics.get(nic.name, {}).items()
+    }
+    return nic.but(**facts, control=control, dmabuf_import=answered) if control else nic
 
 
 def _pair(pair: Pair, record: Record) -> Pair:

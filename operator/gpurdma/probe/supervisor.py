@@ -23,6 +23,8 @@ _MOST_OUTPUT_BYTES = 8192
 
 
 class Supervisor:
+    """Starts workers, passes on what they tell, and kills one that stays too long in a stage."""
+
     def __init__(self, timeout: float) -> None:
         """`timeout` is the longest that a worker may stay in one stage."""
         self._timeout = timeout

@@ -1,9 +1,9 @@
-"""An open RDMA device: registers memory, and builds loopbacks."""
+"""An open RDMA device: registers memory, and makes endpoints."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,8 @@ from pyverbs.pyverbs_error import PyverbsError
 from gpurdma.model.failure import Failure, errno_symbol
 from gpurdma.model.vocabulary import NO_PROVIDER, NOT_VISIBLE, SYMBOL_MISSING
 from gpurdma.verbs import abi
-from gpurdma.verbs.loopback import Loopback, Port, Region, ReliableConnected, ScalableDatagram
-
-_AMAZON = 0x1D0F
+from gpurdma.verbs.endpoint import Endpoint, Region, ReliableConnected, ScalableDatagram
+from gpurdma.verbs.port import Port, split_name
 
 
 def rdma_core_version() -> str | None:
@@ -28,11 +27,11 @@ def rdma_core_version() -> str | None:
     return found[1] if found else None
 
 
-def _listed() -> list[str]:
+def _node_types() -> dict[str, int]:
     try:
-        return [os.fsdecode(device.name) for device in get_device_list()]
+        return {os.fsdecode(device.name): device.node_type for device in get_device_list()}
     except PyverbsError:  # A kernel without RDMA.
-        return []
+        return {}
 
 
 def _why_unlisted(root: Path, device: str) -> str:
@@ -47,30 +46,13 @@ def _why_unlisted(root: Path, device: str) -> str:
     return NOT_VISIBLE
 
 
-def data_direct_function(device: str) -> str | None:
-    """The PCI address of the NIC's Data Direct function, if it has one and pyverbs is 55 or later."""
-    with suppress(ImportError, AttributeError, PyverbsError):
-        from pyverbs.providers.mlx5.mlx5dv import Mlx5Context, Mlx5DVContextAttr
-
-        with Mlx5Context(Mlx5DVContextAttr(), name=device) as context:
-            return str(context.get_data_direct_sysfs_path()).rpartition("/")[2]
-    return None
-
-
-def _efa_access(device: str) -> int:
-    """EFA refuses a registration that asks for any access that it lacks."""
-    from pyverbs.providers.efa.efadv import EfaContext
-
-    with EfaContext(name=device) as context:
-        can = context.query_efa_device().device_caps
-    read = abi.REMOTE_READ if can & abi.EFA_CAN_READ else 0
-    return abi.LOCAL_WRITE | read | (abi.REMOTE_WRITE if can & abi.EFA_CAN_WRITE else 0)
-
-
 class Adapter:
-    def __init__(self, port: Port, loopback: type[Loopback]) -> None:
-        self._port = port
-        self._loopback = loopback
+    """One port of a NIC, with a protection domain."""
+
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        # NCCL asks for it too. The flag is optional: a driver or a NIC that lacks it drops it.
+        self._access = port.access | abi.RELAXED_ORDERING
 
     @contextmanager
     def _registered(self, register: Callable[[], Any], address: int) -> Iterator[Region]:
@@ -82,17 +64,19 @@ class Adapter:
         if not address:
             # pyverbs would allocate host memory and register that.
             raise Failure("EFAULT")
-        port = self._port
-        return self._registered(lambda: mr.MR(port.domain, length, port.access, address=address), address)
+        domain, access = self.port.domain, self._access
+        return self._registered(lambda: mr.MR(domain, length, access, address=address), address)
 
     def register_dmabuf(
         self, fd: int, offset: int, length: int, *, data_direct: bool = False
     ) -> AbstractContextManager[Region]:
         """pyverbs makes iova equal the offset, so that is the region's address."""
-        domain, access = self._port.domain, self._port.access
+        domain, access = self.port.domain, self._access
         if data_direct:
-            from pyverbs.providers.mlx5.mlx5dv_dmabuf import Mlx5DmaBufMR
-
+            try:
+                from pyverbs.providers.mlx5.mlx5dv_dmabuf import Mlx5DmaBufMR
+            except ImportError as error:  # It came with pyverbs 55.
+                raise Failure(SYMBOL_MISSING) from error
             return self._registered(
                 lambda: Mlx5DmaBufMR(domain, offset, length, offset, fd, access, abi.MLX5_DATA_DIRECT), offset
             )
@@ -101,21 +85,25 @@ class Adapter:
         return self._registered(lambda: mr.DmaBufMR(domain, length, access, dmabuf=fd, offset=offset), offset)
 
     @contextmanager
-    def loopback(self, patience: float) -> Iterator[Loopback]:
-        """Fresh for every test, since one failed transfer puts a queue pair in the error state."""
+    def endpoint(
+        self, region: Region, gid_index: int, *, queue_pairs: int = 1, depth: int = 1
+    ) -> Iterator[Endpoint]:
+        """`gid_index` is one of `port.gid_indexes()`, and `depth` the requests that a queue pair holds.
+
+        Make a new one for each test, since one failed transfer puts a queue pair in the error state.
+        """
+        kind = ScalableDatagram if self.port.efa else ReliableConnected
         with abi.as_failure(), ExitStack() as handles:
-            yield self._loopback(self._port, handles, patience)
+            yield kind(self.port, handles, region, gid_index, queue_pairs, depth)
 
 
 @contextmanager
 def open_adapter(root: Path, name: str) -> Iterator[Adapter]:
     """`name` is DEVICE or DEVICE:PORT."""
-    device, _, port = name.rpartition(":") if re.search(r":[0-9]+$", name) else (name, "", "1")
-    if device not in _listed():
+    device, number = split_name(name)
+    node_type = _node_types().get(device)
+    if node_type is None:
         raise Failure(_why_unlisted(root, device))
+    folder = root / "sys/class/infiniband" / device / "ports" / str(number)
     with abi.as_failure(), Context(name=device) as context, PD(context) as domain:
-        if context.query_device().vendor_id == _AMAZON:
-            yield Adapter(Port(context, domain, int(port), _efa_access(device)), ScalableDatagram)
-        else:
-            access = abi.LOCAL_WRITE | abi.REMOTE_WRITE | abi.REMOTE_READ
-            yield Adapter(Port(context, domain, int(port), access), ReliableConnected)
+        yield Adapter(Port(context, domain, number, folder, iwarp=node_type == abi.NODE_IWARP))

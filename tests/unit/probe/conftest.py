@@ -1,5 +1,7 @@
 import pytest
 
+from gpurdma.diagnosis.rails import plan
+from gpurdma.probe.prober import Prober, ProbeSettings
 from tests.lab.rig import Rig
 from tests.lab.standins import StandIns
 from tests.lab.sysfs import gpu_address, server
@@ -23,3 +25,16 @@ def make_rig(tmp_path):
 @pytest.fixture
 def rig(make_rig):
     return make_rig()
+
+
+@pytest.fixture
+def prober(rig, monkeypatch):
+    """In this process, for a plan that a test has changed. Its workers get the stand-ins."""
+    for name, value in rig.standins.env.items():
+        monkeypatch.setenv(name, value)
+    return Prober(ProbeSettings(rig.tree.root))
+
+
+@pytest.fixture
+def planned(rig, prober):
+    return plan(prober.scan(rig.tree.root))

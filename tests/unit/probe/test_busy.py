@@ -19,6 +19,12 @@ NEVER = ["--busy-gpus", "never"]
         pytest.param({"used_mib": 1000, "exclusive": 1}, [], False, id="busy in exclusive mode"),
         pytest.param({"used_mib": 300}, NEVER, False, id="a job in another PID namespace"),
         pytest.param({"processes": 1}, NEVER, False, id="a job that holds no memory yet"),
+        pytest.param({"mps": "named", "used_mib": 29}, NEVER, True, id="an MPS server with no client"),
+        pytest.param(
+            {"mps": "nameless", "exclusive": 1}, NEVER, True, id="the same, in another PID namespace"
+        ),
+        pytest.param({"mps": "named", "mps_clients": 1}, NEVER, False, id="an MPS server with a client"),
+        pytest.param({"mps": "named", "processes": 1}, NEVER, False, id="an MPS server beside a job"),
         pytest.param({"nvml": 9}, NEVER, False, id="cannot tell"),
     ],
 )
@@ -41,12 +47,24 @@ def test_without_nvml_procfs_tells_a_job_from_a_monitor(rig, held, opened):
     assert rig.standins.journal("context") == [f"context {GPU} GPU-{GPU}"] * opened
 
 
-@pytest.mark.parametrize(("instances", "through"), [("bib", f"MIG-{GPU}-1"), ("bb", None), ("", None)])
+@pytest.mark.parametrize(
+    ("instances", "through"), [("bib", f"MIG-{GPU}-1"), ("w", f"MIG-{GPU}-0"), ("bb", None), ("", None)]
+)
 def test_mig_is_tested_through_one_idle_instance(rig, instances, through):
     rig.standins.set(mig=instances)
     status = rig.probe()
     assert rig.standins.journal("context") == ([f"context {GPU} {through}"] if through else [])
     assert (status.reason, status.gpus[0].mig) == ("Verified" if through else "MigUnavailable", True)
+
+
+@pytest.mark.parametrize(("cached_mib", "busy"), [(60000, False), (59000, True), (None, None)])
+def test_on_grace_what_linux_keeps_in_the_gpus_memory_is_no_job(rig, cached_mib, busy):
+    rig.standins.set(coherent=1, memory_node=2, used_mib=60100)
+    if cached_mib:
+        lines = ["MemUsed:        61542400 kB", f"FilePages:      {cached_mib << 10} kB", "Slab:   2048 kB"]
+        rig.tree.file("sys/devices/system/node/node2/meminfo", "\n".join(f"Node 2 {line}" for line in lines))
+    assert rig.probe(*NEVER).gpus[0].busy is busy
+    assert bool(rig.standins.journal("context")) == (busy is False)
 
 
 def test_a_gpu_that_the_scheduler_withheld_is_not_opened(make_rig):

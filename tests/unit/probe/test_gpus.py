@@ -36,8 +36,50 @@ def test_the_facts_come_from_nvml_procfs_and_the_driver(rig):
         "open",
         65536,
     )
-    assert (gpu.dmabuf_supported, gpu.rdma_supported, gpu.busy) == (True, True, False)
+    assert (gpu.dmabuf_supported, gpu.rdma_supported, gpu.busy, gpu.exclusive) == (True, True, False, False)
+    assert (gpu.serial, gpu.nvlink, gpu.ecc_errors, gpu.needs_reset, gpu.nvml_error) == (None,) * 5
     assert gpu.export == gpu.vmm_export == EXPORTED
+
+
+def test_a_gpu_that_is_left_alone_is_still_described(rig):
+    rig.standins.set(serial="1654922006536", nvlinks="0011", used_mib=80000)
+    (gpu,) = rig.probe().gpus
+    assert (gpu.export.error, gpu.uuid, gpu.serial, gpu.nvlink) == (
+        "GpuBusy",
+        f"GPU-{GPU}",
+        "1654922006536",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "seen", "opened"),
+    [
+        ({"ecc_errors": 2}, {"eccErrors": 2}, False),
+        ({"ecc_errors": 2, "used_mib": 80000}, {"eccErrors": 2}, False),
+        ({"remap": "pending"}, {"needsReset": True}, False),
+        ({"remap": "failed"}, {"needsReset": True}, False),
+        ({"recovery": 2}, {"needsReset": True}, False),
+        ({"recovery": 0}, {}, True),
+        ({"nvml_handle": 15}, {"nvmlError": "NVML_ERROR_GPU_IS_LOST"}, False),
+        ({"nvml_query": 16}, {"nvmlError": "NVML_ERROR_RESET_REQUIRED"}, False),
+        ({"nvml_query": 3}, {}, True),
+        ({"nvml_handle": 4}, {"nvmlError": "NVML_ERROR_NO_PERMISSION"}, True),
+    ],
+)
+def test_a_gpu_that_nvml_calls_broken_is_not_opened(rig, settings, seen, opened):
+    rig.standins.set(**settings)
+    gpu = rig.probe().gpus[0].to_json()
+    assert {name: gpu[name] for name in gpu.keys() & {"eccErrors", "needsReset", "nvmlError"}} == seen
+    assert gpu["export"].get("error") == (None if opened else "GpuFaulty")
+    assert bool(rig.standins.journal("context")) == opened
+
+
+@pytest.mark.parametrize("change", [{"lost": True}, {"vendor": "intel"}])
+def test_a_gpu_that_is_lost_or_has_no_runtime_gets_no_worker(rig, prober, planned, change):
+    gpus = [planned.gpus[0].but(**change)]
+    assert prober.run(planned.but(gpus=gpus)).gpus == gpus
+    assert not rig.standins.journal()
 
 
 @pytest.mark.parametrize(
@@ -151,3 +193,29 @@ def test_each_amd_gpu_is_found_by_its_address(make_rig):
     rig.standins.set(gpu_address(8), export=0x1004)
     exports = [gpu.export for gpu in rig.probe().gpus]
     assert exports == [EXPORTED] * 8 + [failed("export", "HSA_STATUS_ERROR_INVALID_AGENT")]
+
+
+@pytest.mark.parametrize(("unique_id", "uuid"), [(0x0ABCDEF012345678, "GPU-0abcdef012345678"), (0, None)])
+def test_an_amd_gpus_uuid(make_rig, unique_id, uuid):
+    rig = make_rig(vendor="amd")
+    properties = f"location_id {0x13 << 8}\ndomain 0\nunique_id {unique_id}"
+    rig.tree.file("sys/class/kfd/kfd/topology/nodes/1/properties", properties)
+    assert rig.probe().gpus[0].uuid == uuid
+
+
+@pytest.mark.parametrize(
+    ("moves", "first"),
+    [
+        pytest.param(9, failed("register", "MovedToHost"), id="always"),
+        pytest.param(1, MOVED, id="evicted once"),
+    ],
+)
+def test_an_amd_buffer_that_the_kernel_moves_at_registration(make_rig, moves, first):
+    rig = make_rig(1, 2, vendor="amd")
+    rig.tree.file(
+        "proc/self/fdinfo/5", f"drm-pdev:\t{GPU}\ndrm-memory-vram:\t65536 KiB\ndrm-memory-gtt: \t0 KiB"
+    )
+    rig.standins.set(fdinfo=str(rig.tree.root / "proc/self/fdinfo/5"))
+    rig.standins.set("mlx5_0", moves=moves)
+    assert [pair.dmabuf for pair in rig.probe().pairs] == [first, MOVED]
+    assert len(rig.standins.journal("allocate")) == 1 + min(moves, 2)

@@ -1,5 +1,7 @@
 """Kinds of NIC that no kernel here has, played by a stand-in under real pyverbs."""
 
+import importlib.util
+
 import pytest
 
 from tests.lab.reports import MOVED, REGISTERED, failed
@@ -27,11 +29,73 @@ def test_the_best_roce_gid_is_found_past_holes(rig, table, index):
     assert set(rig.standins.journal("address")) == {f"address mlx5_0 port 1 gid {index}"}
 
 
-def test_with_no_gid_registration_alone_passes(rig):
-    rig.standins.set(kind="roce", gids="")
+def show_gids(rig, *indexes):
+    for index in range(16):
+        gid = f"0000:0000:0000:0000:0000:{'ffff:c000:0201' if index in indexes else '0000:0000:0000'}"
+        rig.tree.file(f"sys/class/infiniband/mlx5_0/ports/1/gids/{index}", gid)
+
+
+@pytest.mark.parametrize(
+    ("table", "shown", "tried"),
+    [
+        pytest.param("XXlA", (), [3], id="two of another namespace"),
+        pytest.param("DA", (0, 1), [0, 1], id="one that gets no answer"),
+        pytest.param("DDlL", (2, 3), [3], id="those that sysfs shows go first"),
+    ],
+)
+def test_each_gid_is_tried_in_rank_order_and_the_one_that_passed_is_kept(rig, table, shown, tried):
+    rig.standins.set(kind="roce", gids=table, peermem="crash")
+    show_gids(rig, *shown)
     status = rig.probe()
-    assert (status.nics[0].control, status.pairs[0].dmabuf) == (failed("connect", "NoGid"), REGISTERED)
-    assert (status.path, status.evidence) == ("dmabuf", "registration")
+    used = [int(entry.split()[-1]) for entry in rig.standins.journal("address")]
+    assert (list(dict.fromkeys(used)), used[-1], status.nics[0].gid_index) == (tried, tried[-1], tried[-1])
+    # The second is a later worker's.
+    assert status.pairs[0].dmabuf == status.pairs[0].vmm.dmabuf == MOVED
+
+
+@pytest.mark.parametrize(
+    ("settings", "control"),
+    [
+        ({"kind": "roce", "gids": ""}, failed("connect", "NoGid")),
+        ({"kind": "roce", "gids": "XX"}, failed("connect", "NoGid")),
+        ({"kind": "roce", "gids": "XD"}, failed("write", "IBV_WC_RETRY_EXC_ERR")),
+        ({"kind": "iwarp", "create_qp": 95}, failed("connect", "NoRdmaRead")),
+        ({"kind": "efa", "efa": ""}, failed("connect", "NoRdmaRead")),
+        ({"connect": 22}, failed("connect", "EINVAL")),
+        ({"create_cq": 5}, failed("open", "EIO")),
+        ({"create_qp": 5}, failed("open", "EIO")),
+        ({"host_register": 5}, failed("register", "EIO")),
+    ],
+)
+def test_where_the_control_fails_gpu_memory_is_only_registered(rig, settings, control):
+    rig.standins.set(**settings)
+    status = rig.probe()
+    assert (status.nics[0].control, status.nics[0].gid_index) == (control, None)
+    assert status.pairs[0].dmabuf == status.pairs[0].peermem == REGISTERED
+
+
+@pytest.mark.parametrize(("table", "index"), [("ffff", 0), ("7fff,8000,0,8012,8013", 3)])
+def test_the_first_full_member_partition_key_is_used(rig, table, index):
+    rig.standins.set(pkeys=table)
+    (nic,) = rig.probe().nics
+    assert (nic.control, nic.pkey_index) == (MOVED, index)
+
+
+@pytest.mark.parametrize(
+    ("kind", "facts"),
+    [("infiniband", (None, 0, True)), ("roce", (3, None, True)), ("efa", (None, None, False))],
+)
+def test_what_is_recorded_of_each_kind_of_port(rig, kind, facts):
+    rig.standins.set(kind=kind, mtu=1024)
+    (nic,) = rig.probe().nics
+    assert (nic.mtu, (nic.gid_index, nic.pkey_index, nic.atomics)) == (1024, facts)
+    assert set(rig.standins.journal("register")) == {"register mlx5_0 relaxed"}
+
+
+def test_a_port_whose_state_cannot_be_read_is_not_tried(rig, prober, planned):
+    status = prober.run(planned.but(nics=[planned.nics[0].but(active=None, port_error="ENXIO")]))
+    assert (status.gpus[0].export.result, status.nics[0].control) == ("ok", None)
+    assert not rig.standins.journal("register")
 
 
 def test_a_loopback_that_connects_and_fails_needs_the_setting(rig):
@@ -41,20 +105,20 @@ def test_a_loopback_that_connects_and_fails_needs_the_setting(rig):
     assert (lenient.path, findings(lenient)) == ("dmabuf", [("LoopbackUnavailable", "warning")])
 
 
-@pytest.mark.parametrize(
-    ("abilities", "operations", "evidence"),
-    [
-        ("read write", {"read", "write"}, "transfer"),
-        ("read", {"read"}, "transfer"),
-        ("", set(), "registration"),
-    ],
-)
-def test_efa_is_asked_only_for_what_it_has(make_rig, abilities, operations, evidence):
+@pytest.mark.parametrize("abilities", ["read write", "read"])
+def test_efa_is_asked_only_for_what_it_has(make_rig, abilities):
     rig = make_rig(1, 4, efa=True)
     rig.standins.set(efa=abilities)
     status = rig.probe()
-    assert (status.path, status.peermem, status.evidence, len(status.pairs)) == ("dmabuf", True, evidence, 4)
-    assert {entry.split()[0] for entry in rig.standins.journal()} & {"read", "write"} == operations
+    assert (status.path, status.peermem, status.evidence, len(status.pairs)) == (
+        "dmabuf",
+        True,
+        "transfer",
+        4,
+    )
+    assert {entry.split()[0] for entry in rig.standins.journal()} & {"read", "write"} == set(
+        abilities.split()
+    )
 
 
 def test_efa_without_write_still_checks_both_directions(make_rig):
@@ -77,6 +141,16 @@ def test_on_grace_the_other_mapping_is_tried_and_the_working_one_recorded(make_r
     tried = [entry.split()[2] for entry in rig.standins.journal("export")]
     assert tried[1:3] == ["pcie", "default"]
     assert len(tried) == (4 if works == "pcie" else 6)
+
+
+@pytest.mark.parametrize("coherent", [1, 0])
+def test_on_a_data_direct_nic_the_default_mapping_never_stands_in(rig, prober, planned, coherent):
+    """The stand-in would pass the default mapping, and refuses Data Direct where pyverbs has that."""
+    rig.standins.set(coherent=coherent, mapping="default")
+    (pair,) = prober.run(planned.but(nics=[planned.nics[0].but(data_direct="0001:03:00.0")])).pairs
+    has_call = importlib.util.find_spec("pyverbs.providers.mlx5.mlx5dv_dmabuf")
+    failure = failed("write", "IBV_WC_REM_ACCESS_ERR") if has_call else failed("register", "SymbolMissing")
+    assert (pair.dmabuf, pair.peermem) == (failure.but(mapping="pcie"), MOVED)
 
 
 def test_a_gpu_that_refuses_the_second_mapping_keeps_the_first_failure(rig):

@@ -31,7 +31,7 @@ def task(rig, monkeypatch):
         monkeypatch.setenv(name, value)
     root, pci = str(rig.tree.root), "0000:13:00.0"
     return GpuTask(
-        kind="gpu", root=root, pci=pci, vendor="nvidia", targets=[], spare=False, patience=1, settled=HUGE
+        kind="gpu", root=root, pci=pci, runtime="cuda", targets=[], spare=False, patience=1, settled=HUGE
     )
 
 

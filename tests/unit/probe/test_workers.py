@@ -34,7 +34,7 @@ def test_a_nic_that_crashed_its_control_is_not_touched_again(make_rig):
     rig = make_rig(1, 2)
     rig.standins.set("mlx5_0", create_qp="crash")
     status = rig.probe()
-    assert [nic.control for nic in status.nics] == [failed("connect", "SIGSEGV"), MOVED]
+    assert [nic.control for nic in status.nics] == [failed("open", "SIGSEGV"), MOVED]
     assert ([pair.dmabuf for pair in status.pairs], status.path) == ([SKIPPED, MOVED], "unknown")
 
 

@@ -35,14 +35,14 @@ def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest) -> Comp
     row = Comparison(
         gpu=gpu.pci, nic=nic.name, probe=grids.outcome_word(outcome), perftest="", result="not compared"
     )
-    if gpu.vendor != "nvidia" or gpu.mig:
+    if not gpu.maker.perftest_flags or gpu.mig:
         return row | {"perftest": "not run: it needs a whole NVIDIA GPU"}
-    if outcome is Outcome.UNKNOWN or gpu.busy is not False or nic.down:
+    if outcome is Outcome.UNKNOWN or gpu.busy is not False or not nic.testable:
         return row | {"perftest": "not run"}
     print(f"ib_write_bw: {nic.name} into GPU {gpu.pci}", file=sys.stderr)
     if (control := perftest.into_host(nic)).gbps is None:
         return row | {"perftest": f"fails with host memory too: {control.complaint}"}
-    run = perftest.into_gpu(nic, pair)
+    run = perftest.into_gpu(gpu, nic, pair)
     said = f"fails: {run.complaint}" if run.gbps is None else f"{run.gbps:g} Gb/s (host: {control.gbps:g})"
     return row | {
         "perftest": said,

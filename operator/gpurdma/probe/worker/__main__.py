@@ -28,18 +28,11 @@ def _be_harmless() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _survey(task: SurveyTask, journal: Journal) -> None:
-    if task["gpus"]:
-        from gpurdma.gpu.cuda import addresses
+def _survey(journal: Journal) -> None:
+    from gpurdma.gpu.cuda import addresses
 
-        with suppress(Failure):
-            journal.tell({"survey": {"gpus": addresses()}})
-    if task["data_direct"]:
-        with suppress(ImportError):
-            from gpurdma.verbs.adapter import data_direct_function
-
-            found = {nic: data_direct_function(nic) for nic in task["data_direct"]}
-            journal.tell({"survey": {"data_direct": {nic: at for nic, at in found.items() if at}}})
+    with suppress(Failure):
+        journal.tell({"gpus": addresses()})
 
 
 def main() -> None:
@@ -58,7 +51,7 @@ def main() -> None:
         return
     task: GpuTask | SurveyTask = json.loads(given)
     if task["kind"] == "survey":
-        _survey(task, Journal(pipe, {}))
+        _survey(Journal(pipe, {}))
     else:
         with ExitStack() as handles:
             GpuTests(task, Journal(pipe, task["settled"]), handles).run()

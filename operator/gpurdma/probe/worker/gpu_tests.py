@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -24,6 +25,8 @@ _ROOM_BYTES = 4 << 30
 
 
 def reason_to_keep_off(usage: Usage, *, spare: bool) -> str | None:
+    if usage.faulty:
+        return words.GPU_FAULTY
     if usage.no_instance:
         return words.MIG_UNAVAILABLE
     if spare and usage.busy is not False:
@@ -33,22 +36,17 @@ def reason_to_keep_off(usage: Usage, *, spare: bool) -> str | None:
     return None
 
 
-def _runtime(task: GpuTask) -> Runtime:
-    if task["vendor"] == "amd":
-        from gpurdma.gpu.rocm import Rocm
-
-        return Rocm(Path(task["root"]), task["pci"])
-    from gpurdma.gpu.cuda import Cuda
-
-    return Cuda(Path(task["root"]), task["pci"])
-
-
 class GpuTests:
+    """All that one worker tries on its GPU. It skips what the journal has an answer for."""
+
     def __init__(self, task: GpuTask, journal: Journal, handles: ExitStack) -> None:
         self._task, self._journal, self._handles = task, journal, handles
         self._nics: dict[str, NicTests] = {}
+        self._context = ExitStack()
         journal.begin("export", "load")
-        self._gpu = _runtime(task)
+        runtime = importlib.import_module(f"gpurdma.gpu.{task['runtime']}").RUNTIME
+        journal.reach("init")
+        self._gpu: Runtime = runtime(Path(task["root"]), task["pci"])
 
     def run(self) -> None:
         if not self._may_open():
@@ -59,25 +57,25 @@ class GpuTests:
                 self._control(target)
             if not self._may_open():
                 return
-        with ExitStack() as context:
-            if memory := self._export("export", partial(self._first_allocation, context)):
+        with self._context:
+            if self._export("export", self._first_allocation):
                 for nic in self._nics:
-                    self._both_routes(nic, memory, "export", "dmabuf", "peermem")
-                self._second_allocator(context)
+                    self._both_routes(nic, "export", "dmabuf", "peermem")
+                self._second_allocator()
 
     def _may_open(self) -> bool:
         self._journal.begin("export", "init")
         usage = self._gpu.usage()
-        self._journal.tell(
-            {"gpu": self._gpu.facts | {"busy": usage.busy, "exclusive": usage.exclusive or None}}
-        )
+        self._journal.tell({"gpu": self._gpu.facts | {"busy": usage.busy, "exclusive": usage.exclusive}})
         reason = reason_to_keep_off(usage, spare=self._task["spare"])
         if reason and "export" not in self._journal.answers:
             self._journal.settle("export", {"result": "skipped", "error": reason})
         return not reason
 
     def _control(self, target: Target) -> None:
-        def open_nic() -> None:
+        """A NIC that opens is offered GPU memory whatever its control says, unless that hung or crashed."""
+
+        def open_and_control() -> None:
             try:
                 from gpurdma.probe.worker.nic_tests import NicTests
                 from gpurdma.verbs.adapter import rdma_core_version
@@ -85,51 +83,51 @@ class GpuTests:
                 raise Failure(words.LIBRARY_MISSING) from error
             journal.tell({"host": {"rdma_core": rdma_core_version()}})
             root, patience = Path(self._task["root"]), self._task["patience"]
-            nic = NicTests(journal, self._handles, root, target, patience)
+            coherent = bool(self._gpu.facts.get("coherent"))
+            nic = NicTests(journal, self._handles, root, target, patience, coherent=coherent)
             self._nics[target["nic"]] = nic
-            if not earlier:
-                nic.control()
+            if name not in journal.answers:
+                journal.settle(name, nic.control())
 
         journal, name = self._journal, slot("control", target["nic"])
-        earlier = journal.answers.get(name)
-        if earlier and not _took_host_memory(earlier):
+        if name in journal.answers and words.is_interruption(journal.answers[name].get("error")):
             return
         journal.begin(name, "load")
-        answer = journal.answer_of(open_nic)
-        if not earlier:
+        answer = journal.answer_of(open_and_control)
+        if name not in journal.answers:
             journal.settle(name, answer)
-        if not _took_host_memory(earlier or answer):
-            self._nics.pop(target["nic"], None)
 
-    def _first_allocation(self, context: ExitStack) -> Memory:
+    def _first_allocation(self) -> None:
         self._journal.reach("load")
         self._gpu.load()
         self._journal.reach("init")
         self._gpu.start()
         self._journal.tell({"gpu": self._gpu.facts})
-        context.enter_context(self._gpu.context())
-        return self._allocated(context, self._gpu.allocate(_ALLOCATION_BYTES))
+        self._context.enter_context(self._gpu.context())
+        self._allocate(self._gpu.allocate(_ALLOCATION_BYTES))
 
-    def _allocated(self, context: ExitStack, allocation: AbstractContextManager[Memory]) -> Memory:
+    def _allocate(self, allocation: AbstractContextManager[Memory]) -> None:
+        """The tests that follow use this memory."""
         self._journal.reach("allocate")
-        return context.enter_context(allocation)
+        self._memory = self._context.enter_context(allocation)
 
-    def _export(self, test: Test, allocate: Callable[[], Memory]) -> Memory | None:
-        """Gives the memory even if it does not export, for peer memory needs no dma-buf."""
-        journal, allocated = self._journal, []
+    def _export(self, test: Test, allocate: Callable[[], None]) -> bool:
+        """True if there is memory, even if it does not export, for peer memory needs no dma-buf."""
+        journal = self._journal
         earlier = journal.answers.get(test)
         if earlier and earlier.get("stage") != "export":
-            return None
+            return False
         journal.begin(test, "init")
-        answer = journal.answer_of(lambda: allocated.append(allocate()))
+        answer = journal.answer_of(allocate)
+        allocated = answer["result"] == "ok"
         if not earlier:
-            journal.settle(test, self._try_mappings(allocated[0]) if allocated else answer)
-        return allocated[0] if allocated else None
+            journal.settle(test, self._try_mappings() if allocated else answer)
+        return allocated
 
-    def _try_mappings(self, memory: Memory) -> Answer:
+    def _try_mappings(self) -> Answer:
         def export(mapping: words.Mapping) -> None:
             self._journal.reach("export")
-            with memory.export(words.TESTED_BYTES, mapping):
+            with self._memory.export(words.TESTED_BYTES, mapping):
                 pass
 
         refusals = []
@@ -146,27 +144,30 @@ class GpuTests:
             self._journal.begin(name, "register")
             self._journal.settle(name, work())
 
-    def _both_routes(self, nic: str, memory: Memory, export: Test, dmabuf: Test, peermem: Test) -> None:
-        tests, coherent = self._nics[nic], bool(self._gpu.facts.get("coherent"))
+    def _both_routes(self, nic: str, export: Test, dmabuf: Test, peermem: Test) -> None:
+        tests = self._nics[nic]
         if self._journal.passed(export):
-            self._once(dmabuf, nic, partial(tests.dmabuf, memory, self._gpu.mappings, coherent=coherent))
+            self._once(dmabuf, nic, partial(self._dmabuf, tests))
         elif export == "export":
             self._once("import", nic, tests.knows_dmabuf)
-        self._once(peermem, nic, partial(tests.peermem, memory))
+        self._once(peermem, nic, partial(tests.peermem, self._memory))
 
-    def _second_allocator(self, context: ExitStack) -> None:
+    def _dmabuf(self, tests: NicTests) -> Answer:
+        """A buffer that moved stays where it went, so it is replaced. A job can evict one too, but hardly two."""
+        for _ in range(2):
+            answer = tests.dmabuf(self._memory, self._gpu.mappings)
+            if answer.get("error") != words.MOVED_TO_HOST:
+                break
+            replaced = self._journal.answer_of(partial(self._allocate, self._gpu.allocate(_ALLOCATION_BYTES)))
+            if replaced["result"] != "ok":
+                return replaced
+        return answer
+
+    def _second_allocator(self) -> None:
         allocation = self._gpu.allocate_vmm(_ALLOCATION_BYTES)
-        memory = allocation and self._export("vmm-export", partial(self._allocated, context, allocation))
-        if memory and self._nics:
+        if allocation and self._export("vmm-export", partial(self._allocate, allocation)) and self._nics:
             # The allocator is the GPU's matter, so one NIC is enough: the one on which most has passed.
             def passes(nic: str) -> int:
                 return sum(self._journal.passed(slot(route, nic)) for route in words.ROUTES)
 
-            self._both_routes(max(self._nics, key=passes), memory, "vmm-export", "vmm-dmabuf", "vmm-peermem")
-
-
-def _took_host_memory(control: Answer) -> bool:
-    """Only then does the NIC's answer to GPU memory mean anything. One that hung or crashed is left alone."""
-    return control.get("stage") not in ("load", "open", "register") and not words.is_interruption(
-        control.get("error")
-    )
+            self._both_routes(max(self._nics, key=passes), "vmm-export", "vmm-dmabuf", "vmm-peermem")

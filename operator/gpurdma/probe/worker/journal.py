@@ -11,6 +11,8 @@ from gpurdma.probe.messages import Answer, Event
 
 
 class Journal:
+    """A worker's side of the pipe to the prober, with the answers that it has given."""
+
     def __init__(self, pipe: TextIO, settled: dict[str, Answer]) -> None:
         self._pipe = pipe
         self._slot = ""
