@@ -6,6 +6,8 @@ import http.client
 import json
 import os
 import secrets
+import shutil
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -174,6 +176,21 @@ class ControlPlane:
             etcd.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision, "physical": True}))
             if (response := etcd.getresponse()).status != 200:
                 raise RuntimeError(f"etcd did not compact: {response.read().decode()}")
+
+    def back_up(self) -> None:
+        etcd = self.processes[self._etcd_program]
+        etcd.signal(signal.SIGSTOP)
+        shutil.copytree(self.directory / "etcd", self.directory / "backup")
+        etcd.signal(signal.SIGCONT)
+
+    def restore(self) -> None:
+        """Go back to the backup. Resource versions fall, as they do unless an administrator bumps them."""
+        self.stop_api_server()
+        self.processes[self._etcd_program].kill()
+        shutil.rmtree(self.directory / "etcd")
+        (self.directory / "backup").rename(self.directory / "etcd")
+        self._start_etcd()
+        self.start_api_server()
 
     def stop_api_server(self) -> None:
         self.processes["kube-apiserver"].kill()

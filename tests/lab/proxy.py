@@ -7,13 +7,13 @@ import queue
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.lab import wire
 from tests.lab.control_plane import ControlPlane
 
 _JSON = "application/json"
@@ -43,8 +43,8 @@ class Request:
         return self.method != "GET"
 
 
-Rule = Callable[[Request], int | None]
-"""Returns a status to refuse with, or None to pass the request on. It may block."""
+Rule = Callable[[Request], int | bytes | None]
+"""Returns a status to refuse with, a body to answer 200 with, or None to pass the request on. It may block."""
 
 
 @dataclass
@@ -65,18 +65,6 @@ def status_object(code: int) -> dict[str, Any]:
     return {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": f"lab {code}"}
 
 
-def _error_event(code: int, is_json: bool) -> bytes:
-    status = status_object(code)
-    if is_json:
-        return json.dumps({"type": "ERROR", "object": status}).encode() + b"\n"
-    return wire.event("ERROR", wire.status(code, status["message"]))
-
-
-def _frames(response: http.client.HTTPResponse) -> Iterator[bytes]:
-    while length := response.read(4):
-        yield length + response.read(int.from_bytes(length))
-
-
 class Proxy(ThreadingHTTPServer):
     request_queue_size = 128
 
@@ -86,7 +74,8 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests: list[Request] = []
         self.rule: Rule = lambda _: None
-        self.json_only = False
+        self.clock_error = 0.0
+        """Seconds by which the Date header is off."""
         self.closing = threading.Event()
 
     def __enter__(self) -> Self:
@@ -114,11 +103,6 @@ class Proxy(ThreadingHTTPServer):
         for request in self._watches(path):
             request.last_error, request.ended = code, True
 
-    def replay(self, path: str, kind: str, subject: Any) -> None:
-        """Send an event down the open JSON watches."""
-        for request in self._watches(path):
-            request.events.put(json.dumps({"type": kind, "object": subject}).encode() + b"\n")
-
     def _watches(self, path: str) -> list[Request]:
         return [request for request in self.requests if request.is_watch and request.path == path]
 
@@ -132,26 +116,27 @@ class _Handler(BaseHTTPRequestHandler):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, url.path, dict(parse_qsl(url.query)), body)
         self.server.requests.append(request)
-        if code := self.server.rule(request):
-            self._answer(request, code, json.dumps(status_object(code)).encode())
-            return
+        match self.server.rule(request):
+            case int(code):
+                return self._answer(request, code, json.dumps(status_object(code)).encode())
+            case bytes(page):
+                return self._answer(request, 200, page)
         plane = self.server.plane
         upstream = http.client.HTTPSConnection(plane.address, plane.port, context=self.server.tls)
         with contextlib.closing(upstream):
             passed = ("Authorization", "Accept", "Content-Type", "User-Agent")
             headers = {name: self.headers[name] for name in passed if name in self.headers}
-            if self.server.json_only and "Accept" in headers:
-                headers["Accept"] = ",".join(kind for kind in headers["Accept"].split(",") if _JSON in kind)
             upstream.request(self.command, self.path, body, headers)
             response = upstream.getresponse()
             if request.is_watch and response.status == 200:
-                self._stream(request, upstream, response)
-            else:
-                self._answer(
-                    request, response.status, response.read(), response.getheader("Content-Type", _JSON)
-                )
+                return self._stream(request, upstream, response)
+            kind = response.getheader("Content-Type", _JSON)
+            return self._answer(request, response.status, response.read(), kind)
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        return super().date_time_string(time.time() + self.server.clock_error)
 
     def log_message(self, *_: object) -> None:
         pass
@@ -173,11 +158,11 @@ class _Handler(BaseHTTPRequestHandler):
     ) -> None:
         kind = response.getheader("Content-Type", _JSON)
         self._begin(request, 200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
-        is_json, events = kind.startswith(_JSON), request.events
+        events = request.events
 
         def read() -> None:
             with contextlib.suppress(OSError, http.client.HTTPException):
-                for event in response if is_json else _frames(response):
+                for event in response:
                     events.put(event)
             events.put(b"")
 
@@ -192,7 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
                         if not event:
                             return
             if request.last_error:
-                self._chunk(_error_event(request.last_error, is_json))
+                error = {"type": "ERROR", "object": status_object(request.last_error)}
+                self._chunk(json.dumps(error).encode() + b"\n")
             self._chunk(b"")
         finally:
             with contextlib.suppress(OSError):

@@ -21,6 +21,8 @@ _ATTEMPTS = 5
 
 
 class Recorder:
+    """Queues Events, and sends them one by one."""
+
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(10_000)

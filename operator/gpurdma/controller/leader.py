@@ -1,35 +1,33 @@
 """All that a leader does. Each term starts from fresh lists, so a successor never acts on an old cache."""
 
 import asyncio
-from collections.abc import Callable
 
 from gpurdma.controller.agents.controller import AgentController, AgentSetup
 from gpurdma.controller.events import Recorder
-from gpurdma.controller.handlers import ReportWatch
 from gpurdma.controller.labels.cache import Cache
+from gpurdma.controller.labels.informer import ReportInformer
 from gpurdma.controller.labels.reconciler import WORKERS, Reconciler
 from gpurdma.controller.settings import Settings
-from gpurdma.kube.async_client import SLIM_NODES, AsyncClient
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import NODES
 from gpurdma.kube.informer import Informer
 
 
 class Leader:
+    """The informers, the reconciler and the agents' controller, for one term of office."""
+
     def __init__(
         self,
         client: AsyncClient,
         settings: Settings,
         setup: AgentSetup | None,
         namespace: str,
-        reclaim_signals: Callable[[], None],
     ) -> None:
         self._was_whole = False
-        self.cache = cache = Cache(settings, client.now)
+        self.cache = cache = Cache(settings, lambda: client.connection.clock_offset)
         recorder = Recorder(client)
-        self._nodes = Informer(
-            client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout, accept=SLIM_NODES
-        )
-        self._reports = ReportWatch(client, cache, settings.watch_timeout, reclaim_signals)
+        self._nodes = Informer(client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout)
+        self._reports = ReportInformer(client, cache, settings.watch_timeout)
         self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
         self.agents = setup and AgentController(setup, namespace, client, cache, recorder, settings)
         self.healths = [self._nodes.health, self._reports.health]

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 
 from gpurdma import __version__
 from gpurdma.controller.agents.controller import AgentSetup
+from gpurdma.controller.embedding import configure_kopf_log
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.metrics import measure
 from gpurdma.controller.server import serving
@@ -18,7 +18,7 @@ from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.credentials import SERVICE_ACCOUNT, Credentials
 from gpurdma.kube.election import Election
 from gpurdma.kube.health import Health
-from gpurdma.kube.nesting import allow_deep_json
+from gpurdma.kube.tasks import until_first_ends
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,12 @@ _STALLED_AFTER = 10
 
 
 class CannotListen(Exception):
-    pass
+    """The port for metrics and health cannot be opened."""
 
 
 class Operator:
+    """The process: it serves metrics and health, contends for the Lease, and runs a Leader while it holds it."""
+
     def __init__(self, settings: Settings, find: Callable[[], Credentials]) -> None:
         self._settings = settings
         self._agents = AgentSetup(settings) if settings.agent_template else None
@@ -45,22 +47,18 @@ class Operator:
             self._client.may_write = self._election.may_write
 
     async def run(self) -> None:
-        self._claim_signals()
-        allow_deep_json()
-        # Parsed JSON has no cycles, yet each page of it would set off several scans of the whole heap.
-        gc.freeze()
-        gc.set_threshold(50_000, 2, 2)
-        # Once it has freed a block this large, glibc keeps the buffers of one page of a list for the next.
-        bytes(8 << 20)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        configure_kopf_log()
         async with self._client, contextlib.AsyncExitStack() as stack:
             if self._settings.metrics_port:
                 await self._serve(stack, self._settings.metrics_port)
-            log.info("gpurdma %s is watching %s", __version__, self._client.server)
+            log.info("gpurdma %s is watching %s", __version__, self._client.connection.server)
             if election := self._election:
                 stack.push_async_callback(election.resign)
-                await _until_first_ends(self._stop.wait(), election.run(), self._take_turns(election))
+                await until_first_ends(self._stop.wait(), election.run(), self._take_turns(election))
             else:
-                await _until_first_ends(self._stop.wait(), self._lead())
+                await until_first_ends(self._stop.wait(), self._lead())
         log.info("stopped")
 
     async def _serve(self, stack: contextlib.AsyncExitStack, port: int) -> None:
@@ -79,21 +77,14 @@ class Operator:
     async def _take_turns(self, election: Election) -> None:
         while True:
             await election.won.wait()
-            await _until_first_ends(election.lost.wait(), self._lead())
+            await until_first_ends(election.lost.wait(), self._lead())
 
     async def _lead(self) -> None:
-        self._leader = Leader(
-            self._client, self._settings, self._agents, self._namespace, self._claim_signals
-        )
+        self._leader = Leader(self._client, self._settings, self._agents, self._namespace)
         try:
             await self._leader.run()
         finally:
             self._leader = None
-
-    def _claim_signals(self) -> None:
-        """kopf takes them for itself each time that it starts."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
 
     def _healths(self) -> list[Health]:
         return [
@@ -118,18 +109,6 @@ class Operator:
         if not problems and self._leader and not self._leader.sees_all():
             problems.append("the lists are not complete")
         return self._stalled() or problems
-
-
-async def _until_first_ends(*work: Coroutine[object, object, object]) -> None:
-    tasks = [asyncio.create_task(one) for one in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
 
 
 def _own_namespace() -> str:

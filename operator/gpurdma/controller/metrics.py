@@ -1,5 +1,6 @@
 """Prometheus metrics, worked out at each scrape. No label value is a node's own text, but for its name."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import get_args
@@ -36,7 +37,7 @@ def measure(client: AsyncClient, settings: Settings, leader: Leader | None) -> I
     )
     # Half a list would read as half a fleet, and every alert on it would be false.
     if leader.has_seen_all:
-        yield from _describe_fleet(leader, client.now())
+        yield from _describe_fleet(leader, time.monotonic())
 
 
 def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
@@ -44,7 +45,7 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     ages: dict[tuple[str, ...], float] = {}
     findings: Counter[tuple[str, ...]] = Counter()
     for name, report in leader.cache.reporting():
-        paths[name, leader.reconciler.standing(leader.cache.nodes[name], report).path] = 1
+        paths[name, leader.reconciler.verdict(leader.cache.nodes[name], report).path] = 1
         if report.heard_at is not None:
             ages[name,] = round(now - report.heard_at)
         # Codes that we do not know share a series: a node could invent any number of them.

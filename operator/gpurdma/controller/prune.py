@@ -10,7 +10,6 @@ from gpurdma.controller.labels.views import view_node
 from gpurdma.kube.client import AGENTS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.election import LEASE_NAME, Tenure, leases
-from gpurdma.kube.nesting import allow_deep_json
 
 _AGENT_EXIT = 30
 """Seconds. The pod on a dead node never goes, and cannot publish either."""
@@ -19,7 +18,6 @@ _WRITERS = 8
 
 def prune(client: Client, namespace: str | None, startup_taint: str | None, timeout: float) -> Iterator[str]:
     """Yields a line for each step. The order keeps anything from coming back."""
-    allow_deep_json()
     scope = f"/namespaces/{namespace}" if namespace else ""
     named_lease = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
     found = (

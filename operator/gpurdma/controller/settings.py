@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Settings:
+    """The flags of `gpurdma operator`, with their defaults."""
+
     stale_after: float = 3600
     startup_taint: str | None = None
     startup_timeout: float = 900

@@ -3,11 +3,13 @@
 import logging
 import os
 import ssl
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -18,12 +20,19 @@ class ClusterError(Exception):
 
 @dataclass(frozen=True)
 class Credentials:
+    """The address of an API server, and all that a request to it must carry."""
+
     server: str
     tls: ssl.SSLContext
     header: str | None = field(default=None, repr=False)
     token_file: Path | None = None
     server_name: str | None = None
-    proxy: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+    impersonation: tuple[tuple[str, str], ...] = ()
+
+    def headers(self) -> list[tuple[str, str]]:
+        authorization = self.authorization()
+        return [*([("Authorization", authorization)] if authorization else []), *self.impersonation]
 
     def authorization(self) -> str | None:
         """The kubelet replaces a pod's token before it expires, so the file is read each time."""
@@ -83,8 +92,12 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
     try:
         documents = {file: document for file in files if (document := _read(file))}
         chosen = _choose_context(list(documents.values()), context, where)
-        # The loader writes inline keys to files. They last only until OpenSSL has read them.
-        with tempfile.TemporaryDirectory() as scratch, _logged_errors() as complaints:
+        user = _entry(documents, "user", _entry(documents, "context", chosen).get("user"))
+        impersonation = tuple(_impersonation(user))
+        # The loader lets a login plugin prompt if sys.stdout is a terminal. The prompt goes to sys.stderr.
+        prompting = redirect_stdout(sys.stderr if "exec" in user else sys.stdout)
+        # It writes inline keys to files. They last only until OpenSSL has read them.
+        with tempfile.TemporaryDirectory() as scratch, _logged_errors() as complaints, prompting:
             paths = os.pathsep.join(map(str, documents))
             load_kube_config(paths, chosen, loaded, temp_file_path=scratch)  # type: ignore[no-untyped-call]
             tls = _tls(loaded)
@@ -93,19 +106,38 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
     except Exception as error:  # The loader checks little, so a wrong file can raise anything.
         raise ClusterError(f"cannot use the kubeconfig {where}: {_one_line(error)}") from error
     if complaints:
-        raise ClusterError(f"the credential plugin of context {chosen} failed: {_one_line(complaints[0])}")
+        # On a terminal the plugin has spoken for itself, and the loader has nothing to add.
+        cause = "" if sys.stderr.isatty() and "NoneType" in complaints[0] else f": {_one_line(complaints[0])}"
+        raise ClusterError(f"the credential plugin of context {chosen} failed{cause}")
     if not loaded.host:
         raise ClusterError(f"the context {chosen} in {where} names no server")
     server = loaded.host if "://" in loaded.host else f"https://{loaded.host}"
     header = loaded.api_key.get("BearerToken")
     proxy = loaded.proxy or _proxy_from_environment(server)
-    return Credentials(server, tls, header and header.strip(), None, loaded.tls_server_name, proxy)
+    return Credentials(
+        server, tls, header and header.strip(), None, loaded.tls_server_name, proxy, impersonation
+    )
+
+
+def _entry(documents: dict[Path, dict[str, Any]], kind: str, name: str | None) -> dict[str, Any]:
+    """A context or a user, from the first file that has it."""
+    entries = (entry for document in documents.values() for entry in document.get(f"{kind}s") or [])
+    return next((entry.get(kind) or {} for entry in entries if entry["name"] == name), {})
+
+
+def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The loader ignores these keys, which would leave us with rights that the kubeconfig gave up."""
+    for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if user.get(key):
+            yield header, str(user[key])
+    for group in user.get("as-groups") or []:
+        yield "Impersonate-Group", str(group)
+    for key, values in (user.get("as-user-extra") or {}).items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", str(value)) for value in values)
 
 
 def _proxy_from_environment(server: str) -> str | None:
     """As for kubectl: HTTPS_PROXY, but not for loopback or for the hosts and networks in NO_PROXY."""
-    from urllib.parse import urlsplit
-
     from requests.utils import get_environ_proxies
 
     address = urlsplit(server)

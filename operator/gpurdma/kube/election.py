@@ -44,6 +44,8 @@ class Tenure:
 
 
 class Election:
+    """Contends for the Lease, renews it while it is ours, and says through `won` and `lost` which holds."""
+
     def __init__(self, client: AsyncClient, namespace: str, duration: float) -> None:
         self._client, self._leases, self._duration = client, leases(namespace), duration
         self._limit = duration / 3

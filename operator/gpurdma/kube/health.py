@@ -2,18 +2,18 @@
 
 import asyncio
 import logging
-import random
 import time
 
-from gpurdma.kube.async_client import Throttled
+from gpurdma.kube.connection import backoff
 
 log = logging.getLogger(__name__)
 
 _REPEAT_COMPLAINT = 60
-_LONGEST_PAUSE = 5
 
 
 class Health:
+    """Whether one activity works, and if not, why and since when. It logs a lasting failure once a minute."""
+
     def __init__(self, activity: str) -> None:
         self.activity = activity
         self.last_success = time.monotonic()
@@ -36,5 +36,4 @@ class Health:
     async def back_off(self, problem: object) -> None:
         """Note a failure, and wait the longer the more of them there were in a row."""
         self.fail(problem)
-        pause = min(0.1 * 2 ** min(self._failures, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
-        await asyncio.sleep(pause + (problem.wait if isinstance(problem, Throttled) else 0))
+        await asyncio.sleep(backoff(self._failures, problem))

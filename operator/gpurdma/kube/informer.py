@@ -1,16 +1,58 @@
-"""A list and then a watch, for ever. Unlike kopf's, it notices what was deleted between two watches."""
+"""Keeps a cache in step with the API server: a list, a watch, and a periodic audit of that watch.
+
+A watch can fail without a sign. After etcd is restored from an older copy, the server accepts a version from
+its future and sends nothing. So every few minutes the audit lists metadata alone, and compares versions.
+"""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import NoReturn
 
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import JSON, ApiError, Json, Query
+from gpurdma.kube.client import JSON, METADATA_LIST
+from gpurdma.kube.connection import Json, Query, has_code, watch_deadline
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
+from gpurdma.kube.tasks import until_first_ends
+
+AUDIT_EVERY = 4
+"""In watch timeouts."""
+
+
+class WatchMissed(ClusterError):
+    """The server holds changes to these objects that the watch has not brought."""
+
+    def __init__(self, names: set[str]) -> None:
+        super().__init__(f"the watch has missed changes to {len(names)} of them, as after a restore of etcd")
+        self.names = names
+
+
+async def list_versions(client: AsyncClient, path: str, query: Query | None = None) -> dict[str, str]:
+    return {
+        item["metadata"]["name"]: item["metadata"]["resourceVersion"]
+        async for page in client.pages(path, query, f"{METADATA_LIST},{JSON}")
+        for item in page.get("items") or []
+    }
+
+
+async def await_watch(
+    before: Mapping[str, str], listed: Mapping[str, str], cached: Callable[[str], str | None], seconds: int
+) -> None:
+    """Returns once the cache has moved on wherever the list differs from it. Raises WatchMissed if it stalls.
+
+    `before` has the cache's versions from before the list began, so the list is never the older of the two.
+    """
+    behind = {name for name in before.keys() | listed.keys() if before.get(name) != listed.get(name)}
+    moved = time.monotonic()
+    while still := {name for name in behind if cached(name) == before.get(name)}:
+        if still != behind:
+            behind, moved = still, time.monotonic()
+        elif time.monotonic() - moved > watch_deadline(seconds):
+            raise WatchMissed(behind)
+        await asyncio.sleep(0.1)
 
 
 class Informer:
@@ -25,63 +67,74 @@ class Informer:
         *,
         seconds: int,
         query: Query | None = None,
-        accept: str = JSON,
     ) -> None:
         self._client, self._path, self._query, self._seconds = client, path, query or {}, seconds
-        self._put, self._drop, self._accept = put, drop, accept
-        self._names: set[str] = set()
-        self._version: str | None = None
+        self._put, self._drop = put, drop
+        self._versions: dict[str, str] = {}
+        self._resume_from: str | None = None
+        self._audit_due = 0.0
         self.health = Health(f"watching {path.rpartition('/')[2]}")
 
     @property
     def complete(self) -> bool:
-        return self._version is not None and self.health.problem is None
+        return self._resume_from is not None and self.health.problem is None
 
     async def run(self) -> NoReturn:
         while True:
             try:
-                if self._version is None:
-                    self._version = await self._list()
-                    self.health.succeed()
-                await self._watch(self._version)
+                if self._resume_from is None:
+                    await self._list()
+                await until_first_ends(self._watch(), self._audit())
             except ClusterError as error:
-                # A timeout is also how a server refuses a version from its future, after a restore.
-                if isinstance(error, ApiError) and error.code in (
-                    HTTPStatus.GONE,
-                    HTTPStatus.GATEWAY_TIMEOUT,
+                # A timeout is how a server refuses a version from its future, where it does.
+                if isinstance(error, WatchMissed) or has_code(
+                    error, HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT
                 ):
-                    self._version = None
+                    self._resume_from = None
                 await self.health.back_off(error)
 
-    async def _list(self) -> str:
-        listed: set[str] = set()
-        version = ""
-        async for page in self._client.pages(self._path, self._query, self._accept):
-            version = page["metadata"]["resourceVersion"]
+    async def _list(self) -> None:
+        gone = set(self._versions)
+        async for page in self._client.pages(self._path, self._query):
             for item in page.pop("items", None) or []:
-                listed.add(item["metadata"]["name"])
-                self._names.add(item["metadata"]["name"])
-                self._put(item)
+                gone.discard(item["metadata"]["name"])
+                self._store(item)
         # Only a whole list shows that something is gone.
-        for name in self._names - listed:
-            self._drop(name)
-        self._names = listed
-        return version
+        for name in gone:
+            self._forget(name)
+        self._resume_from = page["metadata"]["resourceVersion"]
+        self._audit_due = time.monotonic() + AUDIT_EVERY * self._seconds
+        self.health.succeed()
 
-    async def _watch(self, version: str) -> None:
-        began = time.monotonic()
-        events = self._client.watch(
-            self._path, self._query, version, self._seconds, self.health.succeed, self._accept
-        )
-        async with contextlib.aclosing(events):
-            async for event in events:
-                metadata = event["object"]["metadata"]
-                if event["type"] == "DELETED":
-                    self._names.discard(metadata["name"])
-                    self._drop(metadata["name"])
-                elif event["type"] != "BOOKMARK":
-                    self._names.add(metadata["name"])
-                    self._put(event["object"])
-                self._version = metadata["resourceVersion"]
-        # A server that is shutting down ends each watch at once.
-        await asyncio.sleep(max(0, began + 0.5 - time.monotonic()))
+    async def _watch(self) -> None:
+        while self._resume_from:
+            began = time.monotonic()
+            events = self._client.watch(
+                self._path, self._query, self._resume_from, self._seconds, self.health.succeed
+            )
+            async with contextlib.aclosing(events):
+                async for change, subject in events:
+                    if change == "DELETED":
+                        self._forget(subject["metadata"]["name"])
+                    elif change != "BOOKMARK":
+                        self._store(subject)
+                    self._resume_from = subject["metadata"]["resourceVersion"]
+            # A server that is shutting down ends each watch at once.
+            await asyncio.sleep(began + 0.5 - time.monotonic())
+
+    async def _audit(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._audit_due - time.monotonic())
+            self._audit_due = time.monotonic() + self._seconds  # Should this one fail.
+            before = dict(self._versions)
+            listed = await list_versions(self._client, self._path, self._query)
+            await await_watch(before, listed, self._versions.get, self._seconds)
+            self._audit_due = time.monotonic() + AUDIT_EVERY * self._seconds
+
+    def _store(self, subject: Json) -> None:
+        self._versions[subject["metadata"]["name"]] = subject["metadata"]["resourceVersion"]
+        self._put(subject)
+
+    def _forget(self, name: str) -> None:
+        self._versions.pop(name, None)
+        self._drop(name)

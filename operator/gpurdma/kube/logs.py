@@ -10,11 +10,15 @@ from gpurdma.model.text import printable
 
 
 class LogFormat(StrEnum):
+    """How each record is written."""
+
     JSON = "json"
     TEXT = "text"
 
 
 class LogLevel(StrEnum):
+    """The least severe record that is written."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"

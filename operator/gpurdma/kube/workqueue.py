@@ -1,13 +1,14 @@
 """Names that need a look. Each is queued once, and is with one worker at a time."""
 
 import asyncio
-import random
 import time
 
-_LONGEST_RETRY = 10
+from gpurdma.kube.connection import backoff
 
 
 class WorkQueue:
+    """The names that wait for a worker, now or after a delay. A name that failed comes back by itself."""
+
     def __init__(self) -> None:
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._wanted: set[str] = set()
@@ -56,8 +57,8 @@ class WorkQueue:
         self._taken.discard(name)
         self._moved = time.monotonic()
         if failed:
-            self._failures[name] = failures = min(self._failures.get(name, 0) + 1, 10)
-            self.postpone(name, min(0.05 * 2**failures, _LONGEST_RETRY) * random.uniform(0.5, 1))
+            self._failures[name] = self._failures.get(name, 0) + 1
+            self.postpone(name, backoff(self._failures[name]))
         else:
             self._failures.pop(name, None)
         if name in self._wanted:

@@ -61,7 +61,7 @@ def test_the_time_is_the_servers_though_our_own_clock_is_an_hour_off(in_pod, mon
 
     async def run():
         async with session:
-            await session.get("/version")
+            await session.get(NODES)
 
     assert session.now() - true_time() == pytest.approx(3600, abs=60)
     asyncio.run(run())

@@ -1,12 +1,15 @@
 """Faults between the operator and the API server. None may set or remove a label wrongly, however briefly."""
 
+import collections
 import itertools
 
 import pytest
 
 from gpurdma.kube.async_client import PAGE
 from tests.lab.api import NODES, REPORTS
-from tests.lab.operator_process import ACCOUNT, NAMESPACE
+from tests.lab.control_plane import ControlPlane
+from tests.lab.operator_process import ACCOUNT, NAMESPACE, grant_rights
+from tests.lab.operator_scene import Scene
 from tests.lab.proxy import Hold
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for
@@ -92,6 +95,61 @@ def test_429_and_5xx_on_every_kind_of_request(scene):
     assert {("429",), ("500",), ("503",)} <= operator.samples("gpurdma_api_errors_total").keys()
 
 
+def test_a_200_that_is_no_kubernetes_object_on_every_kind_of_request(scene, template):
+    scene.add("steady")
+    scene.start_idle().terminate()
+    scene.add("a")
+    scene.plane.add_node("forged", {"gpurdma.io/path": "dmabuf"})
+    pages = (b"{}", b'["ok"]', b"<html>Sign in \xff</html>", b'{"kind":"Status","metadata":{}}')
+    left = collections.defaultdict(lambda: list(pages))
+
+    def answer_each_with_every_page(request):
+        is_ours = "/pods" in request.path or request.path.startswith((NODES, REPORTS, "/apis/coordination"))
+        waiting = left[request.method, request.path, request.is_watch]
+        return waiting.pop() if is_ours and waiting else None
+
+    scene.proxy.rule = answer_each_with_every_page
+    operator = scene.start(template(), "--leader-elect", "--lease-duration=3s", "--watch-timeout=2s")
+    operator.await_idle(timeout=120)
+
+    scene.await_path("a", "dmabuf")
+    scene.await_path("forged", None)
+    assert scene.history.paths("steady") == [None, "dmabuf"]
+    assert "does not answer as a Kubernetes API server" in operator.output()
+    assert operator.terminate() == 0
+
+
+def test_labels_are_right_again_after_etcd_is_restored_from_an_older_copy(tmp_path):
+    with ControlPlane(tmp_path / "plane", controllers="") as plane:
+        plane.install_crd()
+        with Scene(plane, grant_rights(plane), tmp_path) as scene:
+            scene.add("steady", "rebooted")
+            scene.add("mended", kind="broken")
+            operator = scene.start_idle("--watch-timeout=2s")
+            plane.back_up()
+            publish(plane, "mended")
+            for number in range(300):
+                scene.label("steady", {"count": str(number)})
+            publish(plane, "steady")
+            scene.settle(operator)
+
+            plane.restore()
+            publish(plane, "mended", "peermem")
+            scene.reboot("rebooted", "second-boot")
+            scene.add("new")
+
+            for name, path in {
+                "mended": "peermem",
+                "rebooted": None,
+                "new": "dmabuf",
+                "steady": "dmabuf",
+            }.items():
+                scene.await_path(name, path)
+            operator.await_idle()
+            assert "as after a restore of etcd" in operator.output()
+            assert "silent" not in operator.output()
+
+
 def test_a_list_that_stays_incomplete_and_expires_removes_nothing(scene):
     names = [f"n{number:03}" for number in range(PAGE + 5)]
     scene.add(*names)
@@ -135,21 +193,6 @@ def test_what_happens_in_the_gap_of_a_broken_watch_is_caught_up(scene, code):
     assert scene.history.paths("changed") == [None, "dmabuf", "peermem"]
     assert scene.history.paths("unreported") == [None, "dmabuf", None]
     assert operator.samples("gpurdma_node_path").keys() == {("steady", "dmabuf"), ("changed", "peermem")}
-
-
-def test_an_event_from_before_the_list_does_not_bring_a_deleted_report_back(scene):
-    scene.add("unreported", "changed")
-    deleted = scene.plane.get(f"{REPORTS}/unreported")
-    scene.plane.request("DELETE", f"{REPORTS}/unreported")
-    operator = scene.start_idle()
-
-    scene.proxy.replay(REPORTS, "MODIFIED", deleted)
-    publish(scene.plane, "changed", "peermem")
-    scene.await_path("changed", "peermem")
-    scene.settle(operator)
-
-    assert scene.history.paths("unreported") == [None]
-    assert [request.status for request in scene.proxy.requests if "unreported" in request.path] == [404]
 
 
 def test_a_list_of_several_pages_leaves_no_report_to_be_read_singly(scene):

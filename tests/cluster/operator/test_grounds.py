@@ -1,6 +1,11 @@
 """A verdict lasts as long as its grounds."""
 
+import itertools
+
+import pytest
+
 from tests.lab.api import NODES, REPORTS
+from tests.lab.operator_process import NAMESPACE
 from tests.lab.publishing import heartbeat, publish
 from tests.lab.waiting import wait_for
 
@@ -85,16 +90,18 @@ def test_the_labels_go_though_the_report_cannot_be_marked_yet(scene):
 
 def test_only_the_silent_agent_goes_stale_whatever_the_clocks_say(scene):
     scene.add("silent", "slow", "fast", "paused")
+    publish(scene.plane, "silent", healthy=True)
     scene.plane.request("PATCH", f"{REPORTS}/paused", {"spec": {"paused": True}})
-    heartbeat(scene.plane, "silent", clock_error=3600)
-    before = scene.status("silent")
     with scene.heartbeats(slow=-3600, fast=3600, paused=0):
-        scene.start_idle(f"--stale-after={STALE_AFTER}s")
+        # An overdue report earns no label, so it must not fall silent while the operator starts.
+        with scene.heartbeats(silent=3600):
+            scene.start_idle(f"--stale-after={STALE_AFTER}s")
+        before = scene.status("silent")
         wait_for(lambda: scene.history.paths("silent") == [None, "dmabuf", None])
 
         after = scene.status("silent")
         assert (after["path"], after["reason"]) == ("unknown", "Stale")
-        assert not {"dmabuf", "peermem", "evidence", "distance", "gpusCapable"} & after.keys()
+        assert not {"dmabuf", "peermem", "evidence", "distance", "gpusCapable", "healthy"} & after.keys()
         assert [(c["type"], c["status"], c["reason"]) for c in after["conditions"]] == [
             ("Ready", "False", "Stale")
         ]
@@ -107,6 +114,39 @@ def test_only_the_silent_agent_goes_stale_whatever_the_clocks_say(scene):
     for name in ("slow", "fast", "paused"):
         assert scene.history.paths(name) == [None, "dmabuf"]
     assert len(scene.proxy.writes(REPORTS)) == 1
+
+
+@pytest.mark.parametrize(
+    ("errors", "flags"),
+    [((7200, 0), ("--leader-elect", f"--namespace={NAMESPACE}")), ((-7200, -7200), ())],
+    ids=["the server's goes forward and back", "ours is ahead"],
+)
+def test_a_dead_agent_loses_its_labels_after_trouble_with_a_clock(scene, errors, flags):
+    scene.add("dead", "a", "b")
+    scene.start_idle().terminate()
+    with scene.heartbeats(a=0, b=0):
+        with scene.heartbeats(dead=0):
+            scene.proxy.clock_error = errors[0]
+            scene.start_idle(f"--stale-after={STALE_AFTER}s", *flags)
+            scene.proxy.clock_error = errors[1]
+        scene.await_path("dead", None)
+
+    assert scene.history.paths("a") == scene.history.paths("b") == [None, "dmabuf"]
+
+
+def test_another_writer_of_the_status_is_no_heartbeat(scene):
+    scene.add("dead")
+    scene.start_idle().terminate()
+    scene.start_idle(f"--stale-after={STALE_AFTER}s")
+    notes = (f"note {number}" for number in itertools.count())
+
+    def is_stale_after_another_write():
+        change = {"status": {"conditions": [{"type": "Audited", "status": "True", "message": next(notes)}]}}
+        report = scene.plane.request("PATCH", f"{REPORTS}/dead/status?fieldManager=auditor", change)
+        return report["status"]["reason"] == "Stale"
+
+    wait_for(is_stale_after_another_write, interval=0.5)
+    scene.await_path("dead", None)
 
 
 def test_when_most_agents_fall_silent_their_labels_are_kept_also_over_a_restart(scene):

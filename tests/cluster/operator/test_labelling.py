@@ -3,7 +3,7 @@
 from tests.lab.api import NODES, REPORTS
 from tests.lab.label_history import our_labels
 from tests.lab.publishing import heartbeat, publish
-from tests.lab.waiting import wait_for
+from tests.lab.waiting import wait_for, wait_until_equal
 
 DMABUF = {
     "path": "dmabuf",
@@ -49,6 +49,29 @@ def test_a_changed_verdict_changes_the_labels_and_is_an_event_unlike_the_first(s
     assert [event["type"] for event in events] == ["Warning", "Normal", "Warning", "Normal"]
     assert events[0]["message"].startswith("The path went from dmabuf to none. IommuTranslation: ")
     assert "VerdictChanged" in scene.plane.kubectl("describe", "node", "a")
+
+
+def test_health_is_a_label_and_its_change_an_event_that_names_the_fault(scene):
+    scene.plane.add_node("a")
+    publish(scene.plane, "a", healthy=None)
+    scene.start_idle()
+    fault = {"code": "SlowRail", "severity": "warning", "fault": True, "message": "mlx5_3 is slow."}
+    findings = [{"code": "VirtualTopology", "severity": "info"}, fault]
+    for healthy in (True, False, True):
+        publish(scene.plane, "a", healthy=healthy, findings=[] if healthy else findings)
+        wait_until_equal(lambda: our_labels(scene.node("a")).get("healthy"), str(healthy).lower())
+
+    assert [labels.get("healthy") for labels in scene.history.labels("a")[1:]] == [
+        None,
+        "true",
+        "false",
+        "true",
+    ]
+    events = scene.await_events("a", "HealthChanged", "HealthChanged")
+    assert [(event["type"], event["message"]) for event in events] == [
+        ("Warning", "The node is not healthy. SlowRail: mlx5_3 is slow."),
+        ("Normal", "The node is healthy again."),
+    ]
 
 
 def test_one_patch_a_node_and_no_write_for_a_heartbeat_or_a_restart(scene):

@@ -59,6 +59,15 @@ def test_a_taint_added_in_mid_patch_is_kept(scene):
     assert taints(scene, "a") == [GPU, maintenance]
 
 
+def test_the_other_taints_keep_every_field(scene):
+    other = {"key": "other", "value": "x", "effect": "NoExecute", "timeAdded": "2020-01-02T03:04:05Z"}
+    scene.plane.add_node("a", taints=[other, STARTUP])
+    publish(scene.plane, "a")
+    scene.start(f"--startup-taint={KEY}")
+    scene.await_path("a", "dmabuf")
+    assert taints(scene, "a") == [other]
+
+
 def test_a_node_without_a_verdict_in_time_loses_the_declared_label_with_the_taint(scene):
     provision(scene, "absent", "untested")
     publish(scene.plane, "untested", "unknown")

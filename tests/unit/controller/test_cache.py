@@ -13,7 +13,7 @@ def test_a_late_event_does_not_turn_a_report_back_but_has_it_read_again():
     fleet = Cache(Settings(), lambda: 0)
     fleet.offer_report(report("10", "none"))
     fleet.offer_report(report("9", "dmabuf"))
-    assert (fleet.reports["a"].path, fleet.doubted) == ("none", {"a"})
+    assert (fleet.reports["a"].path, fleet.invalid) == ("none", {"a"})
 
 
 def test_a_name_is_with_one_worker_and_comes_back_once_if_it_changed_meanwhile():

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpurdma.controller.labels.decision import decide, standing_of
+from gpurdma.controller.labels.decision import decide, effective_verdict
 from gpurdma.controller.labels.transitions import news_of
 from gpurdma.controller.labels.views import NodeView, ReportView, view_node, view_report
 from gpurdma.controller.settings import Settings
@@ -18,7 +18,9 @@ OVERDUE = {"heard_at": NOW - 3601}
 
 
 def decision(node=NODE, report=REPORT, counts=True):
-    return decide(node, standing_of(node, report, Settings(), NOW, silence_counts=counts), Settings(), NOW)
+    return decide(
+        node, effective_verdict(node, report, Settings(), NOW, silence_counts=counts), Settings(), NOW
+    )
 
 
 def stamp(seconds):
@@ -46,9 +48,9 @@ def stamp(seconds):
     ],
 )
 def test_what_holds(node, report, counts, reason, mark):
-    standing = decision(replace(NODE, **node), replace(REPORT, **report), counts).standing
-    assert (standing.reason, standing.mark) == (reason, mark)
-    assert standing.labels == (LABELS if reason == "Verified" else {})
+    verdict = decision(replace(NODE, **node), replace(REPORT, **report), counts).verdict
+    assert (verdict.reason, verdict.mark) == (reason, mark)
+    assert verdict.labels == (LABELS if reason == "Verified" else {})
 
 
 @pytest.mark.parametrize(("waited", "timed_out"), [(899, False), (900, True)])
@@ -67,21 +69,52 @@ def test_the_wait_runs_from_the_creation_or_from_when_the_taint_came():
     assert view_node(tainted, None, None, NOW).starting_since is None
 
 
-def test_age_comes_from_the_servers_stamp_on_the_agents_write():
-    def heard_at(*entries, before=None, heartbeat="1999-01-01T00:00:00Z"):
-        fields = [{"manager": who, "subresource": part, "time": stamp(time)} for who, part, time in entries]
-        metadata = {"uid": "report", "resourceVersion": "4", "managedFields": fields}
-        return view_report(
-            {"metadata": metadata, "status": {"lastHeartbeatTime": heartbeat}}, before, NOW
-        ).heard_at
+def stored(time, heartbeat="1999-01-01T00:00:00Z", **status):
+    """Its heartbeat was stored at `time`, and others have written since."""
+    owned = {"f:path": 900, "f:lastHeartbeatTime": time}
+    fields = [{"time": stamp(at), "fieldsV1": {"f:status": {key: {}}}} for key, at in owned.items() if at]
+    metadata = {"uid": "report", "resourceVersion": "4", "managedFields": fields}
+    return {"metadata": metadata, "status": {"lastHeartbeatTime": heartbeat, **status}}
 
-    assert (
-        heard_at(("gpurdma", "status", 500), ("gpurdma-operator", "status", 900), ("kubectl", "", 900)) == 501
-    )
-    assert heard_at(("gpurdma", "status", NOW + 9000)) == NOW
-    earlier = replace(REPORT, heartbeat="same", heard_at=700)
-    assert heard_at(before=earlier, heartbeat="same") == 700
-    assert heard_at(before=earlier, heartbeat="new") == NOW
+
+def test_age_comes_from_the_servers_stamp_on_the_heartbeat():
+    assert view_report(stored(500), None, NOW, clock_offset=100).heard_at == 401
+    unstamped = view_report(stored(None), None, 700)
+    assert view_report(stored(None), unstamped, NOW).heard_at == 700
+    assert view_report(stored(None, "new"), unstamped, NOW).heard_at == NOW
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 7200), (7200, 0)])
+def test_a_jump_of_the_servers_clock_changes_no_age(before, after):
+    report = stored(NOW + before - 1)
+    first = view_report(report, None, NOW + 5, before)
+    assert first.heard_at == view_report(report, first, NOW + 600, after).heard_at == NOW
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "expected"),
+    [
+        ([True, False, False, True], [(True, "not healthy. GpuLost: It left."), (False, "healthy again")]),
+        ([None, True], []),
+        ([None, False], [(True, "GpuLost")]),
+        ([False, None], [(False, "no longer says")]),
+        ([False, "withdrawn", False], []),
+        ([True, "withdrawn", False], [(True, "GpuLost")]),
+        (["withdrawn", False], []),
+    ],
+)
+def test_a_change_of_health_is_news_and_names_the_first_fault(verdicts, expected):
+    findings = [{"code": "Note"}, {"code": "GpuLost", "fault": True, "message": "It left."}]
+    findings += [{"code": "SlowRail", "fault": True}]
+    node, last, said = replace(NODE, labels={}), None, []
+    for healthy in verdicts:
+        status = {"path": "unknown"} if healthy == "withdrawn" else {"path": "dmabuf", "healthy": healthy}
+        report = view_report(stored(NOW, findings=findings, **status), None, NOW)
+        news, last = news_of(node, decision(node, report), last)
+        said += [item for item in news if item.reason == "HealthChanged"]
+    for item, (warning, words) in zip(said, expected, strict=True):
+        assert item.warning == warning
+        assert words in item.message
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """`gpurdma operator`."""
 
-import gc
 import math
 import re
 import signal
@@ -82,15 +81,12 @@ def operator(
     """Label Nodes from their reports. The chart runs this."""
     # A container's first process ignores a signal that it has no handler for, and the imports take a second.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    gc.disable()  # The imports would set off many collections, and leave little to collect.
     import asyncio
 
     from gpurdma.controller.agents.daemonset import TemplateError
     from gpurdma.controller.manager import CannotListen, Operator
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
-    gc.freeze()
-    gc.enable()
     configure_logging(log_format, log_level)
     settings = Settings(
         stale_after=stale_after,

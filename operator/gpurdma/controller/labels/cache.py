@@ -1,5 +1,6 @@
 """What the watches have shown so far. It queues a node only when something that matters has changed."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,19 +16,23 @@ REPUBLISH_GRACE = 5
 
 
 class Cache:
-    def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
-        self._settings, self._now = settings, now
+    """A view of each Node and report, and the queue of nodes whose labels may have to change."""
+
+    def __init__(self, settings: Settings, clock_offset: Callable[[], float]) -> None:
+        self._settings, self._clock_offset = settings, clock_offset
         self.queue = WorkQueue()
         self.nodes: dict[str, NodeView] = {}
         self.reports: dict[str, ReportView] = {}
-        self.doubted: set[str] = set()
+        self.invalid: set[str] = set()
         """Nodes whose report must be read afresh before it is acted on."""
         self._vanished: dict[str, tuple[ReportView, float]] = {}
 
     def put_node(self, node: Json) -> None:
         name = node["metadata"]["name"]
         before = self.nodes.get(name)
-        self.nodes[name] = after = view_node(node, self._settings.startup_taint, before, self._now())
+        self.nodes[name] = after = view_node(
+            node, self._settings.startup_taint, before, time.monotonic(), self._clock_offset()
+        )
         if before is None or replace(before, version=after.version) != after:
             self.queue.add(name)
 
@@ -39,18 +44,18 @@ class Cache:
         """From the watch, which may lag behind what we read or wrote ourselves."""
         name, version = report["metadata"]["name"], report["metadata"]["resourceVersion"]
         known = self.reports.get(name)
-        if known and is_older(version, known.version):
+        if known and _is_older(version, known.version):
             # Late, most likely. But versions also fall when etcd is restored from a backup.
-            self.doubt(name)
+            self.invalidate(name)
         else:
             self.put_report(report)
 
     def put_report(self, report: Mapping[str, Any]) -> None:
-        name, now = report["metadata"]["name"], self._now()
+        name, now = report["metadata"]["name"], time.monotonic()
         before = self.reports.get(name)
         if before and before.uid != report["metadata"]["uid"]:
             self.drop_report(name)
-        self.reports[name] = after = view_report(report, before, now)
+        self.reports[name] = after = view_report(report, before, now, self._clock_offset())
         if after.heard_at is not None:
             self._vanished.pop(name, None)
         if (
@@ -63,17 +68,17 @@ class Cache:
     def drop_report(self, name: str) -> None:
         report = self.reports.pop(name, None)
         if report and report.labels and name in self.nodes:
-            self._vanished[name] = report, self._now() + REPUBLISH_GRACE
+            self._vanished[name] = report, time.monotonic() + REPUBLISH_GRACE
         self.queue.add(name)
 
-    def doubt(self, name: str) -> None:
-        self.doubted.add(name)
+    def invalidate(self, name: str) -> None:
+        self.invalid.add(name)
         self.queue.add(name)
 
     def just_vanished(self, name: str) -> ReportView | None:
         """The node's last report, if its successor may still be on the way. The node is queued for when not."""
         report, until = self._vanished.get(name, (None, 0))
-        if (left := until - self._now()) <= 0:
+        if (left := until - time.monotonic()) <= 0:
             self._vanished.pop(name, None)
             return None
         self.queue.add_after(name, left)
@@ -86,7 +91,7 @@ class Cache:
                 yield name, report
 
 
-def is_older(version: str, other: str) -> bool:
+def _is_older(version: str, other: str) -> bool:
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,14 +11,22 @@ from typing import NoReturn
 
 from gpurdma.controller.events import Recorder
 from gpurdma.controller.labels.cache import Cache
-from gpurdma.controller.labels.decision import Decision, Standing, decide, is_overdue, lifting, standing_of
+from gpurdma.controller.labels.decision import (
+    Decision,
+    EffectiveVerdict,
+    decide,
+    effective_verdict,
+    is_overdue,
+    lapsed_status,
+    lifting,
+)
 from gpurdma.controller.labels.silence import Silence
-from gpurdma.controller.labels.transitions import Told, news_of
+from gpurdma.controller.labels.transitions import Announced, news_of
 from gpurdma.controller.labels.views import NodeView, ReportView
-from gpurdma.controller.marking import lapsed_status
 from gpurdma.controller.settings import Settings
-from gpurdma.kube.async_client import AsyncClient, Throttled
+from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import MERGE_PATCH, METADATA, NODES, REPORTS, ApiError, Json, is_conflict, named
+from gpurdma.kube.connection import backoff
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.model.labels import driver_is_changing
@@ -30,6 +39,8 @@ _METADATA = f"{METADATA},application/json"
 
 
 class Reconciler:
+    """Takes nodes from the queue, and brings each one's labels and taint in line with its report."""
+
     def __init__(
         self,
         client: AsyncClient,
@@ -40,15 +51,15 @@ class Reconciler:
     ) -> None:
         self._client, self._cache, self._recorder, self._settings = client, cache, recorder, settings
         self._sees_all = sees_all
-        self._told: dict[str, Told] = {}
+        self._announced: dict[str, Announced] = {}
         self._health = Health("labelling")
-        self.silence = Silence(settings.stale_after, client.now())
+        self.silence = Silence(settings.stale_after, time.monotonic())
         self.patches = 0
 
-    def standing(self, node: NodeView, report: ReportView | None) -> Standing:
-        now = self._client.now()
+    def verdict(self, node: NodeView, report: ReportView | None) -> EffectiveVerdict:
+        now = time.monotonic()
         counts = self.silence.counts(now) and self._sees_all()
-        return standing_of(node, report, self._settings, now, silence_counts=counts)
+        return effective_verdict(node, report, self._settings, now, silence_counts=counts)
 
     async def work(self) -> NoReturn:
         while True:
@@ -60,7 +71,7 @@ class Reconciler:
                 # After a conflict the watch is about to bring what we missed.
                 if not is_conflict(error):
                     self._health.fail(f"{name}: {error}")
-                    await asyncio.sleep(error.wait if isinstance(error, Throttled) else 0.25)
+                    await asyncio.sleep(backoff(2, error))
             except Exception:  # One node's oddity must not stop the others.
                 log.exception("cannot reconcile the node", extra={"node": name})
                 self._cache.queue.finish(name, failed=True)
@@ -70,7 +81,7 @@ class Reconciler:
     async def listen_for_silence(self) -> NoReturn:
         stale_after = self._settings.stale_after
         while True:
-            now, reports = self._client.now(), list(self._cache.reporting())
+            now, reports = time.monotonic(), list(self._cache.reporting())
             heard_at = [
                 report.heard_at
                 for _, report in reports
@@ -84,12 +95,12 @@ class Reconciler:
             await asyncio.sleep(min(stale_after / 20, 5))
 
     async def _reconcile(self, name: str) -> None:
-        cache = self._fleet
-        if name in cache.doubted:
+        cache = self._cache
+        if name in cache.invalid:
             await self._read_report(name)
         vanished = cache.just_vanished(name)
         if (node := cache.nodes.get(name)) is None:
-            self._told.pop(name, None)
+            self._announced.pop(name, None)
             return
         if vanished and self._decide(node, vanished).patch is None:
             return
@@ -97,7 +108,7 @@ class Reconciler:
         decision = self._decide(node, report)
         if node.starting_since is not None and not decision.timed_out:
             cache.queue.add_after(
-                name, node.starting_since + self._settings.startup_timeout - self._client.now()
+                name, node.starting_since + self._settings.startup_timeout - time.monotonic()
             )
         if report is None and (decision.patch or decision.timed_out):
             # That we know of no report proves nothing. Only the server can say that there is none.
@@ -107,44 +118,44 @@ class Reconciler:
             if await self._read_report(name):
                 return
         unmarked = None
-        if report and decision.standing.mark:
+        if report and decision.verdict.mark:
             current = await self._read_report(name)
             if not current or current["metadata"]["resourceVersion"] != report.version:
                 cache.queue.add(name)
                 return
-            unmarked = await self._mark(current, decision.standing)
+            unmarked = await self._mark(current, decision.verdict)
         if decision.patch and not await self._patch(name, node, decision.patch, decision):
             return
-        if report or name in self._told or decision.timed_out:
+        if report or name in self._announced or decision.timed_out:
             self._announce(name, node, decision)
         if unmarked:
             raise unmarked
 
     def _decide(self, node: NodeView, report: ReportView | None) -> Decision:
-        return decide(node, self.standing(node, report), self._settings, self._client.now())
+        return decide(node, self.verdict(node, report), self._settings, time.monotonic())
 
     async def _read_report(self, name: str) -> Json | None:
         before = self._cache.reports.get(name)
         report = await self._client.find(named(REPORTS, name))
         if self._cache.reports.get(name) is not before:
             raise ApiError(HTTPStatus.CONFLICT, "the report changed while it was read")
-        self._cache.doubted.discard(name)
+        self._cache.invalid.discard(name)
         if report:
             self._cache.put_report(report)
         elif before:
             self._cache.drop_report(name)
         return report
 
-    async def _mark(self, report: Json, standing: Standing) -> ClusterError | None:
+    async def _mark(self, report: Json, verdict: EffectiveVerdict) -> ClusterError | None:
         """A failure other than a conflict is returned, as the labels must go all the same."""
         patch = {
             "metadata": {"resourceVersion": report["metadata"]["resourceVersion"]},
-            "status": lapsed_status(report, standing, datetime.fromtimestamp(self._client.now(), UTC)),
+            "status": lapsed_status(report, verdict, datetime.fromtimestamp(self._client.now(), UTC)),
         }
         name = report["metadata"]["name"]
         path = f"{named(REPORTS, name)}/status"
         try:
-            if standing.reason == DRIVER_CHANGING:
+            if verdict.reason == DRIVER_CHANGING:
                 await self._confirm_driver_change(name)
             self._cache.offer_report(
                 await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
@@ -163,7 +174,7 @@ class Reconciler:
 
     async def _patch(self, name: str, node: NodeView, patch: Json, decision: Decision) -> bool:
         """False if the Node is gone."""
-        path, standing, lift = named(NODES, name), decision.standing, decision.lift_taint
+        path, verdict, lift = named(NODES, name), decision.verdict, decision.lift_taint
         try:
             if lift:
                 patch = patch | lifting(await self._client.get(path), self._settings.startup_taint)
@@ -178,13 +189,13 @@ class Reconciler:
         self._health.succeed()
         if self._cache.nodes.get(name) is node:
             # Until the watch shows our write, another look would decide on the past and meet a conflict.
-            written = replace(node, version=answer["metadata"]["resourceVersion"], labels=standing.labels)
+            written = replace(node, version=answer["metadata"]["resourceVersion"], labels=verdict.labels)
             self._cache.nodes[name] = replace(written, starting_since=None) if lift else written
-        fields = {"node": name, "path": standing.path, "reason": standing.reason}
+        fields = {"node": name, "path": verdict.path, "reason": verdict.reason}
         log.info("wrote the labels and lifted the taint" if lift else "wrote the labels", extra=fields)
         return True
 
     def _announce(self, name: str, node: NodeView, decision: Decision) -> None:
-        news, self._told[name] = news_of(node, decision, self._told.get(name))
+        news, self._announced[name] = news_of(node, decision, self._announced.get(name))
         for item in news:
             self._recorder.record(name, node.uid, item.reason, item.message, warning=item.warning)

@@ -7,7 +7,10 @@ log = logging.getLogger(__name__)
 
 
 class Silence:
-    """Time is passed in. Fractions of `stale_after` assume that it spans three heartbeats or more."""
+    """Tells whether an overdue heartbeat counts against its node.
+
+    Its fractions of `stale_after` assume that this spans three heartbeats or more.
+    """
 
     def __init__(self, stale_after: float, now: float) -> None:
         self._stale_after = stale_after

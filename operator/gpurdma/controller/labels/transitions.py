@@ -3,55 +3,76 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from gpurdma.controller.labels.decision import Decision
+from gpurdma.controller.labels.decision import Decision, EffectiveVerdict
 from gpurdma.controller.labels.views import UNREADABLE, NodeView
-from gpurdma.model.labels import PATH_LABEL
+from gpurdma.model.labels import PATH_LABEL, PREFIX
 from gpurdma.model.vocabulary import NodePath
 
 _BEST_FIRST: tuple[str, ...] = get_args(NodePath)
+_HEALTHY_LABEL = f"{PREFIX}healthy"
 
 
 @dataclass(frozen=True, slots=True)
 class News:
+    """An Event to record on the Node."""
+
     reason: str
     message: str
     warning: bool = True
 
 
 @dataclass(frozen=True, slots=True)
-class Told:
+class Announced:
     """What was last said about a node."""
 
     uid: str
     path: str | None
     """None before the first verdict."""
+    healthy: str | None
+    """The label under the last verdict. It outlasts a withdrawal, so that a reboot does not hide a change."""
     unreadable: bool = False
     timed_out: bool = False
 
 
-def news_of(node: NodeView, decision: Decision, told: Told | None) -> tuple[list[News], Told]:
+def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple[list[News], Announced]:
     """`node` is as it was before the decision was carried out."""
-    standing = decision.standing
-    if told is None or told.uid != node.uid:
-        # After a restart the label is our memory, unless a node pool declared it.
+    verdict = decision.verdict
+    if last is None or last.uid != node.uid:
+        # After a restart the labels are our memory, unless a node pool declared them.
         label = node.labels.get(PATH_LABEL)
-        ours = label in _BEST_FIRST and node.starting_since is None and standing.reason != "NoReport"
-        told = Told(node.uid, label if ours else None)
-    why = f"{standing.reason}: {standing.message}" if standing.message else standing.reason
+        ours = label in _BEST_FIRST and node.starting_since is None and verdict.reason != "NoReport"
+        last = Announced(node.uid, label if ours else None, node.labels.get(_HEALTHY_LABEL) if ours else None)
+    why = f"{verdict.reason}: {verdict.message}" if verdict.message else verdict.reason
+    healthy = last.healthy if verdict.path == "unknown" else verdict.labels.get(_HEALTHY_LABEL)
+    unreadable = verdict.reason == UNREADABLE
     news = []
-    if told.path == "unknown" and standing.path != "unknown":
-        news.append(News("VerdictRestored", f"The path is now {standing.path}. {why}", warning=False))
-    elif told.path not in (None, "unknown") and standing.path == "unknown":
-        news.append(News("VerdictWithdrawn", f"The path {told.path} no longer holds. {why}"))
-    elif told.path is not None and told.path != standing.path:
-        worse = _BEST_FIRST.index(standing.path) > _BEST_FIRST.index(told.path)
-        news.append(
-            News("VerdictChanged", f"The path went from {told.path} to {standing.path}. {why}", worse)
-        )
-    unreadable = standing.reason == UNREADABLE
-    if unreadable and not told.unreadable:
-        news.append(News(UNREADABLE, standing.message))
-    if decision.timed_out and not told.timed_out:
+    if last.path not in (None, verdict.path):
+        news.append(_path_news(str(last.path), verdict.path, why))
+    # An upgrade of the agents gives every sound node its first `true`, which is no news either.
+    if last.path is not None and healthy != last.healthy and (last.healthy, healthy) != (None, "true"):
+        news.append(_health_news(healthy, verdict, why))
+    if unreadable and not last.unreadable:
+        news.append(News(UNREADABLE, verdict.message))
+    if decision.timed_out and not last.timed_out:
         news.append(News("StartupTimedOut", f"The node got no verdict in time, and counts as failed. {why}"))
-    path = None if told.path is None and standing.path == "unknown" else standing.path
-    return news, Told(node.uid, path, unreadable, decision.timed_out)
+    path = None if last.path is None and verdict.path == "unknown" else verdict.path
+    return news, Announced(node.uid, path, healthy, unreadable, decision.timed_out)
+
+
+def _path_news(before: str, after: str, why: str) -> News:
+    if before == "unknown":
+        return News("VerdictRestored", f"The path is now {after}. {why}", warning=False)
+    if after == "unknown":
+        return News("VerdictWithdrawn", f"The path {before} no longer holds. {why}")
+    worse = _BEST_FIRST.index(after) > _BEST_FIRST.index(before)
+    return News("VerdictChanged", f"The path went from {before} to {after}. {why}", worse)
+
+
+def _health_news(healthy: str | None, verdict: EffectiveVerdict, why: str) -> News:
+    if healthy == "false":
+        return News("HealthChanged", f"The node is not healthy. {verdict.fault or why}")
+    if healthy == "true":
+        return News("HealthChanged", "The node is healthy again.", warning=False)
+    return News(
+        "HealthChanged", f"The report no longer says whether the node is healthy. {why}", warning=False
+    )

@@ -1,4 +1,8 @@
-"""The few hundred bytes that the operator keeps of each Node and each report."""
+"""The few hundred bytes that the operator keeps of each Node and each report.
+
+Their times are by `time.monotonic()`, so that no clock that is set, here or on the server, changes an age.
+The server's stamps are converted once, by its `clock_offset` at the time.
+"""
 
 import sys
 from collections.abc import Mapping
@@ -7,9 +11,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gpurdma.kube.async_client import MANAGER
 from gpurdma.kube.client import Json
-from gpurdma.kube.heartbeat import seconds
+from gpurdma.kube.heartbeat import heard_at, seconds
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import driver_is_changing, labels_for, own_labels
 from gpurdma.model.text import clipped
@@ -17,12 +20,12 @@ from gpurdma.model.vocabulary import NodePath
 
 UNREADABLE = "ReportUnreadable"
 _VERDICT_KEYS = tuple(field.alias or name for name, field in Verdict.model_fields.items())
-STATUS_KEYS = (*_VERDICT_KEYS, "findings", "host", "lastHeartbeatTime")
-"""All that `view_report` reads of a status. A list is parsed for no more."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodeView:
+    """What the decision needs of a Node."""
+
     uid: str
     version: str
     labels: Mapping[str, str]
@@ -35,6 +38,8 @@ class NodeView:
 
 @dataclass(frozen=True, slots=True)
 class ReportView:
+    """What the decision and the metrics need of a report."""
+
     uid: str
     version: str
     labels: Mapping[str, str]
@@ -42,17 +47,20 @@ class ReportView:
     path: NodePath = "unknown"
     reason: str = ""
     message: str = ""
+    fault: str = ""
+    """The code and the message of the first finding that is a fault."""
     findings: tuple[tuple[str, str], ...] = ()
     """Code and severity."""
     owners: tuple[str, ...] = ()
     boot_id: str = ""
     heartbeat: str = ""
     heard_at: float | None = None
-    """When the agent last wrote, by the API server's clock. None if it never has."""
+    """When the last heartbeat was stored. None while there is no status."""
 
 
-def view_node(node: Json, startup_taint: str | None, before: NodeView | None, now: float) -> NodeView:
-    """A field that is read here must also be in `kube.protobuf`."""
+def view_node(
+    node: Json, startup_taint: str | None, before: NodeView | None, now: float, clock_offset: float = 0
+) -> NodeView:
     metadata = node["metadata"]
     labels = metadata.get("labels") or {}
     taints = node.get("spec", {}).get("taints") or []
@@ -61,7 +69,8 @@ def view_node(node: Json, startup_taint: str | None, before: NodeView | None, no
         if before and before.uid == metadata["uid"]:
             since = now if before.starting_since is None else before.starting_since
         else:
-            since = seconds(ours[0].get("timeAdded") or metadata.get("creationTimestamp")) or now
+            stamp = seconds(ours[0].get("timeAdded") or metadata.get("creationTimestamp"))
+            since = min(stamp - clock_offset, now) if stamp else now
     return NodeView(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
@@ -72,17 +81,17 @@ def view_node(node: Json, startup_taint: str | None, before: NodeView | None, no
     )
 
 
-def view_report(report: Mapping[str, Any], before: ReportView | None, now: float) -> ReportView:
+def view_report(
+    report: Mapping[str, Any], before: ReportView | None, now: float, clock_offset: float = 0
+) -> ReportView:
     """Takes any status at all: the schema that it passed may be a newer version's."""
     metadata, status = report["metadata"], _mapping(report.get("status"))
     verdict = _readable_verdict(status)
     heartbeat = _text(status.get("lastHeartbeatTime"))
-    heard_at = None
-    if status:
-        unchanged = before and before.uid == metadata["uid"] and before.heartbeat == heartbeat
-        fallback = before.heard_at if before and unchanged else None
-        heard_at = min(_last_status_write(metadata) or fallback or now, now)
-    findings = status.get("findings")
+    same_heartbeat = before and (before.uid, before.heartbeat) == (metadata["uid"], heartbeat)
+    earlier = before.heard_at if before and same_heartbeat else None
+    listed = status.get("findings")
+    findings = [_mapping(finding) for finding in listed[:64]] if isinstance(listed, list) else []
     return ReportView(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
@@ -90,26 +99,27 @@ def view_report(report: Mapping[str, Any], before: ReportView | None, now: float
         path=verdict.path,
         reason=_text(verdict.reason),
         message=clipped(verdict.message or "", 400),
-        findings=tuple(
-            (_text(finding.get("code")), _text(finding.get("severity")))
-            for finding in map(_mapping, findings[:64] if isinstance(findings, list) else [])
-        ),
+        fault=next((_in_words(finding) for finding in findings if finding.get("fault") is True), ""),
+        findings=tuple((_text(finding.get("code")), _text(finding.get("severity"))) for finding in findings),
         owners=tuple(one["uid"] for one in metadata.get("ownerReferences") or [] if one["kind"] == "Node"),
         boot_id=_text(_mapping(status.get("host")).get("bootID")),
         heartbeat=heartbeat,
-        heard_at=heard_at,
+        heard_at=_heard_at(report, earlier, now, clock_offset) if status else None,
     )
 
 
-def _last_status_write(metadata: Mapping[str, Any]) -> float | None:
-    """The API server stamps managedFields, so neither a node's clock nor our own restart can skew this."""
-    stamps = [
-        seconds(entry.get("time"))
-        for entry in metadata.get("managedFields") or []
-        if entry.get("subresource") == "status" and entry.get("manager") != MANAGER
-    ]
-    # A stamp is cut to whole seconds.
-    return max((stamp + 1 for stamp in stamps if stamp), default=None)
+def _heard_at(report: Mapping[str, Any], earlier: float | None, now: float, clock_offset: float) -> float:
+    """`earlier` is what we made of this same heartbeat before."""
+    stamp = heard_at(report)
+    # A stamp is cut to whole seconds. One from the future was made before the server's clock went back.
+    if stamp is None or (moment := stamp + 1 - clock_offset) > now:
+        return now if earlier is None else earlier
+    # After the clock has gone forward, the same stamp looks older than it is.
+    return moment if earlier is None else max(moment, earlier)
+
+
+def _in_words(finding: Mapping[str, Any]) -> str:
+    return clipped(f"{_text(finding.get('code'))}: {finding.get('message', '')}".removesuffix(": "), 400)
 
 
 def _readable_verdict(status: Mapping[str, Any]) -> Verdict:

@@ -1,0 +1,81 @@
+"""Fills the cache with reports from kopf's events, and audits them as `kube.informer` does its own.
+
+kopf does not say when its list is whole, and sends no event for what was deleted between two lists. The audit's
+list of metadata answers both.
+"""
+
+import asyncio
+import contextlib
+from typing import NoReturn
+
+from gpurdma.controller.embedding import require_crds, run_kopf
+from gpurdma.controller.handlers import Memo
+from gpurdma.controller.labels.cache import Cache
+from gpurdma.kube.async_client import AsyncClient
+from gpurdma.kube.client import REPORTS, Json
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.health import Health
+from gpurdma.kube.informer import AUDIT_EVERY, WatchMissed, await_watch, list_versions
+from gpurdma.kube.tasks import until_first_ends
+
+
+class ReportInformer:
+    """Keeps kopf running, and starts it again when it ends or its watch misses a change."""
+
+    def __init__(self, client: AsyncClient, cache: Cache, seconds: int) -> None:
+        self._client, self._cache, self._seconds = client, cache, seconds
+        self._kopf_is_listing = asyncio.Event()
+        self.health = Health("watching reports")
+
+    @property
+    def complete(self) -> bool:
+        return self.health.problem is None
+
+    async def run(self) -> NoReturn:
+        while True:
+            memo = Memo(self._client, self._seconds, asyncio.get_running_loop(), self._receive)
+            try:
+                await require_crds(self._client)
+                await until_first_ends(run_kopf(memo), self._audit())
+            except ClusterError as error:
+                for name in error.names if isinstance(error, WatchMissed) else ():
+                    self._cache.invalidate(name)
+                await self.health.back_off(error)
+
+    def _receive(self, change: str | None, report: Json) -> None:
+        """`change` is None for a report in a list."""
+        if change is None:
+            self._kopf_is_listing.set()
+        name = report["metadata"]["name"]
+        if change != "DELETED":
+            self._cache.offer_report(report)
+        elif (known := self._cache.reports.get(name)) and known.uid == report["metadata"]["uid"]:
+            self._cache.drop_report(name)
+
+    async def _audit(self) -> NoReturn:
+        while True:
+            before = {name: report.version for name, report in self._cache.reports.items()}
+            try:
+                listed = await list_versions(self._client, REPORTS)
+            except ClusterError as error:
+                await self.health.back_off(error)
+                continue
+            for name in before.keys() - listed.keys():
+                self._cache.invalidate(name)
+            await await_watch(before, listed, self._version_of, self._seconds)
+            self.health.succeed()
+            await self._until_due()
+
+    async def _until_due(self) -> None:
+        """An audit is due early once kopf has listed again, as its watch then had a gap."""
+        self._kopf_is_listing.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(AUDIT_EVERY * self._seconds):
+                await self._kopf_is_listing.wait()
+                while self._kopf_is_listing.is_set():
+                    self._kopf_is_listing.clear()
+                    await asyncio.sleep(1)
+
+    def _version_of(self, name: str) -> str | None:
+        report = self._cache.reports.get(name)
+        return report.version if report else None
