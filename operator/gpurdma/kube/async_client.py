@@ -153,6 +153,10 @@ class AsyncClient:
     ) -> aiohttp.ClientResponse:
         used = self.connection.credentials
         request.headers.extend(used.headers())
+        if request.url.scheme == "https":
+            request.proxy_headers = dict(used.proxy_headers)  # type: ignore[assignment]
+        else:
+            request.headers.extend(used.proxy_headers)
         request.server_hostname = used.server_name
         try:
             response = await send(request)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import TypeVar
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 import urllib3
 
@@ -168,10 +168,7 @@ def _open(credentials: Credentials) -> urllib3.PoolManager:
     if not (proxy := credentials.proxy):
         return urllib3.PoolManager(**options)
     try:
-        # Latin-1 both ways keeps the password's bytes.
-        account = unquote(urllib3.util.parse_url(proxy).auth or "", "latin-1")
-        login = urllib3.util.make_headers(proxy_basic_auth=account or None)
-        return urllib3.ProxyManager(proxy, proxy_headers=login, **options)
+        return urllib3.ProxyManager(proxy, proxy_headers=credentials.proxy_headers, **options)
     except urllib3.exceptions.HTTPError as error:
         raise ClusterError("only an http or https proxy can be used to reach the cluster") from error
 

@@ -1,5 +1,6 @@
 """Where the API server is and who we are to it, looked up in kubectl's order. There is no default address."""
 
+import base64
 import logging
 import os
 import ssl
@@ -9,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -27,7 +28,9 @@ class Credentials:
     header: str | None = field(default=None, repr=False)
     token_file: Path | None = None
     server_name: str | None = None
-    proxy: str | None = field(default=None, repr=False)
+    proxy: str | None = None
+    """Without its password, which error messages would quote."""
+    proxy_headers: dict[str, str] = field(default_factory=dict, repr=False)
     impersonation: tuple[tuple[str, str], ...] = ()
 
     def headers(self) -> list[tuple[str, str]]:
@@ -113,9 +116,9 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
         raise ClusterError(f"the context {chosen} in {where} names no server")
     server = loaded.host if "://" in loaded.host else f"https://{loaded.host}"
     header = loaded.api_key.get("BearerToken")
-    proxy = loaded.proxy or _proxy_from_environment(server)
+    proxy, login = _split_login(loaded.proxy or _proxy_from_environment(server))
     return Credentials(
-        server, tls, header and header.strip(), None, loaded.tls_server_name, proxy, impersonation
+        server, tls, header and header.strip(), None, loaded.tls_server_name, proxy, login, impersonation
     )
 
 
@@ -134,6 +137,16 @@ def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Impersonate-Group", str(group)
     for key, values in (user.get("as-user-extra") or {}).items():
         yield from ((f"Impersonate-Extra-{quote(key, safe='')}", str(value)) for value in values)
+
+
+def _split_login(proxy: str | None) -> tuple[str | None, dict[str, str]]:
+    scheme, _, rest = (proxy or "").partition("://")
+    account, _, address = rest.rpartition("@")
+    if not account:
+        return proxy, {}
+    user, _, password = account.partition(":")
+    secret = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+    return f"{scheme}://{address}", {"Proxy-Authorization": f"Basic {secret}"}
 
 
 def _proxy_from_environment(server: str) -> str | None:

@@ -91,7 +91,7 @@ def test_the_proxy_gets_its_password_unescaped(cluster, send, tmp_path):
             send(partial(find_credentials, tmp_path / "config"), "GET", NODES)
 
     assert b"Basic " + base64.b64encode(f"me:{password}".encode()) in request.result()
-    assert "w%2Frd" not in str(refusal.value)
+    assert "me:" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(("typed", "code"), [("1234", 0), ("wrong", 2)])

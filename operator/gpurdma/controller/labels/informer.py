@@ -6,6 +6,7 @@ list of metadata answers both.
 
 import asyncio
 import contextlib
+import time
 from typing import NoReturn
 
 from gpurdma.controller.embedding import require_crds, run_kopf
@@ -34,6 +35,7 @@ class ReportInformer:
     async def run(self) -> NoReturn:
         while True:
             memo = Memo(self._client, self._seconds, asyncio.get_running_loop(), self._receive)
+            began = time.monotonic()
             try:
                 await require_crds(self._client)
                 await until_first_ends(run_kopf(memo), self._audit())
@@ -41,6 +43,8 @@ class ReportInformer:
                 for name in error.names if isinstance(error, WatchMissed) else ():
                     self._cache.invalidate(name)
                 await self.health.back_off(error)
+                # The audit may succeed in each round while kopf fails, and so keep the back-off short.
+                await asyncio.sleep(began + 1 - time.monotonic())
 
     def _receive(self, change: str | None, report: Json) -> None:
         """`change` is None for a report in a list."""
