@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
+from gpurdma.agent.api.report import readable_part
 from gpurdma.agent.scanner import Scanner
 from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
@@ -28,11 +29,17 @@ def failure(stage: str, error: str) -> dict[str, str]:
 
 
 class Simulation:
+    """A node with its agent's tracker, which a test drives through time."""
+
     def __init__(self, tree: Tree, seed: int = 0, uptime: float = HOUR, **settings: Any) -> None:
         self.tree, self.settings, self.spec = tree, Settings(**settings), Spec()
         self.now = 0.0
         self.busy: set[str] = set()
         self.script: Script = lambda *_: None
+        self.facts: dict[str, dict[str, Any]] = {}
+        """What NVML says of each GPU."""
+        self.extras: Callable[[Status], Status] = lambda fresh: fresh
+        """Adds to what a probe found."""
         self.during_probe: Callable[[], object] = lambda: None
         self.opened: list[tuple[float, str]] = []
         self.asked: list[tuple[float, str]] = []
@@ -51,13 +58,13 @@ class Simulation:
         self._booted_at = self.now - uptime
         self.restart()
 
-    def restart(self, **settings: Any) -> None:
-        """A new agent, which has nothing but the stored report."""
+    def restart(self, stored: dict[str, Any] | None = None, **settings: Any) -> None:
+        """A new agent, which has nothing but the stored status: by default, the last one's."""
         self.settings = replace(self.settings, **settings)
         self.tree.file("proc/uptime", f"{self.now - self._booted_at:.2f} 0")
-        stored = Status.model_validate(json.loads(json.dumps(self.report.to_json())))
+        resumed = readable_part(stored or json.loads(json.dumps(self.report.to_json())))
         self._scanner = Scanner(self.tree.root, scan, 24 * HOUR, self.now)
-        self.tracker = Tracker(self.settings, stored, self.now, self._random)
+        self.tracker = Tracker(self.settings, resumed, self.now, self._random)
 
     def run(self, seconds: float = 0) -> Status:
         """Look now, and go on for this long."""
@@ -94,18 +101,18 @@ class Simulation:
                 self.labels.append(labels_for(report))
 
     def _probe(self, job: Job) -> Status:
-        usable = {nic.name for nic in job.planned.nics or () if not (nic.down or nic.hidden)}
+        usable = {nic.name for nic in job.planned.nics or () if nic.testable}
         pairs = [pair for pair in job.planned.pairs or () if pair.nic in usable]
         tried = {gpu: [pair.nic for pair in pairs if pair.gpu == gpu] for gpu in job.gpus}
         records = {gpu: self._worker(gpu, nics, spare=gpu in job.spare) for gpu, nics in tried.items()}
         self.during_probe()
-        fresh = with_records(job.planned, records, tried)
+        fresh = self.extras(with_records(job.planned, records, tried))
         return fresh.but(gpus=[g.but(probed_at=g.probed_at and self.wall) for g in fresh.gpus or ()])
 
     def _worker(self, gpu: str, nics: list[str], *, spare: bool) -> Record:
         self.asked.append((self.now, gpu))
         answers: dict[str, Any] = {}
-        record = Record(gpu={"busy": gpu in self.busy}, answers=answers)
+        record = Record(gpu={"busy": gpu in self.busy, **self.facts.get(gpu, {})}, answers=answers)
         if gpu in self.busy and spare:
             answers["export"] = {"result": "skipped", "error": "GpuBusy"}
             return record

@@ -78,7 +78,7 @@ spec:
                 type: string
                 maxLength: 7
               reason:
-                maxLength: 64
+                maxLength: 72
                 type: string
                 description: Verified, or the finding that keeps the node from dmabuf.
               message:
@@ -123,7 +123,7 @@ spec:
                   properties:
                     code:
                       description: A stable name for the cause.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     severity:
                       description: A healthy node has no error and no warning.
@@ -147,7 +147,7 @@ spec:
                     devices:
                       description: The GPUs, NICs or bridges concerned.
                       items:
-                        maxLength: 64
+                        maxLength: 72
                         type: string
                       maxItems: 384
                       type: array
@@ -164,7 +164,7 @@ spec:
                   properties:
                     library:
                       description: The communication library.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     versions:
                       description: The versions that this holds for.
@@ -193,7 +193,7 @@ spec:
                   properties:
                     type:
                       description: Ready is True while the node has a verdict.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -205,7 +205,7 @@ spec:
                       maxLength: 7
                     reason:
                       description: Why, in one word.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     message:
                       description: Why, in a sentence.
@@ -233,31 +233,31 @@ spec:
                     type: string
                     description: The kernel's release.
                   arch:
-                    maxLength: 64
+                    maxLength: 72
                     type: string
                     description: The CPU architecture.
                   cpu:
-                    maxLength: 64
+                    maxLength: 72
                     type: string
                     description: The CPU's vendor, family and model, as GenuineIntel-6-207.
                   bootID:
-                    maxLength: 64
+                    maxLength: 72
                     type: string
                     description: The boot in which this was observed.
                   rdmaCore:
-                    maxLength: 64
+                    maxLength: 72
                     type: string
                     description: The version of rdma-core that the probe used.
                   modules:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 64
                     type: array
                     description: Loaded peer-memory, GDRCopy and RDMA modules.
                   peerMemoryClients:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 16
                     type: array
@@ -270,28 +270,28 @@ spec:
                     description: How much memory the probe may lock, or -1 for no limit.
                   vfioGpus:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 128
                     type: array
                     description: GPUs given to virtual machines. They are no part of the verdict.
                   excludedGpus:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 128
                     type: array
                     description: GPUs that a setting leaves out. They are no part of the verdict.
                   emptyGpuSlots:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 128
                     type: array
                     description: PCIe ports with nothing below them, where the same board's other ports have a GPU.
                   unreadableFunctions:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 128
                     type: array
@@ -303,7 +303,7 @@ spec:
                     type: boolean
                     description: NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants.
                   gpuAccess:
-                    maxLength: 64
+                    maxLength: 72
                     type: string
                     description: The chart's agent.gpuAccess, in a pod that it made.
                   starting:
@@ -316,10 +316,10 @@ spec:
                   properties:
                     pci:
                       description: The PCI address.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     vendor:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: nvidia, amd, intel or habana.
                     name:
@@ -327,11 +327,11 @@ spec:
                       type: string
                       description: The product name.
                     uuid:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The identifier that its driver gives it.
                     serial:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The board's serial number.
                     path:
@@ -345,15 +345,15 @@ spec:
                       description: This GPU's own verdict.
                       maxLength: 7
                     driver:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The kernel driver's version.
                     kernelModule:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: 'NVIDIA''s module flavour: open or proprietary.'
                     boundTo:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The kernel driver that holds the GPU (or none), where it is not the vendor's.
                     numa:
@@ -366,7 +366,7 @@ spec:
                       description: The PCIe link, where it is below its capability.
                       properties:
                         port:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: The bridge at its upper end.
                         speed:
@@ -391,7 +391,7 @@ spec:
                       type: boolean
                       description: It does not answer on the bus, or left it during this boot.
                     nvmlError:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: What NVML answered when it could not reach this GPU.
                     eccErrors:
@@ -426,7 +426,7 @@ spec:
                       description: The GPU was in use when it was looked at.
                     rails:
                       items:
-                        maxLength: 64
+                        maxLength: 72
                         type: string
                       maxItems: 256
                       type: array
@@ -463,7 +463,7 @@ spec:
                           description: The last stage reached.
                           maxLength: 8
                         error:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: An errno, a signal, a vendor's status or a reason to skip.
                         mapping:
@@ -503,7 +503,7 @@ spec:
                           description: The last stage reached.
                           maxLength: 8
                         error:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: An errno, a signal, a vendor's status or a reason to skip.
                         mapping:
@@ -528,33 +528,33 @@ spec:
                   properties:
                     name:
                       description: The RDMA device; NAME:PORT for the further ports of one device.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     pci:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The PCI address. A software device has none.
                     deviceID:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: PCI vendor and device, as 15b3:1021.
                     driver:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The kernel driver.
                     guid:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The node GUID.
                     firmware:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The firmware's version.
                     verbsABI:
                       type: integer
                       description: The version of its driver's verbs ABI.
                     linkLayer:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: InfiniBand, Ethernet or Unknown (EFA).
                     active:
@@ -564,7 +564,7 @@ spec:
                       type: boolean
                       description: Its network interface is switched off, so the port is not tested.
                     portError:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The errno with which reading the port's state failed.
                     flapping:
@@ -583,7 +583,7 @@ spec:
                       type: integer
                       description: The partition key that was used, on InfiniBand.
                     subnet:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The IPv4 subnet of its network interface.
                     answersAnyArp:
@@ -616,7 +616,7 @@ spec:
                       description: The PCIe link, where it is below its capability.
                       properties:
                         port:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: The bridge at its upper end.
                         speed:
@@ -644,7 +644,7 @@ spec:
                       type: boolean
                       description: A setting keeps it from being a rail.
                     dataDirect:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: The PCI address of its mlx5 Data Direct function.
                     control:
@@ -674,7 +674,7 @@ spec:
                           description: The last stage reached.
                           maxLength: 8
                         error:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: An errno, a signal, a vendor's status or a reason to skip.
                         mapping:
@@ -714,7 +714,7 @@ spec:
                           description: The last stage reached.
                           maxLength: 8
                         error:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: An errno, a signal, a vendor's status or a reason to skip.
                         mapping:
@@ -764,7 +764,7 @@ spec:
                           description: The last stage reached.
                           maxLength: 8
                         error:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: An errno, a signal, a vendor's status or a reason to skip.
                         mapping:
@@ -804,7 +804,7 @@ spec:
                           description: The last stage reached.
                           maxLength: 8
                         error:
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                           description: An errno, a signal, a vendor's status or a reason to skip.
                         mapping:
@@ -819,11 +819,11 @@ spec:
                       type: object
                     gpu:
                       description: The GPU's PCI address.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     nic:
                       description: The NIC's name.
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     distance:
                       enum:
@@ -837,7 +837,7 @@ spec:
                       maxLength: 4
                     acsRedirect:
                       items:
-                        maxLength: 64
+                        maxLength: 72
                         type: string
                       maxItems: 32
                       type: array
@@ -847,7 +847,7 @@ spec:
                         description: A PCIe link that runs below what both of its ends can do.
                         properties:
                           port:
-                            maxLength: 64
+                            maxLength: 72
                             type: string
                             description: The bridge at its upper end.
                           speed:
@@ -904,7 +904,7 @@ spec:
                               description: The last stage reached.
                               maxLength: 8
                             error:
-                              maxLength: 64
+                              maxLength: 72
                               type: string
                               description: An errno, a signal, a vendor's status or a reason to skip.
                             mapping:
@@ -944,7 +944,7 @@ spec:
                               description: The last stage reached.
                               maxLength: 8
                             error:
-                              maxLength: 64
+                              maxLength: 72
                               type: string
                               description: An errno, a signal, a vendor's status or a reason to skip.
                             mapping:
@@ -1032,7 +1032,7 @@ spec:
                 type: object
               ignoredFindings:
                 items:
-                  maxLength: 64
+                  maxLength: 72
                   type: string
                 maxItems: 128
                 type: array
@@ -1051,9 +1051,9 @@ spec:
                 type: string
                 description: When the agent last wrote, by the node's clock.
               fingerprint:
-                maxLength: 64
+                maxLength: 72
                 type: string
-                description: A digest of the boot, drivers, modules and devices that the observations hold for.
+                description: A digest of the boot, the drivers and the modules that the results hold for.
               observedProbeRequest:
                 maxLength: 256
                 type: string
@@ -1065,7 +1065,7 @@ spec:
                       properties:
                         nic:
                           description: The NIC whose port went down.
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                         at:
                           description: When it last went down, in seconds since boot.
@@ -1088,7 +1088,7 @@ spec:
                       properties:
                         gpu:
                           description: The GPU whose earlier results stand.
-                          maxLength: 64
+                          maxLength: 72
                           type: string
                         since:
                           description: When a probe first could not test it, in seconds since boot.
@@ -1102,7 +1102,7 @@ spec:
                     description: GPUs that the last probe could not test, and whose earlier results stand for now.
                   spared:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 128
                     type: array

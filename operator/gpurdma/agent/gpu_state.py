@@ -1,48 +1,56 @@
-"""When each GPU is probed next."""
+"""Where one GPU stands with the agent, and when it is probed next."""
 
-from collections import Counter
-from collections.abc import Iterable
-from random import Random
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Literal
 
 from gpurdma.agent.settings import Settings
 
+Phase = Literal["new", "tested", "retrying", "busy", "confirming", "lost"]
 
-class Schedule:
-    def __init__(self, settings: Settings, random: Random) -> None:
-        self._settings = settings
-        self._random = random
-        self._due: dict[str, float] = {}
-        self._tries: Counter[str] = Counter()
 
-    @property
-    def next_time(self) -> float:
-        return min(self._due.values(), default=float("inf"))
+@dataclass(frozen=True)
+class GpuState:
+    """One GPU's place in the schedule. Times are on the monotonic clock.
 
-    def due(self, now: float) -> list[str]:
-        return [gpu for gpu, time in self._due.items() if time <= now]
+    | Phase | A GPU moves here when | It is probed next |
+    | --- | --- | --- |
+    | new | it appears or comes back, or the software changes | at once |
+    | tested | a probe shows whether it passes | after `reprobe_interval` |
+    | retrying | a probe cannot test it, or finds it broken | after `retry_min`, doubling up to `retry_max` |
+    | busy | a probe finds it in use, and leaves it alone | after `retry_max`; with no result, at each look |
+    | confirming | a rail that passed fails, which is not reported yet | at once, and that result counts |
+    | lost | it leaves the bus | never |
 
-    def clear(self) -> None:
-        self._due.clear()
-        self._tries.clear()
+    A rail that comes up, or a restart of the agent, can make it due at once without changing its phase.
+    So does the end of `stale_after` for results that are kept, and that probe then replaces them.
+    """
 
-    def at_once(self, gpus: Iterable[str]) -> None:
-        self._set(gpus, float("-inf"), tries=0)
+    phase: Phase = "new"
+    due: float = -inf
+    retries: int = 0
+    kept_since: float | None = None
+    """When a probe first failed to test what its earlier results show. Being busy does not stop this clock."""
+    only_if_idle: bool = False
+    """It is due for the sake of a rail that came up, which is no reason to open it under a job."""
 
-    def tested(self, gpus: Iterable[str], now: float, ago: float = 0) -> None:
-        """One draw serves them all, so that a node's GPUs stay in one probe."""
-        self._set(gpus, now - ago + self._settings.reprobe_interval * self._random.uniform(0.9, 1.1), tries=0)
+    def expiry(self, settings: Settings) -> float:
+        return inf if self.kept_since is None else self.kept_since + settings.stale_after
 
-    def busy(self, gpus: Iterable[str], now: float, *, has_result: bool) -> None:
+    def next_probe(self, settings: Settings) -> float:
+        return min(self.due, self.expiry(settings))
+
+    def due_now(self, *, only_if_idle: bool = False) -> "GpuState":
+        due = inf if self.phase == "lost" else -inf
+        return replace(self, due=due, retries=0, only_if_idle=self.only_if_idle or only_if_idle)
+
+    def retrying(self, now: float, settings: Settings, *, kept: bool) -> "GpuState":
+        since = None if not kept else now if self.kept_since is None else self.kept_since
+        wait = min(settings.retry_min * 2 ** min(self.retries, 30), settings.retry_max)
+        return GpuState("retrying", now + wait, self.retries + 1, since)
+
+    def busy(self, now: float, settings: Settings, *, has_result: bool) -> "GpuState":
         """The gap between two jobs may be short, so a GPU with no result is tried at every look."""
-        wait = self._settings.retry_max if has_result else self._settings.look_interval
-        self._set(gpus, now + wait, tries=0)
-
-    def not_tested(self, gpus: Iterable[str], now: float, latest: float = float("inf")) -> None:
-        gpus = list(gpus)
-        tries = min((self._tries[gpu] for gpu in gpus), default=0)
-        wait = min(self._settings.retry_min * 2 ** min(tries, 30), self._settings.retry_max)
-        self._set(gpus, min(now + wait, latest), tries + 1)
-
-    def _set(self, gpus: Iterable[str], time: float, tries: int) -> None:
-        for gpu in gpus:
-            self._due[gpu], self._tries[gpu] = time, tries
+        wait = settings.retry_max if has_result else settings.look_interval
+        since = self.kept_since if now < self.expiry(settings) else None
+        return GpuState("busy", now + wait, 0, since, self.only_if_idle)

@@ -1,11 +1,76 @@
-"""Lays what earlier probes found over a new scan of the same boot."""
+"""The node's devices over one boot: what a scan shows, and what only earlier scans can tell.
+
+A NIC that moves into a pod or is renamed is still the same NIC. A GPU or a rail that leaves the bus stays
+listed, so that losing a device never improves the verdict.
+"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from gpurdma.model.observations import Gpu, Nic, Pair
+from gpurdma.agent.flapping import track_drops
+from gpurdma.agent.results.store import identity, without_results
+from gpurdma.agent.scanner import Snapshot
+from gpurdma.agent.settings import Settings
+from gpurdma.diagnosis.rails import plan
+from gpurdma.model.memory import Drop
+from gpurdma.model.observations import Gpu, Nic
 from gpurdma.model.resource import Status
 
 Cards = Mapping[str, str]
+_OF_THE_PORT = {"name", "guid", "firmware", "link_layer", "active", "admin_down", "port_error", "gbps"}
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The devices and their rails at the last look."""
+
+    drops: list[Drop]
+    planned: Status = field(default_factory=Status)
+    """With no results: what a probe starts from."""
+    earlier: Status | None = None
+    """What was known before that look, under the present names, unless the software has changed since."""
+    snapshot: Snapshot | None = None
+    cards: Cards = field(default_factory=dict)
+
+    def after_look(self, snapshot: Snapshot, known: Status, now: float, settings: Settings) -> "Inventory":
+        """The same object where nothing changed, which is all that most looks cost."""
+        starting = snapshot.booted_at is not None and now - snapshot.booted_at < settings.boot_wait
+        timed = any(drop.up_since is not None for drop in self.drops)
+        if snapshot is self.snapshot and starting == bool(known.host.starting) and not timed:
+            return self
+        same_boot = known.host.boot_id == snapshot.status.host.boot_id
+        known, drops = (known, self.drops) if same_boot else (Status(), [])
+        cards = {**self.cards, **snapshot.cards}
+
+        seen = _with_hidden_nics(snapshot.status, known, cards)
+        known = _renamed(known, seen, cards)
+        seen = _with_departed(seen, known)
+        drops = track_drops(drops, known.nics or [], seen.nics or [], now, settings)
+        # A new driver makes each interface anew, and 0.1.0 took one that is switched off for dead.
+        steady = known.fingerprint == snapshot.fingerprint(known) and not known.host.starting
+        ports = {nic.name: nic for nic in known.nics or () if steady}
+        seen = seen.but(
+            host=seen.host.but(starting=starting or None, gpu_access=settings.gpu_access),
+            nics=[_as_it_counts(nic, ports.get(nic.name), drops) for nic in seen.nics or ()],
+            accept_registration=settings.accept_registration or None,
+            expect=settings.expect,
+            ignored_findings=settings.ignored_findings,
+            fingerprint=snapshot.fingerprint(seen),
+        )
+        # Ports come up in any order after boot, so a NIC that was the best for a moment is not held to it.
+        up = {nic.name for nic in seen.nics or () if known.host.starting and not nic.down}
+        rails = {gpu.pci: [name for name in gpu.rails or () if name not in up] for gpu in known.gpus or ()}
+        planned = plan(seen, settings.gpus, settings.nics, keep=rails)
+        return Inventory(drops, planned, known if snapshot.has_software_of(known) else None, snapshot, cards)
+
+
+def _as_it_counts(nic: Nic, old: Nic | None, drops: list[Drop]) -> Nic:
+    """Only a port that is seen to be up is mended. One that is switched off tells no true rate."""
+    if any(drop.nic == nic.name and drop.repeated and drop.up_since is not None for drop in drops):
+        return nic.but(active=False, admin_down=None, flapping=True)
+    if old and old.down and not nic.active:
+        return nic.but(active=False, admin_down=None)
+    return nic.but(gbps=old.gbps, port_error=old.port_error) if old and nic.admin_down else nic
 
 
 def _port(nic: Nic, cards: Cards) -> tuple[str, str]:
@@ -15,34 +80,27 @@ def _port(nic: Nic, cards: Cards) -> tuple[str, str]:
     return cards.get(nic.pci, nic.pci), "" if nic.name == nic.pci else nic.name.partition(":")[2]
 
 
-def remember_hidden(seen: Status, known: Status, cards: Cards) -> Status:
-    """A NIC that moved into a pod keeps the name, the state and the rate that it was last seen with."""
+def _with_hidden_nics(seen: Status, known: Status, cards: Cards) -> Status:
+    """A NIC that moved into a pod keeps the ports that it was last seen with."""
     visible = {nic.name for nic in seen.nics or () if not nic.hidden}
-    standing_for: dict[str, list[Nic]] = {}
+    unseen = [nic for nic in known.nics or () if nic.name not in visible]
+    ports: dict[str, list[Nic]] = {}
     for nic in seen.nics or ():
-        card = _port(nic, cards)[0]
-        earlier = [old for old in known.nics or () if nic.hidden and _port(old, cards)[0] == card]
-        standing_for[nic.name] = [
-            nic.but(name=old.name, active=old.active, gbps=old.gbps, link_layer=old.link_layer)
-            for old in earlier
-            if old.name not in visible
-        ] or [nic]
+        own = [old for old in unseen if nic.hidden and _port(old, cards)[0] == _port(nic, cards)[0]]
+        ports[nic.name] = [nic.but(**old.model_dump(include=_OF_THE_PORT)) for old in own] or [nic]
     return seen.but(
-        nics=[nic for nics in standing_for.values() for nic in nics],
-        pairs=[pair.but(nic=nic.name) for pair in seen.pairs or () for nic in standing_for[pair.nic]],
+        nics=[nic for nics in ports.values() for nic in nics],
+        pairs=[pair.but(nic=nic.name) for pair in seen.pairs or () for nic in ports[pair.nic]],
     )
 
 
-def follow_names(known: Status, seen: Status, cards: Cards) -> Status:
-    """The earlier results, under the names that their ports have now."""
+def _renamed(known: Status, seen: Status, cards: Cards) -> Status:
     current = {_port(nic, cards): nic.name for nic in seen.nics or ()}
     taken = set(current.values())
     names = {
         nic.name: current.get(_port(nic, cards)) or (nic.pci if nic.name in taken else None) or nic.name
         for nic in known.nics or ()
     }
-    if all(old == new for old, new in names.items()):
-        return known
     return known.but(
         gpus=[gpu.but(rails=[names.get(name, name) for name in gpu.rails or ()]) for gpu in known.gpus or ()],
         nics=[nic.but(name=names[nic.name]) for nic in known.nics or ()],
@@ -50,50 +108,19 @@ def follow_names(known: Status, seen: Status, cards: Cards) -> Status:
     )
 
 
-def lasting_rails(known: Status, seen: Status) -> dict[str, list[str]]:
-    """Ports come up in any order after boot, so a NIC that was the best for a moment is not held to it."""
-    up = {nic.name for nic in seen.nics or () if not nic.down} if known.host.starting else set()
-    return {gpu.pci: [name for name in gpu.rails or () if name not in up] for gpu in known.gpus or ()}
-
-
-def add_vanished_rails(seen: Status, known: Status) -> Status:
-    """A rail that left the bus is a rail that is down, at the distance where it was."""
-    gone = {name for gpu in known.gpus or () for name in gpu.rails or ()}
-    gone -= {nic.name for nic in seen.nics or ()}
-    nics = [nic.but(active=False, hidden=None, control=None) for nic in known.nics or () if nic.name in gone]
-    pairs = [without_attempts(pair) for pair in known.pairs or () if pair.nic in gone]
-    return seen.but(nics=[*(seen.nics or ()), *nics], pairs=[*(seen.pairs or ()), *pairs])
-
-
-def carry_results(planned: Status, known: Status) -> Status:
-    """For the same fingerprint only. The scan gives ports and topology, and `known` every attempt."""
-    gpus = {gpu.pci: gpu for gpu in known.gpus or ()}
-    nics = {nic.name: nic for nic in known.nics or ()}
-    pairs = {(pair.gpu, pair.nic): pair for pair in known.pairs or ()}
-
-    def carried(gpu: Gpu) -> Gpu:
-        return gpus.get(gpu.pci, gpu).but(rails=gpu.rails, degraded_link=gpu.degraded_link)
-
-    return planned.but(
-        # An attempt is judged by the limit that it ran under.
-        host=planned.host.but(rdma_core=known.host.rdma_core, memlock_bytes=known.host.memlock_bytes),
-        gpus=[carried(gpu) for gpu in planned.gpus or ()],
-        nics=[with_checks_of(nics.get(nic.name, nic), nic) for nic in planned.nics or ()],
-        pairs=[
-            _with_attempts_of(pairs.get((pair.gpu, pair.nic), pair), pair) for pair in planned.pairs or ()
-        ],
-        last_probe_time=known.last_probe_time,
-        shortened=known.shortened,
-    )
-
-
-def with_checks_of(source: Nic, nic: Nic) -> Nic:
-    return nic.but(control=source.control, dmabuf_import=source.dmabuf_import)
-
-
-def _with_attempts_of(source: Pair, pair: Pair) -> Pair:
-    return pair.but(dmabuf=source.dmabuf, peermem=source.peermem, vmm=source.vmm)
-
-
-def without_attempts(pair: Pair) -> Pair:
-    return pair.but(dmabuf=None, peermem=None, vmm=None)
+def _with_departed(seen: Status, known: Status) -> Status:
+    """A GPU that left the bus is lost, and a rail that left is down, each in the place where it was."""
+    gpus = {gpu.pci: gpu for gpu in seen.gpus or ()}
+    # Those that --gpu leaves out still count towards its indexes.
+    earlier = [*(known.gpus or ()), *(Gpu(pci=pci) for pci in known.host.excluded_gpus or ())]
+    lost = {g.pci for g in earlier if g.maker.runtime} - gpus.keys() - set(seen.host.vfio_gpus or ())
+    for old in earlier:
+        gpu = without_results(old).but(lost=True) if old.pci in lost else gpus.get(old.pci)
+        if gpu and gpu.lost:
+            gpus[gpu.pci] = gpu.but(**identity(old))
+    gone = {name for gpu in known.gpus or () for name in gpu.rails or ()} - {n.name for n in seen.nics or ()}
+    dead = {"active": False, "hidden": None, "admin_down": None, "port_error": None}
+    nics = [without_results(nic).but(**dead) for nic in known.nics or () if nic.name in gone]
+    pairs = [without_results(pair) for pair in known.pairs or () if pair.gpu in lost or pair.nic in gone]
+    all_nics, all_pairs = [*(seen.nics or ()), *nics], [*(seen.pairs or ()), *pairs]
+    return seen.but(gpus=[gpus[pci] for pci in sorted(gpus)], nics=all_nics, pairs=all_pairs)

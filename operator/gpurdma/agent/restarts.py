@@ -4,26 +4,28 @@ A container's driver libraries and device nodes are those of the moment it start
 before a driver, or outlived it, can be put right in no other way.
 """
 
+from gpurdma.agent.results.coverage import gpu_is_broken
 from gpurdma.agent.settings import Settings
-from gpurdma.diagnosis.outcomes import interrupted
-from gpurdma.model.observations import Attempt
+from gpurdma.model import vocabulary as words
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import NO_PROVIDER
+
+_NO_DEVICE_NODE = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
+_NO_DRIVER = (
+    *(words.LIBRARY_MISSING, words.SYMBOL_MISSING, "CUDA_ERROR_STUB_LIBRARY"),
+    *("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "NVML_ERROR_LIB_RM_VERSION_MISMATCH"),
+    # How the runtimes say that a device node is missing or forbidden.
+    *("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE", "CUDA_ERROR_OPERATING_SYSTEM"),
+    *("CUDA_ERROR_UNKNOWN", "HSA_STATUS_ERROR_OUT_OF_RESOURCES", *_NO_DEVICE_NODE),
+)
 
 
 def container_is_behind(fresh: Status) -> bool:
-    """The kernel has a driver for a device, and the probe could not reach it."""
-
-    def refused(attempt: Attempt | None, *stages: str) -> bool:
-        if attempt is None or attempt.result != "failed" or attempt.stage not in stages:
-            return False
-        return (
-            not interrupted(attempt) and attempt.error != NO_PROVIDER and "MEM" not in (attempt.error or "")
-        )
-
-    gpus = (gpu.bound_to is None and refused(gpu.export, "load", "init") for gpu in fresh.gpus or ())
-    nics = (not nic.hidden and refused(nic.control, "open") for nic in fresh.nics or ())
-    return any(gpus) or any(nics)
+    """The kernel has a driver for a device, and the probe lacked its library or its device node."""
+    exports = [g.export for g in fresh.gpus or () if g.export and not (g.bound_to or gpu_is_broken(g))]
+    controls = [nic.control for nic in fresh.nics or () if nic.control]
+    return any(export.stage in ("load", "init") and export.error in _NO_DRIVER for export in exports) or any(
+        control.stage == "open" and control.error in _NO_DEVICE_NODE for control in controls
+    )
 
 
 def least_lifetime(restarts: int, *, devices_changed: bool, settings: Settings) -> float:

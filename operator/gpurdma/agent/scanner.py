@@ -1,91 +1,97 @@
-"""What the agent sees of its machine. Most looks are a glance, which only decides whether to scan."""
+"""What the agent sees of its machine. Most looks read a few files, and only decide whether to scan."""
 
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpurdma.host import pci
 from gpurdma.host.files import entries, link_name, read, read_number
 from gpurdma.model.resource import Status
 
 _LISTED = ("sys/bus/pci/devices", "sys/class/infiniband", "sys/class/infiniband_verbs", "sys/module")
-_NOT_IN_THE_PATH = {"gdrdrv"}
+_IN_THE_PATH = {
+    *("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem", "ib_core", "ib_uverbs"),
+    *("mlx5_ib", "mlx4_ib", "efa", "bnxt_re", "irdma", "ionic_rdma", "mana_ib", "rdma_rxe", "siw"),
+}
+"""The modules that a probe's bytes depend on. A report lists others too."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One scan of the machine."""
+
     status: Status
-    fingerprint: str
     cards: dict[str, str]
     """For each NIC's PCI address, that of its physical function."""
+    driver_versions: dict[str, str | None]
     booted_at: float | None
     """On the monotonic clock."""
 
+    def fingerprint(self, known: Status) -> str:
+        """A digest of the software that runs now, with the drivers of the NICs that `known` lists."""
+        gpu_drivers = {f"{gpu.driver} {gpu.kernel_module}" for gpu in self.status.gpus or () if gpu.driver}
+        return self._digest(known, sorted(gpu_drivers))
 
-def fingerprint(status: Status, cards: dict[str, str], nic_drivers: dict[str, str | None]) -> str:
-    """Ports, names and VFs are left out: they change under running jobs, and void nothing."""
-    host = status.host
-    grounds = [
-        host.boot_id,
-        host.kernel,
-        sorted(set(host.modules or ()) - _NOT_IN_THE_PATH),
-        host.peer_memory_clients,
-        [(gpu.pci, gpu.driver, gpu.kernel_module, gpu.bound_to) for gpu in status.gpus or ()],
-        sorted(set(cards.values())),
-        sorted(nic_drivers.items()),
-    ]
-    return hashlib.sha256(json.dumps(grounds).encode()).hexdigest()[:16]
+    def has_software_of(self, known: Status) -> bool:
+        """Version 0.1.0 digested the devices as well, and its results hold after an upgrade."""
+        drivable = [gpu for gpu in self.status.gpus or () if gpu.maker.runtime]
+        gpus = [(gpu.pci, gpu.driver, gpu.kernel_module, gpu.bound_to) for gpu in drivable]
+        cards = sorted({self.cards.get(nic.pci, nic.pci) for nic in known.nics or () if nic.pci})
+        return known.fingerprint in (self.fingerprint(known), self._digest(known, gpus, cards))
+
+    def _digest(self, known: Status, *more: object) -> str:
+        host, drivers = self.status.host, {nic.driver for nic in known.nics or () if nic.pci and nic.driver}
+        kernel = host.boot_id, host.kernel, sorted(_IN_THE_PATH.intersection(host.modules or ()))
+        versions = [(driver, self.driver_versions.get(driver)) for driver in sorted(drivers)]
+        grounds = [*kernel, host.peer_memory_clients, *more, versions]
+        return hashlib.sha256(json.dumps(grounds).encode()).hexdigest()[:16]
 
 
 class Scanner:
-    def __init__(
-        self, root: Path, scan: Callable[[Path], Status], rescan_interval: float, now: float
-    ) -> None:
-        self._root = root
-        self._scan_root = scan
-        self._rescan_interval = rescan_interval
+    """Scans when a file that it watches has changed, and otherwise once in `interval`."""
+
+    def __init__(self, root: Path, scan: Callable[[Path], Status], interval: float, now: float) -> None:
+        self._root, self._scan, self._interval = root, scan, interval
         uptime = read_number(f"{root}/proc/uptime")
-        self._booted_at = None if uptime is None else now - uptime
-        self._snapshot: Snapshot | None = None
-        self._glance: list[object] = []
-        self._rescan_at = 0.0
+        self._snapshot = Snapshot(Status(), {}, {}, None if uptime is None else now - uptime)
+        self._watched: list[object] = []
+        self._scan_at = now
 
     def look(self, now: float) -> Snapshot:
         """The same object as before, while nothing has changed."""
-        glance = self._take_glance()
-        if self._snapshot is None or glance != self._glance or now >= self._rescan_at:
-            # The glance is the one from before the scan, so a change during the scan shows next time.
-            self._snapshot, self._glance = self._scan(), glance
-            self._rescan_at = now + self._rescan_interval
+        # These are read before the scan, so that a change during the scan shows next time.
+        versions = {
+            driver: read(f"{self._root}/sys/module/{driver}/version")
+            or read(f"{self._root}/sys/module/{driver}/srcversion")
+            for driver in entries(f"{self._root}/sys/bus/pci/drivers")
+        }
+        watched = [versions, *self._read_watched()]
+        if watched != self._watched or now >= self._scan_at:
+            status, devices = self._scan(self._root), f"{self._root}/sys/bus/pci/devices"
+            cards = {
+                n.pci: link_name(f"{devices}/{n.pci}/physfn") or n.pci for n in status.nics or () if n.pci
+            }
+            self._snapshot = Snapshot(status, cards, versions, self._snapshot.booted_at)
+            self._watched, self._scan_at = watched, now + self._interval
         return self._snapshot
 
-    def _scan(self) -> Snapshot:
-        status = self._scan_root(self._root)
-        devices = f"{self._root}/sys/bus/pci/devices"
-        on_bus = [nic for nic in status.nics or () if nic.pci]
-        cards = {nic.pci: pci.Function(nic.pci, f"{devices}/{nic.pci}").physical for nic in on_bus if nic.pci}
-        drivers = {driver: self._version(driver) for driver in {nic.driver for nic in on_bus} if driver}
-        return Snapshot(status, fingerprint(status, cards, drivers), cards, self._booted_at)
-
-    def _version(self, module: str) -> str | None:
-        folder = f"{self._root}/sys/module/{module}"
-        return read(f"{folder}/version") or read(f"{folder}/srcversion")
-
-    def _take_glance(self) -> list[object]:
-        """A few listings and two files for each physical port, however many VFs there are."""
-        root = self._root
-        glance: list[object] = [entries(f"{root}/{folder}") for folder in _LISTED]
-        glance += [
-            read(f"{root}/proc/{file}") for file in ("sys/kernel/random/boot_id", "driver/nvidia/version")
-        ]
-        last = self._snapshot.status if self._snapshot else Status()
-        gpus, nics = last.gpus or [], last.nics or []
-        glance += [link_name(f"{root}/sys/bus/pci/devices/{gpu.pci}/driver") for gpu in gpus]
-        glance += map(self._version, sorted({"amdgpu", *(nic.driver for nic in nics if nic.driver)}))
+    def _read_watched(self) -> list[object]:
+        """A few listings, and a few files for each GPU and physical port, however many VFs there are."""
+        root, gpus, nics = self._root, self._snapshot.status.gpus or [], self._snapshot.status.nics or []
+        seen: list[object] = [entries(f"{root}/{folder}") for folder in _LISTED]
+        files = [f"{root}/proc/sys/kernel/random/boot_id", f"{root}/proc/driver/nvidia/version"]
+        for function in (f"{root}/sys/bus/pci/devices/{gpu.pci}" for gpu in gpus):
+            seen.append(link_name(f"{function}/driver"))
+            with suppress(OSError), Path(function, "config").open("rb", buffering=0) as config:
+                seen.append(config.read(2))
+            # An idle GPU lowers its link's speed, so only the width tells.
+            files.append(f"{function}/current_link_width")
         for nic in nics:
             device, _, number = nic.name.partition(":")
             port = f"{root}/sys/class/infiniband/{device}/ports/{number or 1}"
-            glance += [read(f"{port}/state"), read(f"{port}/rate")]
-        return glance
+            function = f"{root}/sys/bus/pci/devices/{self._snapshot.cards.get(nic.pci or '')}"
+            files += [f"{port}/state", f"{port}/rate"]
+            files += [f"{function}/current_link_speed", f"{function}/current_link_width"]
+        return [*seen, *map(read, files)]

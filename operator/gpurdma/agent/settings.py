@@ -1,6 +1,7 @@
 """The agent's settings. Free of pydantic, so that its command can take its defaults from here."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Settings:
     ignored_findings: list[str] | None = None
     bandwidth: bool = True
     gpu_access: str | None = None
+    health_file: Path | None = None
     timeout: float = 30
     look_interval: float = 30
     heartbeat_interval: float = 600

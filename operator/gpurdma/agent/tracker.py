@@ -1,14 +1,17 @@
 """The agent's decisions: when to probe, and what to report. It is told the time, and does no I/O."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import datetime
+from math import inf
 from random import Random
+from typing import NamedTuple, cast
 
-from gpurdma.agent.gpu_state import Schedule
+from gpurdma.agent.gpu_state import GpuState, Phase
+from gpurdma.agent.inventory import Inventory
 from gpurdma.agent.restarts import container_is_behind, least_lifetime
 from gpurdma.agent.results import coverage
-from gpurdma.agent.results.merge import forget, merge, newly_failing
-from gpurdma.agent.results.store import Knowledge
+from gpurdma.agent.results.merge import Merged, merge, newly_failing
+from gpurdma.agent.results.store import Results, without_results
 from gpurdma.agent.scanner import Snapshot
 from gpurdma.agent.settings import Settings
 from gpurdma.diagnosis.judge import judge
@@ -18,128 +21,122 @@ from gpurdma.model.memory import AgentMemory, Kept
 from gpurdma.model.resource import Spec, Status
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
+    """A probe that is due."""
+
     planned: Status
     gpus: list[str]
-    spare: list[str]
-    """Those not to open if they are in use."""
-    request: str | None = None
-    confirming: bool = False
+    spare: list[str]  # Those not to open if they are in use.
+    request: str | None
 
 
 class Tracker:
-    """`now` is on the monotonic clock, and `wall` is only for the times that people read."""
+    """Follows the node through looks and probes. `now` is monotonic, and `wall` is for people to read."""
 
-    def __init__(self, settings: Settings, stored: Status | None, now: float, random: Random) -> None:
-        stored = stored or Status()
+    def __init__(self, settings: Settings, stored: Status, now: float, random: Random) -> None:
+        self._settings, self._started, self._random = settings, now, random
         memory = stored.agent or AgentMemory()
-        self._settings = settings
-        self._started = now
-        self._schedule = Schedule(settings, random)
-        self._knowledge = Knowledge.resumed(stored)
-        self._kept = {kept.gpu: float(kept.since) for kept in memory.kept or ()}
-        self._spared = set(memory.spared or ())
-        self._restarts = memory.restarts or 0
-        self._served = stored.observed_probe_request
-        self._conditions = stored.conditions
-        self._due_for_a_port: set[str] = set()
-        self._confirmation: Job | None = None
+        self._inventory = Inventory(memory.drops or [])
+        untimed = [pair.but(bandwidth=None) for pair in stored.pairs or ()]
+        self._known = stored if settings.bandwidth else stored.but(pairs=untimed)
+        """The inventory with its results."""
+        kept = {kept.gpu: kept.since for kept in memory.kept or ()}
+        self._gpus = {
+            pci: GpuState("busy" if pci in (memory.spared or ()) else "new", kept_since=kept.get(pci))
+            for pci in (gpu.pci for gpu in stored.gpus or ())
+        }
+        self._served = self._serving = stored.observed_probe_request
+        self._conditions, self._restarts = stored.conditions, memory.restarts or 0
         self._devices_changed = self._container_is_behind = False
         self._report: Status | None = None
 
     @property
     def next_probe(self) -> float:
-        first = self._confirmation or (self._knowledge.known.last_probe_time is None and not self._gpus)
-        return float("-inf") if first else self._schedule.next_time
-
-    @property
-    def _gpus(self) -> list[str]:
-        return [gpu.pci for gpu in self._knowledge.known.gpus or ()]
+        """A node with no GPU is probed once too, so that its report has a time."""
+        times = (state.next_probe(self._settings) for state in self._gpus.values())
+        return min(times, default=inf if self._known.last_probe_time else -inf)
 
     def see(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
-        before, self._knowledge = self._knowledge, self._knowledge.after_look(snapshot, now, self._settings)
-        if self._knowledge is before:
+        before, known = self._inventory, self._known
+        self._inventory = inventory = before.after_look(snapshot, known, now, self._settings)
+        if inventory is before:
             return
-        self._report = None
-        if before.snapshot and _devices(before.snapshot) != _devices(snapshot):
+        if before.snapshot and _devices(before.planned) != _devices(inventory.planned):
             self._devices_changed = True
-        if before.known.fingerprint != snapshot.fingerprint:
-            self._kept, self._spared, self._restarts, self._confirmation = {}, set(), 0, None
-            self._container_is_behind = False
-            self._due_for_a_port.clear()
-            self._schedule.clear()
-            self.probe_all()
-        elif before.snapshot is None:
+        if not inventory.earlier:
+            self._gpus, self._restarts, self._container_is_behind = {}, 0, False
+        same = _unchanged_gpus(known, inventory.planned) & self._gpus.keys()
+        self._hold(Results(inventory.earlier or inventory.planned, without=self._gpus.keys() - same))
+        fresh = {g.pci: GpuState("lost", inf) if g.lost else GpuState() for g in inventory.planned.gpus or ()}
+        self._gpus = fresh | {pci: self._gpus[pci] for pci in same}
+        if before.snapshot is None:
             self._resume_schedule(now, wall)
-        else:
-            self._follow_ports(before.known)
+        self._follow_rails(known, same)
 
     def probe_all(self) -> None:
-        self._schedule.at_once(self._gpus)
+        self._gpus = {pci: state.due_now() for pci, state in self._gpus.items()}
 
     def job(self, spec: Spec, now: float) -> Job | None:
         if spec.paused:
-            self._expire_without_probe(now)
+            if expired := self._expired(now):
+                self._hold(Results(self._known, without=expired))
+                self._gpus |= dict.fromkeys(expired, GpuState())
             return None
-        if self._confirmation:
-            return self._confirmation
+        if confirming := self._in("confirming"):
+            return Job(self._plan(), confirming, confirming, self._serving)
         request = spec.probe_request if spec.probe_request not in ("", self._served) else None
         if request is None and now < self.next_probe:
             return None
-        shown = Machine(coverage.without_waiting_rails(self._knowledge.known))
-        spared = coverage.has_result if request else coverage.must_be_spared
-        always = self._gpus if self._settings.never_open_busy else () if request else self._due_for_a_port
-        spare = [gpu.pci for gpu in shown.gpus if gpu.pci in always or spared(shown, gpu)]
-        return Job(
-            self._knowledge.planned, self._gpus if request else self._schedule.due(now), spare, request
-        )
+        states = {pci: state.due_now() if request else state for pci, state in self._gpus.items()}
+        due = [pci for pci, state in states.items() if state.next_probe(self._settings) <= now]
+        shown = coverage.as_reported(self._known)
+        spare = [
+            gpu.pci
+            for gpu in shown.gpus
+            if self._settings.never_open_busy
+            or coverage.has_result(shown, gpu)
+            or (not request and (self._gpus[gpu.pci].only_if_idle or coverage.had_its_chance(shown, gpu)))
+        ]
+        return Job(self._plan(), due, spare, request)
 
     def finish(self, job: Job, fresh: Status, now: float, wall: datetime) -> None:
-        """Call `see` first: a probe during which the grounds changed shows nothing."""
-        known = self._knowledge.known
-        self._confirmation = self._report = None
+        """Call `see` first: a probe shows nothing of a GPU whose grounds changed under it."""
+        known, expired = self._known, self._expired(now)
         if job.planned.fingerprint != known.fingerprint:
             return
-        merged = merge(known, fresh, job.gpus, self._expired(now))
-        if not job.confirming and (doubted := newly_failing(known, merged.status)):
-            self._confirmation = Job(self._knowledge.planned, doubted, doubted, job.request, confirming=True)
-            probed = [gpu for gpu in job.gpus if gpu not in doubted]
-            merged = merge(known, fresh, probed, self._expired(now))
-        else:
-            probed, self._served = job.gpus, job.request or self._served
-        only_spared = bool(probed) and merged.spared == set(probed) and not job.request
-        self._knowledge = self._knowledge.but(
-            merged.status.but(last_probe_time=known.last_probe_time if only_spared else wall)
-        )
-        self._spared = self._spared - set(probed) | merged.spared
-        self._kept = {gpu: since for gpu, since in self._kept.items() if gpu not in probed} | {
-            gpu: self._kept.get(gpu, now) for gpu in merged.kept
-        }
-        if not only_spared:
+        probed = _unchanged_gpus(job.planned, known).intersection(job.gpus)
+        merged = merge(known, fresh, probed, expired)
+        failing = newly_failing(known, merged.results.over(self._inventory.planned))
+        if unconfirmed := failing.difference(self._in("confirming")):
+            self._gpus |= {pci: replace(self._gpus[pci], phase="confirming", due=-inf) for pci in unconfirmed}
+            merged = merge(known, fresh, probed := probed - unconfirmed, expired)
+        self._serving = job.request or self._served
+        self._served = self._served if unconfirmed else self._serving
+        self._hold(merged.results)
+        if unconfirmed or not probed or merged.spared != probed:
+            self._known = self._known.but(last_probe_time=wall)
             self._container_is_behind = container_is_behind(fresh)
             self._restarts = self._restarts if self._container_is_behind else 0
-        self._reschedule(probed, job.planned, now)
+        self._reschedule(probed, merged, now)
+        # A port may have come up while the probe ran.
+        self._follow_rails(job.planned, probed)
 
     def should_restart(self, now: float) -> bool:
         """Only the chart sets `gpu_access`, so it also says that a kubelet will start us again."""
-        if self._settings.gpu_access is None or not self._container_is_behind:
-            return False
-        lifetime = least_lifetime(
-            self._restarts, devices_changed=self._devices_changed, settings=self._settings
-        )
-        return now - self._started >= lifetime
+        least = least_lifetime(self._restarts, devices_changed=self._devices_changed, settings=self._settings)
+        return bool(self._settings.gpu_access) and self._container_is_behind and now >= self._started + least
 
     def report(self, wall: datetime, *, restarting: bool = False) -> Status:
         """The same object as before, while nothing has changed."""
         if self._report is None or restarting:
+            kept = {pci: state.kept_since for pci, state in self._gpus.items()}
             memory = AgentMemory(
-                drops=self._knowledge.drops or None,
-                kept=[Kept(gpu=gpu, since=int(since)) for gpu, since in sorted(self._kept.items())] or None,
-                spared=sorted(self._spared) or None,
+                drops=self._inventory.drops or None,
+                kept=[Kept(gpu=pci, since=int(at)) for pci, at in kept.items() if at is not None] or None,
+                spared=self._in("busy") or None,
                 restarts=self._restarts + (restarting and not self._devices_changed) or None,
             )
-            status = coverage.without_waiting_rails(self._knowledge.known).but(
+            status = cast(Status, coverage.as_reported(self._known).observed).but(
                 agent=memory if memory.to_json() else None,
                 observed_probe_request=self._served,
                 conditions=self._conditions,
@@ -149,50 +146,55 @@ class Tracker:
             self._conditions = self._report.conditions
         return self._report
 
-    def _follow_ports(self, before: Status) -> None:
-        gpus = coverage.with_a_new_chance(before, self._knowledge.known)
-        self._schedule.at_once(gpus)
-        self._due_for_a_port |= gpus
+    def _hold(self, results: Results) -> None:
+        self._known, self._report = results.over(self._inventory.planned), None
+
+    def _plan(self) -> Status:
+        """The probe holds a new rate against the last ones of the other rails."""
+        pairs = [without_results(pair).but(bandwidth=pair.bandwidth) for pair in self._known.pairs or ()]
+        return self._inventory.planned.but(pairs=pairs)
+
+    def _in(self, phase: Phase) -> list[str]:
+        return [pci for pci, state in self._gpus.items() if state.phase == phase]
 
     def _expired(self, now: float) -> set[str]:
-        return {gpu for gpu, since in self._kept.items() if now >= since + self._settings.stale_after}
+        return {pci for pci, state in self._gpus.items() if now >= state.expiry(self._settings)}
 
-    def _expire_without_probe(self, now: float) -> None:
-        if expired := self._expired(now):
-            self._knowledge = self._knowledge.but(forget(self._knowledge.known, expired))
-            self._kept = {gpu: since for gpu, since in self._kept.items() if gpu not in expired}
-            self._report = None
+    def _tested(self, at: float) -> GpuState:
+        """One draw serves all the GPUs of a probe, so that they stay together."""
+        return GpuState("tested", at + self._settings.reprobe_interval * self._random.uniform(0.9, 1.1))
+
+    def _reschedule(self, probed: set[str], merged: Merged, now: float) -> None:
+        machine, shown = Machine(self._known), coverage.as_reported(self._known)
+        tested = self._tested(now)
+        for gpu, as_shown in zip(machine.gpus, shown.gpus, strict=True):
+            state, kept = self._gpus[gpu.pci], gpu.pci in merged.kept
+            if gpu.pci in merged.spared:
+                state = state.busy(now, self._settings, has_result=coverage.has_result(shown, as_shown))
+            elif gpu.pci in probed:
+                settled = not kept and coverage.is_settled(machine, gpu)
+                state = tested if settled else state.retrying(now, self._settings, kept=kept)
+            self._gpus[gpu.pci] = state
+
+    def _follow_rails(self, before: Status, among: set[str]) -> None:
+        for pci in coverage.with_a_new_chance(before, self._known) & among:
+            self._gpus[pci] = self._gpus[pci].due_now(only_if_idle=True)
 
     def _resume_schedule(self, now: float, wall: datetime) -> None:
-        """A restart may have brought a fix, so whatever did not pass is tried again at once."""
-        known = self._knowledge.known
-        self._kept = {gpu: since for gpu, since in self._kept.items() if gpu in self._gpus}
-        self._spared &= set(self._gpus)
-        machine = Machine(coverage.without_waiting_rails(known) if known.shortened else known)
-        good = {
-            gpu.pci: gpu.probed_at
-            for gpu in machine.gpus
-            if gpu.probed_at and gpu.pci not in self._kept and machine.gpu_outcome(gpu, "dmabuf").passed
-        }
-        ago = max([0.0, *((wall - moment).total_seconds() for moment in good.values())])
-        self.probe_all()
-        self._schedule.tested(good, now, ago)
-
-    def _reschedule(self, probed: list[str], planned: Status, now: float) -> None:
-        known = self._knowledge.known
-        machine, shown = Machine(known), Machine(coverage.without_waiting_rails(known))
-        valid = {gpu.pci for gpu in shown.gpus if coverage.has_result(shown, gpu)}
-        settled = {gpu.pci for gpu in machine.gpus if coverage.is_settled(machine, gpu)} - self._kept.keys()
-        busy, opened = self._spared & set(probed), set(probed) - self._spared
-        self._due_for_a_port -= opened
-        expiry = min(self._kept.values(), default=float("inf")) + self._settings.stale_after
-        self._schedule.busy(busy & valid, now, has_result=True)
-        self._schedule.busy(busy - valid, now, has_result=False)
-        self._schedule.tested(opened & settled, now)
-        self._schedule.not_tested(opened - settled, now, expiry)
-        # A port may have come up while the probe ran.
-        self._follow_ports(planned)
+        """A restart may have brought a fix, so whatever did not pass stays due at once."""
+        shown = coverage.as_reported(self._known)
+        passed = {g.pci: g.probed_at for g in shown.gpus if shown.gpu_outcome(g, "dmabuf").passed}
+        times = {pci: at for pci, at in passed.items() if at and self._gpus[pci] == GpuState()}
+        age = (wall - min([wall, *times.values()])).total_seconds()
+        self._gpus |= dict.fromkeys(times, self._tested(now - age))
 
 
-def _devices(snapshot: Snapshot) -> tuple[str, list[str]]:
-    return snapshot.fingerprint, [nic.name for nic in snapshot.status.nics or () if not nic.hidden]
+def _unchanged_gpus(before: Status, after: Status) -> set[str]:
+    """Those that are on the bus in both, under the same kernel driver."""
+    old, new = ({(g.pci, g.bound_to) for g in status.gpus or () if not g.lost} for status in (before, after))
+    return {pci for pci, _ in old & new}
+
+
+def _devices(planned: Status) -> object:
+    visible = [nic.name for nic in planned.nics or () if not nic.hidden]
+    return planned.fingerprint, visible, [(gpu.pci, gpu.bound_to, gpu.lost) for gpu in planned.gpus or ()]

@@ -58,7 +58,9 @@ def answer_in(report: Json) -> Answer | None:
         note = f"{counted(len(kept), 'GPU')} could not be tested, so this is the earlier result"
         return Answer(node, path, reason, note, code or NOT_KNOWN)
     if busy := status.get("agent", {}).get("spared"):
-        return Answer(node, path, reason, f"{counted(len(busy), 'GPU')} in use, so not tested again", code)
+        note = f"{counted(len(busy), 'GPU')} in use, so not tested again"
+        tested_some = len(busy) < len(status.get("gpus", []))
+        return Answer(node, path, reason, note, code if tested_some else code or NOT_KNOWN)
     return Answer(node, path, reason, code=code)
 
 

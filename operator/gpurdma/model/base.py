@@ -55,7 +55,8 @@ Time = Annotated[
     PlainSerializer(format_time, when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time", "maxLength": 40}),
 ]
-Word = Annotated[str, at_most(maxLength=64)]
+Word = Annotated[str, at_most(maxLength=72)]
+"""Room for the longest name of an RDMA device, 63 characters, with the number of a port."""
 Line = Annotated[str, at_most(maxLength=256)]
 Text = Annotated[str, at_most(maxLength=1024)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]

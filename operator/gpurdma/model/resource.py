@@ -26,7 +26,7 @@ class Status(Observations, Conclusions):
         None, description="When the agent last wrote, by the node's clock."
     )
     fingerprint: Word | None = Field(
-        None, description="A digest of the boot, drivers, modules and devices that the observations hold for."
+        None, description="A digest of the boot, the drivers and the modules that the results hold for."
     )
     observed_probe_request: Line | None = Field(
         None, description="The last spec.probeRequest that was served."

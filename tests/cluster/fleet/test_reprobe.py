@@ -17,10 +17,12 @@ def test_it_waits_for_a_real_agent_and_exits_by_the_new_verdict(cluster, run, tm
         node.await_status("path", "dmabuf")
         assert run("reprobe", "gpu-0", "--wait") == (0, "gpu-0  dmabuf     Verified\n", "")
         node.standins.set(processes=1)
+        probed = node.status["lastProbeTime"]
         assert run("reprobe", "gpu-0", "--wait")[:2] == (
-            0,
+            3,
             "gpu-0  dmabuf     Verified; 1 GPU in use, so not tested again\n",
         )
+        assert node.status["lastProbeTime"] == probed
         node.standins.set(processes=None, context="crash")
         code, output, _ = run("reprobe", "gpu-0", "--wait")
         assert (code, "1 GPU could not be tested" in output) == (3, True)

@@ -6,6 +6,7 @@ import pytest
 
 from gpurdma.agent.scanner import Scanner
 from gpurdma.host.scanning import scan
+from gpurdma.model.expectations import Expect
 from gpurdma.model.resource import Spec
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
 from tests.lab.sysfs import Tree, gpu_address, server
@@ -40,7 +41,6 @@ VOIDING = {
     "module flavour": lambda tree: tree.nvidia_driver(open_module=False),
     "NIC driver": lambda tree: tree.module("mlx5_core", version="25.10") or tree.module("mlx5_ib"),
     "peer-memory module": lambda tree: tree.module("nvidia_peermem"),
-    "a new card": lambda tree: tree.nic(tree.host_bridge("0000:f0"), "0000:f0:00.0", "mlx5_9"),
 }
 
 
@@ -73,7 +73,8 @@ def test_a_probe_that_a_driver_change_overtook_is_thrown_away(fresh):
 def test_vfs_and_other_modules_change_nothing(node):
     before, physical = node.report, card(node.tree, "mlx5_0")
     node.tree.nic(physical.parent, "0000:14:00.2", "mlx5_20", physfn=physical)
-    node.tree.module("gdrdrv")
+    for module in ("gdrdrv", "ib_umad", "rdma_ucm"):
+        node.tree.module(module)
     assert node.run(MINUTE).fingerprint == before.fingerprint
     assert (node.asked, node.paths) == ([], ["dmabuf"])
 
@@ -184,7 +185,7 @@ def test_a_far_nic_that_merely_came_up_first_is_no_rail(tmp_path):
 
 def test_a_look_scans_only_when_something_changed_or_the_scan_is_old(tmp_path):
     tree = server(tmp_path)
-    scanner = Scanner(tmp_path, scan, rescan_interval=600, now=0)
+    scanner = Scanner(tmp_path, scan, interval=600, now=0)
     scanner.look(0)
     snapshot = scanner.look(30)
     assert scanner.look(60) is snapshot
@@ -222,3 +223,74 @@ def test_a_rail_that_could_not_be_tested_is_tried_again_once_its_dead_neighbour_
     assert len(node.opened) == opened
     node.busy.clear()
     assert node.run(30).path == "dmabuf"
+
+
+@pytest.mark.parametrize("first_down", [True])
+def test_no_earlier_pass_counts_on_a_port_whose_state_cannot_be_read(node, first_down):
+    node.port("mlx5_0", up=not first_down)
+    # Reading a folder fails, as reading the state of a crashed NIC does.
+    state = node.tree.sys / "class/infiniband/mlx5_0/ports/1/state"
+    state.unlink()
+    state.mkdir()
+    node.run(MINUTE)
+    node.restart()
+    node.run(MINUTE)
+    assert node.paths == ["dmabuf", "partial"]
+
+
+def test_a_nic_that_leaves_the_bus_changes_only_its_own_pair(tmp_path):
+    node = Simulation(server(tmp_path, gpus=8))
+    before, port = node.run(), card(node.tree, "mlx5_0").parent
+    node.busy = {gpu.pci for gpu in before.gpus}
+    unplug(node.tree, "mlx5_0")
+    assert (node.run(MINUTE).gpus_capable, node.report.pairs[1:]) == (7, before.pairs[1:])
+    node.restart()
+    node.run(MINUTE)
+    node.tree.nic(port, "0000:14:00.0", "mlx5_0")
+    node.run(MINUTE)
+    assert (len(node.opened), node.paths) == (8, ["dmabuf", "partial", "dmabuf"])
+
+
+def test_the_longest_name_that_the_kernel_allows_has_room_for_its_ports(tmp_path):
+    tree, name = server(tmp_path, nics_per_gpu=0), "n" * 63
+    tree.nic(tree.host_bridge("0000:f0"), "0000:f0:00.0", name)
+    for number in (2, 3):
+        tree.port(name, active=True, gbps=400, number=number)
+    node = Simulation(tree)
+    assert [nic.name for nic in node.run().nics] == [name, f"{name}:2", f"{name}:3"]
+    node.busy = {A}
+    node.restart()
+    assert (node.run().path, len(node.opened)) == ("dmabuf", 1)
+
+
+def test_a_new_card_that_is_no_rail_opens_no_gpu(node):
+    node.tree.nic(node.tree.host_bridge("0000:f0"), "0000:f0:00.0", "efa_0", efa=True)
+    assert len(node.run(MINUTE).nics) == 5
+    unplug(node.tree, "efa_0")
+    node.restart()
+    assert len(node.run(MINUTE).nics) == 4
+    assert (node.asked, node.paths) == ([], ["dmabuf"])
+
+
+def test_a_gpu_that_changes_its_driver_voids_only_its_own_results(node):
+    (node.tree.sys / "bus/pci/devices" / A / "driver").unlink()
+    node.script = lambda *_: failure("init", "CUDA_ERROR_NO_DEVICE")
+    assert (node.run().gpus_capable, node.asked) == (1, [(0, A)])
+
+
+def test_a_link_that_degrades_shows_at_the_next_look_and_goes_with_its_repair(node):
+    folder = card(node.tree, "mlx5_0")
+    for name, value in (("max_link_speed", 32), ("current_link_speed", 32), ("max_link_width", 16)):
+        (folder / name).write_text(f"{value}\n")
+    for width in (16, 8, 16):
+        (folder / "current_link_width").write_text(f"{width}\n")
+        link = node.run(30).nics[0].degraded_link
+        assert (link.width if link else 16) == width
+    assert node.asked == []
+
+
+def test_other_expectations_are_recorded_and_open_no_gpu(node):
+    node.restart(expect=Expect(gpus=8), ignored_findings=["SlowRail"])
+    assert (node.run(MINUTE).expect.gpus, node.report.ignored_findings) == (8, ["SlowRail"])
+    node.restart(expect=None, ignored_findings=None)
+    assert (node.run(MINUTE).expect, node.report.ignored_findings, node.asked) == (None, None, [])

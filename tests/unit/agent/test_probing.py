@@ -168,3 +168,21 @@ def test_a_restart_keeps_the_six_hour_rhythm_and_retries_what_failed(fresh):
     assert times(fresh.opened, A) == [0]
     fresh.run(2 * HOUR)
     assert len(times(fresh.opened, A)) == 2
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_gpu_that_is_busy_between_its_hangs_keeps_its_result_no_longer(node, restart):
+    node.script, node.spec = lambda *_: failure("init", "Timeout"), Spec(probe_request="1")
+    for busy in [set(), {A, B}] * 3:
+        node.busy = busy
+        node.run(10 * MINUTE - 1)
+        if restart:
+            node.restart()
+    assert node.paths == ["dmabuf"]
+    assert node.run(6).path == "unknown"
+
+
+def test_a_request_that_finds_every_gpu_busy_keeps_the_time_of_the_last_probe(node):
+    before = node.run(HOUR).last_probe_time
+    node.busy, node.spec = {A, B}, Spec(probe_request="1")
+    assert (node.run().observed_probe_request, node.report.last_probe_time) == ("1", before)

@@ -6,6 +6,10 @@ from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import GPU_BUSY, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
 
 
+def gpu_is_broken(gpu: Gpu) -> bool:
+    return bool(gpu.lost or gpu.ecc_errors or gpu.needs_reset)
+
+
 def passes(machine: Machine, gpu: Gpu) -> bool:
     return any(machine.gpu_outcome(gpu, route).passed for route in ROUTES)
 
@@ -16,13 +20,15 @@ def export_is_known(gpu: Gpu) -> bool:
 
 
 def is_settled(machine: Machine, gpu: Gpu) -> bool:
-    """Trying again could not give it a better path."""
+    """Trying again could not give it a better path. A broken GPU may be reset at any moment."""
+    if gpu_is_broken(gpu):
+        return False
     outcomes = [machine.gpu_outcome(gpu, route) for route in ROUTES]
     return export_is_known(gpu) and (outcomes[0].passed or Outcome.UNKNOWN not in outcomes)
 
 
 def has_result(machine: Machine, gpu: Gpu) -> bool:
-    return passes(machine, gpu) or is_settled(machine, gpu)
+    return passes(machine, gpu) or is_settled(machine, gpu) or gpu_is_broken(gpu)
 
 
 def was_left_alone(gpu: Gpu) -> bool:
@@ -41,7 +47,7 @@ def was_opened(gpu: Gpu) -> bool:
 
 def is_untried(machine: Machine, pair: Pair) -> bool:
     nic = machine.nic(pair)
-    obstacle = nic.down or (nic.control is not None and nic.control.result == "failed")
+    obstacle = nic.down or nic.port_error or (nic.control is not None and nic.control.result == "failed")
     return not obstacle and all(a is None or a.result == "skipped" for a in (pair.dmabuf, pair.peermem))
 
 
@@ -50,14 +56,13 @@ def is_new(machine: Machine, pair: Pair) -> bool:
     return pair.dmabuf is None and pair.peermem is None and is_untried(machine, pair)
 
 
-def must_be_spared(machine: Machine, gpu: Gpu) -> bool:
+def had_its_chance(machine: Machine, gpu: Gpu) -> bool:
     """A GPU in use is opened once at most for a result, and never because a port or a VF changed."""
-    if has_result(machine, gpu) or (was_opened(gpu) and bool(gpu.busy)):
-        return True
-    return export_is_known(gpu) and any(is_untried(machine, pair) for pair in machine.rails[gpu.pci])
+    lacks_a_rail = export_is_known(gpu) and any(is_untried(machine, pair) for pair in machine.rails[gpu.pci])
+    return lacks_a_rail or (was_opened(gpu) and bool(gpu.busy))
 
 
-def without_waiting_rails(known: Status) -> Status:
+def as_reported(known: Status) -> Machine:
     """A GPU's verdict stands while a rail that joined it later waits for a test, as after a repair."""
     machine = Machine(known)
     gpus, left_out = [], set()
@@ -75,23 +80,19 @@ def without_waiting_rails(known: Status) -> Status:
                 left_out |= {(gpu.pci, name) for name in waiting}
         gpus.append(gpu)
     pairs = [pair for pair in known.pairs or () if (pair.gpu, pair.nic) not in left_out]
-    return known.but(gpus=gpus, pairs=pairs, shortened=(known.shortened and bool(left_out)) or None)
-
-
-def reachable_rails(status: Status) -> set[tuple[str, str]]:
-    usable = {nic.name for nic in status.nics or () if not nic.down and not nic.hidden}
-    return {(gpu.pci, name) for gpu in status.gpus or () for name in gpu.rails or () if name in usable}
+    return Machine(known.but(gpus=gpus, pairs=pairs, shortened=(known.shortened and bool(left_out)) or None))
 
 
 def with_a_new_chance(before: Status, after: Status) -> set[str]:
     """The GPUs that a rail came within reach of, and that a probe could now do better for."""
-    if not (gained := reachable_rails(after) - reachable_rails(before)):
-        return set()
+    testable = {nic.name for nic in before.nics or () if nic.testable}
+    had = {(gpu.pci, name) for gpu in before.gpus or () for name in testable.intersection(gpu.rails or ())}
     machine = Machine(after)
     return {
         gpu.pci
         for gpu in machine.gpus
         for pair in machine.rails[gpu.pci]
-        if (gpu.pci, pair.nic) in gained
+        if machine.nic(pair).testable
+        and (gpu.pci, pair.nic) not in had
         and not (machine.pair_grounds(gpu, pair, "dmabuf").outcome.passed and is_settled(machine, gpu))
     }

@@ -1,63 +1,66 @@
-"""What the agent holds to be true of its node, as looks and probes come in. No I/O and no clock of its own."""
+"""What probes have found, in one map by GPU and NIC.
 
-from dataclasses import dataclass, replace
+A scan's own fields are listed here. Every other field is a probe's, and is carried whatever it is.
+"""
 
-from gpurdma.agent import inventory
-from gpurdma.agent.flapping import held_down, track_drops
-from gpurdma.agent.scanner import Snapshot
-from gpurdma.agent.settings import Settings
-from gpurdma.diagnosis.rails import plan
-from gpurdma.model.memory import Drop
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
+
+from gpurdma.model.observations import Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 
+Subject = Gpu | Nic | Pair
+S = TypeVar("S", Gpu, Nic, Pair)
 
-@dataclass(frozen=True)
-class Knowledge:
-    known: Status
-    """The last look, with every result that still holds."""
-    planned: Status
-    """The same without results: what a probe starts from."""
-    drops: list[Drop]
-    cards: dict[str, str]
-    is_up: dict[str, bool | None]
-    """Each port as it is, where `known` holds a flapping one down."""
-    snapshot: Snapshot | None = None
+SCANNED: Mapping[type[Subject], set[str]] = {
+    Gpu: {
+        *("pci", "vendor", "device_id", "kernel_module", "bound_to", "numa", "degraded_link"),
+        *("empty_nic_slots", "lost", "rails", "path"),
+    },
+    Nic: {
+        *("name", "pci", "device_id", "driver", "guid", "firmware", "verbs_abi", "numa", "iommu", "hidden"),
+        *("link_layer", "active", "admin_down", "port_error", "flapping", "gbps", "error_counters"),
+        *("subnet", "answers_any_arp", "relaxed_ordering", "degraded_link", "excluded", "data_direct"),
+    },
+    Pair: {"gpu", "nic", "distance", "acs_redirect", "degraded_links", "pcie_gbps"},
+}
 
-    @classmethod
-    def resumed(cls, stored: Status) -> "Knowledge":
-        return cls(stored, stored, (stored.agent and stored.agent.drops) or [], {}, {})
 
-    def after_look(self, snapshot: Snapshot, now: float, settings: Settings) -> "Knowledge":
-        """The same object where nothing changed, which is all that most looks cost."""
-        starting = snapshot.booted_at is not None and now - snapshot.booted_at < settings.boot_wait
-        unchanged = snapshot is self.snapshot and starting == bool(self.known.host.starting)
-        if unchanged and track_drops(self.drops, set(), self.is_up, now, settings) == self.drops:
-            return self
-        same_boot = self.known.host.boot_id == snapshot.status.host.boot_id
-        known, drops = (self.known, self.drops) if same_boot else (Status(), [])
-        cards = self.cards | snapshot.cards
+class Results:
+    """The last word of the probes on each GPU, each NIC and each pair of them."""
 
-        seen = inventory.remember_hidden(snapshot.status, known, cards)
-        known = inventory.follow_names(known, seen, cards)
-        seen = inventory.add_vanished_rails(seen, known)
-        was_up = {nic.name for nic in known.nics or () if nic.active}
-        is_up = {nic.name: None if nic.hidden else nic.active for nic in seen.nics or ()}
-        drops = track_drops(drops, was_up, is_up, now, settings)
-        held = held_down(drops)
-        seen = seen.but(
-            host=seen.host.but(starting=starting or None, gpu_access=settings.gpu_access),
-            nics=[
-                nic.but(active=False, flapping=True) if nic.name in held else nic for nic in seen.nics or ()
-            ],
-            accept_registration=settings.accept_registration or None,
-            expect=settings.expect,
-            ignored_findings=settings.ignored_findings,
-            fingerprint=snapshot.fingerprint,
+    def __init__(self, known: Status, newer: Iterable[Subject] = (), without: Collection[str] = ()) -> None:
+        """Those in `known`, replaced by any in `newer`, and less those of the GPUs in `without`."""
+        subjects = [*(known.gpus or ()), *(known.nics or ()), *(known.pairs or ()), *newer]
+        self._known, self._found = known, {_key(s): s for s in subjects if _key(s)[0] not in without}
+
+    def over(self, planned: Status) -> Status:
+        """The planned devices, each with its results. An attempt is judged by the limit that it ran under."""
+        host = self._known.host
+        return planned.but(
+            host=planned.host.but(rdma_core=host.rdma_core, memlock_bytes=host.memlock_bytes),
+            gpus=[self._over(gpu) for gpu in planned.gpus or ()],
+            nics=[self._over(nic) for nic in planned.nics or ()],
+            pairs=[self._over(pair) for pair in planned.pairs or ()],
+            last_probe_time=self._known.last_probe_time,
+            shortened=self._known.shortened,
         )
-        planned = plan(seen, settings.gpus, settings.nics, keep=inventory.lasting_rails(known, seen))
-        valid = known.fingerprint == snapshot.fingerprint
-        looked = inventory.carry_results(planned, known) if valid else planned
-        return Knowledge(looked, planned, drops, cards, is_up, snapshot)
 
-    def but(self, known: Status) -> "Knowledge":
-        return replace(self, known=known)
+    def _over(self, scanned: S) -> S:
+        found, own = self._found.get(_key(scanned), scanned), SCANNED[type(scanned)]
+        return scanned.model_copy(update={k: v for k, v in found if v is not None and k not in own})
+
+
+def without_results(subject: S) -> S:
+    return type(subject)(**{name: value for name, value in subject if name in SCANNED[type(subject)]})
+
+
+def identity(gpu: Gpu) -> dict[str, str]:
+    """What a vendor asks for when the GPU breaks, so it outlasts the results."""
+    return gpu.model_dump(include={"name", "uuid", "serial"}, exclude_none=True)
+
+
+def _key(subject: Subject) -> tuple[str | None, str | None]:
+    if isinstance(subject, Pair):
+        return subject.gpu, subject.nic
+    return (subject.pci, None) if isinstance(subject, Gpu) else (None, subject.name)

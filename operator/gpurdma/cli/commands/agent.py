@@ -105,6 +105,7 @@ def agent(
         ignored_findings=read_ignored(ignore_finding),
         bandwidth=bandwidth,
         gpu_access=gpu_access,
+        health_file=health_file,
         timeout=timeout,
         look_interval=look_interval,
         heartbeat_interval=heartbeat_interval,
@@ -126,7 +127,7 @@ def agent(
         # The loop does its own retrying, and must not wait long on any one call.
         client = Client(partial(find_credentials, kubeconfig, context), timeout=10, attempts=2)
         scanner = Scanner(root, prober.scan, heartbeat_interval, time.monotonic())
-        Agent(client, node_name, scanner, prober, settings, health_file).run()
+        Agent(client, node_name, scanner, prober, settings).run()
     except (ClusterError, NoSysfs) as error:
         fail(str(error))
     except OSError as error:

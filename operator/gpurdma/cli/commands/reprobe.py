@@ -31,7 +31,7 @@ def reprobe(
     """Ask the agents on these nodes to probe now. GPUs in use keep their results.
 
     With --wait, exits 0 if every node is capable, 1 if any is shown not to be, and otherwise 3 if any is
-    unknown or did not answer.
+    unknown, could test no GPU or did not answer.
     """
     from gpurdma.fleet.probe_requests import ask, await_answers, new_request
 

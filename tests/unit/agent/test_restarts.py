@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.lab.agent_simulation import HOUR, MINUTE, failure
 
 
@@ -64,3 +66,10 @@ def test_a_hang_is_no_reason_as_a_new_agent_would_forget_the_stuck_worker(fresh)
     fresh.script = lambda *_: failure("init", "Timeout")
     fresh.restart(gpu_access="default")
     assert minutes_until_it_ends(fresh, most=60) is None
+
+
+@pytest.mark.parametrize("error", ["SYSTEM_NOT_READY", "ECC_UNCORRECTABLE", "DEVICE_UNAVAILABLE"])
+def test_what_a_new_container_would_meet_as_well_is_no_reason(fresh, error):
+    fresh.script = lambda *_: failure("init", f"CUDA_ERROR_{error}")
+    fresh.restart(gpu_access="default")
+    assert minutes_until_it_ends(fresh, most=15) is None

@@ -1,0 +1,87 @@
+"""What a probe's results carry, how long a rate stands, and what is worth a write."""
+
+from copy import deepcopy
+
+import pytest
+
+from gpurdma.agent.api.report import is_news
+from gpurdma.model.observations import Bandwidth
+from gpurdma.model.resource import Spec
+from tests.lab.agent_simulation import HOUR, failure
+from tests.lab.reports import changed, healthy
+from tests.lab.sysfs import gpu_address
+
+A, B = gpu_address(0), gpu_address(1)
+
+
+def probe(node, **found):
+    node.extras = lambda fresh: changed(fresh, **found)
+    node.spec = Spec(probe_request=f"{node.spec.probe_request}+")
+    return node.run(HOUR)
+
+
+@pytest.fixture
+def timed(node):
+    """The rate that every rail of `node` was timed at."""
+    rate = Bandwidth(write_gbps=390, read_gbps=380, expected_gbps=400, measured_at=node.wall)
+    probe(node, pair={"bandwidth": rate})
+    return rate
+
+
+def test_whatever_a_probe_finds_outlasts_looks_and_restarts(node):
+    def with_new_fields(fresh):
+        parts = ("gpus", "nics", "pairs")
+        return fresh.but(**{p: [d.model_copy(update={"novel": p}) for d in getattr(fresh, p)] for p in parts})
+
+    node.extras, node.spec = with_new_fields, Spec(probe_request="1")
+    node.run()
+    node.port("mlx5_0", up=False)
+    node.restart()
+    report = node.port("mlx5_0", up=True)
+    assert [d.novel for d in (report.gpus[0], report.nics[0], report.pairs[0])] == ["gpus", "nics", "pairs"]
+
+
+def test_a_fact_that_the_next_probe_no_longer_finds_is_gone(node):
+    assert probe(node, gpu={"mig": True}, nic={"gid_index": 3}).nics[0].gid_index == 3
+    assert (probe(node).gpus[0].mig, node.report.nics[0].gid_index) == (None, None)
+
+
+def test_a_rate_stands_with_its_time_until_it_is_timed_again(node, timed):
+    node.restart()
+    assert {pair.bandwidth == timed for pair in probe(node).pairs} == {True}
+    later = timed.but(write_gbps=200, measured_at=node.wall)
+    node.script = lambda gpu, test, nic: failure("register", "Timeout") if test == "peermem" else None
+    assert probe(node, pair={"bandwidth": later}).pairs[0].bandwidth == later
+
+
+def test_a_rate_ends_with_the_pass_that_it_was_timed_on(node, timed):
+    broken = failure("compare", "Mismatch")
+    node.script = lambda gpu, test, nic: broken if nic == "mlx5_0" and test != "control" else None
+    assert [pair.bandwidth for pair in probe(node).pairs] == [None, timed, timed, timed]
+    node.tree.nvidia_driver("590.1.2")
+    assert not any(pair.bandwidth for pair in node.run().pairs)
+
+
+def test_no_bandwidth_drops_the_rates_that_nothing_would_renew(node, timed):
+    node.restart(bandwidth=False)
+    assert not any(pair.bandwidth for pair in node.run().pairs)
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "news"),
+    [
+        ("nics", {"errorCounters": {"symbol_error": 1}}, False),
+        ("nics", {"active": False}, True),
+        ("gpus", {"probedAt": "2031-01-01T00:00:00Z"}, False),
+        ("gpus", {"eccErrors": 1}, True),
+        ("pairs", {"bandwidth": {"writeGbps": 381, "measuredAt": "2031-01-01T00:00:00Z"}}, False),
+        ("pairs", {"bandwidth": {"writeGbps": 350, "measuredAt": "2031-01-01T00:00:00Z"}}, True),
+        ("pairs", {"bandwidth": None}, True),
+    ],
+)
+def test_counters_times_and_noise_are_no_reason_to_write(part, change, news):
+    sent = healthy().to_json()
+    sent["pairs"][0]["bandwidth"] = {"writeGbps": 390, "measuredAt": "2030-01-01T00:00:00Z"}
+    status = deepcopy(sent)
+    status[part][0] |= change
+    assert is_news(status, sent) == news
