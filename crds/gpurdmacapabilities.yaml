@@ -254,6 +254,13 @@ spec:
                     maxItems: 64
                     type: array
                     description: Loaded peer-memory, GDRCopy and RDMA modules.
+                  unloadedModules:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: Which of ib_umad and rdma_ucm are not loaded, although ib_uverbs is.
                   peerMemoryClients:
                     items:
                       maxLength: 72
@@ -287,17 +294,24 @@ spec:
                       type: string
                     maxItems: 128
                     type: array
-                    description: PCIe ports with nothing below them, where the same board's other ports have a GPU.
+                    description: The empty PCIe port of each GPU that a whole baseboard lacks, or unknown.
                   unreadableFunctions:
                     items:
                       maxLength: 72
                       type: string
                     maxItems: 128
                     type: array
-                    description: PCI functions that may be GPUs, and that sysfs would not describe.
+                    description: PCI functions that may bear on the verdict, and that sysfs would not describe.
+                  otherRdmaDevices:
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 128
+                    type: array
+                    description: 'RDMA devices that are no NICs: NVSwitch management, SMI and switchdev devices.'
                   virtualTopology:
                     type: boolean
-                    description: A VM shows each device alone under its own host bridge, so distance says nothing.
+                    description: A VM hides the PCIe switches, so distance says nothing.
                   peerMappingOverride:
                     type: boolean
                     description: NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants.
@@ -325,6 +339,10 @@ spec:
                       maxLength: 256
                       type: string
                       description: The product name.
+                    deviceID:
+                      maxLength: 64
+                      type: string
+                      description: PCI vendor and device, as 10de:2330.
                     uuid:
                       maxLength: 72
                       type: string
@@ -430,6 +448,13 @@ spec:
                       maxItems: 256
                       type: array
                       description: The NICs that decide for this GPU.
+                    emptyNicSlots:
+                      items:
+                        maxLength: 64
+                        type: string
+                      maxItems: 16
+                      type: array
+                      description: Ports of its switch that lead to no NIC, where those of most other GPUs do.
                     probedAt:
                       format: date-time
                       maxLength: 40
@@ -971,7 +996,7 @@ spec:
                           description: The lesser of the port's rate and 0.88 of the narrowest PCIe link on the way.
                         alone:
                           type: boolean
-                          description: It was slow beside the other rails, and these figures are from timing it again alone.
+                          description: True if it was slow and was timed again alone. False if it was timed once.
                         measuredAt:
                           format: date-time
                           maxLength: 40

@@ -2,6 +2,8 @@
 
 import os
 
+from gpurdma.model.failure import errno_symbol
+
 
 def read(path: str) -> str | None:
     try:
@@ -9,6 +11,25 @@ def read(path: str) -> str | None:
             return file.readall().decode(errors="replace").strip()
     except OSError:
         return None
+
+
+def read_bytes(path: str, most: int) -> bytes:
+    """The start of a file, or nothing."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(most)
+    except OSError:
+        return b""
+
+
+def read_error(path: str) -> str | None:
+    """Why a file cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            file.readall()
+    except OSError as error:
+        return errno_symbol(error.errno or 0)
+    return None
 
 
 def read_int(path: str) -> int | None:

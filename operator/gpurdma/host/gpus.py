@@ -2,32 +2,53 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
+from gpurdma.host import links
 from gpurdma.host.files import entries, read
-from gpurdma.host.pci import ADDRESS, Function
+from gpurdma.host.pci import ADDRESS, Function, Functions
 from gpurdma.model.observations import Gpu
+from gpurdma.model.vendors import NVIDIA, VENDORS, Vendor
 
-_VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}
-_KERNEL_DRIVERS = {"nvidia": "nvidia", "amd": "amdgpu"}
-_GPU_CLASSES = {0x0300, 0x0302, 0x0380, 0x1200}
+_BY_ID = {vendor.pci_id: vendor for vendor in VENDORS.values()}
+_BY_DRIVER = {driver: vendor for vendor in VENDORS.values() for driver in vendor.kernel_drivers}
 _CONSOLE_ADAPTERS = {"1002:515e", "1002:4752", "1002:5159"}  # ES1000, Rage XL, Radeon 7000
 
 
-def _vendor(function: Function) -> str | None:
-    if function.vendor not in _VENDORS or function.device_class not in _GPU_CLASSES:
+@dataclass
+class FoundGpus:
+    """The node's GPUs, and the addresses of functions that are kept out of that list."""
+
+    gpus: list[Gpu] = field(default_factory=list)
+    given_away: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+
+def _vendor(function: Function) -> Vendor | None:
+    """Where sysfs withholds the vendor or the class, the driver still shows a GPU."""
+    vendor = _BY_DRIVER.get(function.driver or "") if function.vendor is None else _BY_ID.get(function.vendor)
+    if not vendor or (vendor.integrated_on_root_bus and function.address.startswith("0000:00:")):
         return None
-    if function.device_id in _CONSOLE_ADAPTERS or function.driver == "radeon":
+    if function.device_class is None:
+        is_gpu = function.driver in vendor.kernel_drivers
+    else:
+        is_gpu = function.device_class in vendor.pci_classes
+    if not is_gpu or function.device_id in _CONSOLE_ADAPTERS or function.driver == "radeon":
         return None
-    return _VENDORS[function.vendor] if function.physical == function.address else None
+    return vendor if function.physical == function.address else None
 
 
-def _given_away(function: Function) -> bool:
-    return "vfio" in (function.driver or "") or function.driver == "pci-stub"
+def _may_be_gpu(function: Function) -> bool:
+    """It has no driver to tell, and what can be read does not rule it out."""
+    if function.vendor is None:
+        return function.device_class in (None, *NVIDIA.pci_classes) and not function.driver
+    vendor = _BY_ID.get(function.vendor)
+    return bool(vendor and vendor.runtime and function.device_class is None and not function.driver)
 
 
-def _driver_facts(root: str, vendor: str) -> dict[str, str | None]:
-    version = read(f"{root}/sys/module/{_KERNEL_DRIVERS[vendor]}/version")
-    banner = read(f"{root}/proc/driver/nvidia/version") if vendor == "nvidia" else None
+def _driver_facts(root: str, vendor: Vendor) -> dict[str, str | None]:
+    version = read(f"{root}/sys/module/{vendor.kernel_drivers[0]}/version")
+    banner = read(f"{root}/proc/driver/{vendor.kernel_drivers[0]}/version")
     if not banner:
         return {"driver": version}
     first_line = banner.partition("\n")[0]
@@ -38,32 +59,37 @@ def _driver_facts(root: str, vendor: str) -> dict[str, str | None]:
     }
 
 
-def find_gpus(
-    root: str, functions: dict[str, Function], elsewhere: Iterable[str]
-) -> tuple[list[Gpu], list[str]]:
-    """The node's GPUs, and the addresses of those given to virtual machines.
+def _gpu(function: Function, vendor: Vendor, functions: Functions) -> Gpu:
+    lost = not function.answers()
+    return Gpu(
+        pci=function.address,
+        vendor=vendor.name,
+        device_id=function.device_id,
+        bound_to=None if function.driver in vendor.kernel_drivers else function.driver or "none",
+        numa=function.numa,
+        bar1_mib=function.largest_bar_mib(),
+        degraded_link=None if lost else links.degraded(function, functions, slows_when_idle=True),
+        lost=lost or None,
+    )
 
-    `elsewhere` holds NVIDIA GPUs that only the driver knows of, as in a sandbox with no PCI tree.
-    """
-    facts = {vendor: _driver_facts(root, vendor) for vendor in _KERNEL_DRIVERS}
-    gpus, given_away = [], []
+
+def find_gpus(root: str, functions: Functions, elsewhere: Iterable[str]) -> FoundGpus:
+    """`elsewhere` holds NVIDIA GPUs that only the driver knows of, as in a sandbox with no PCI tree."""
+    found, gpus = FoundGpus(), []
     for function in functions.values():
         if not (vendor := _vendor(function)):
-            continue
-        if _given_away(function):
-            given_away.append(function.address)
-            continue
-        gpu = Gpu(
-            pci=function.address,
-            vendor=vendor,
-            bound_to=None if function.driver == _KERNEL_DRIVERS[vendor] else function.driver or "none",
-            numa=function.numa,
-            bar1_mib=function.largest_bar_mib(),
-            degraded_link=function.degraded_link(slows_when_idle=True),
-        )
-        gpus.append(gpu.but(**facts[vendor]))
-    if not gpus:
+            found.unreadable += [function.address] * _may_be_gpu(function)
+        elif "vfio" in (function.driver or "") or function.driver == "pci-stub":
+            found.given_away.append(function.address)
+        else:
+            gpus.append(_gpu(function, vendor, functions))
+    # Beside GPUs that can be tested, another vendor's is there for a display.
+    testable = [gpu for gpu in gpus if gpu.maker.runtime]
+    if not testable:
         listed = filter(ADDRESS.fullmatch, entries(f"{root}/proc/driver/nvidia/gpus"))
-        addresses = sorted({*listed, *elsewhere} - set(given_away))
-        gpus = [Gpu(pci=address, vendor="nvidia").but(**facts["nvidia"]) for address in addresses]
-    return gpus, given_away
+        addresses = sorted({*listed, *elsewhere} - set(found.given_away))
+        testable = [Gpu(pci=address, vendor=NVIDIA.name) for address in addresses]
+    gpus = testable or gpus
+    facts = {vendor: _driver_facts(root, vendor) for vendor in {gpu.maker for gpu in gpus}}
+    found.gpus = [gpu.but(**facts[gpu.maker]) for gpu in gpus]
+    return found

@@ -2,23 +2,40 @@
 
 import gzip
 import os
+import re
 import resource
 import zlib
 
-from gpurdma.host.files import entries, read
+from gpurdma.host.files import entries, read, read_bytes
 from gpurdma.model.observations import Host
 
 _MODULES_OF_NOTE = {
     *("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem", "gdrdrv", "ib_core", "ib_uverbs"),
     *("mlx5_ib", "mlx4_ib", "efa", "bnxt_re", "irdma", "ionic_rdma", "mana_ib", "rdma_rxe", "siw"),
 }
+_MODULES_FOR_PODS = {"ib_umad", "rdma_ucm"}
 _PEER_CLIENT_FOLDERS = ("sys/kernel/mm/memory_peers", "sys/kernel/memory_peers", "sys/memory_peers")
 _CAP_IPC_LOCK = 14
 
 
-def _modules(root: str) -> list[str]:
-    loaded = {line.partition(" ")[0] for line in (read(f"{root}/proc/modules") or "").split("\n")}
-    return sorted(_MODULES_OF_NOTE & {*loaded, *entries(f"{root}/sys/module")})
+def _loaded_modules(root: str) -> set[str]:
+    listed = {line.partition(" ")[0] for line in (read(f"{root}/proc/modules") or "").split("\n")}
+    return {*listed, *entries(f"{root}/sys/module")}
+
+
+def _cpu(root: str) -> str | None:
+    # The kernel describes the CPUs one by one as they are read, and the first is enough.
+    text = read_bytes(f"{root}/proc/cpuinfo", 256).decode(errors="replace")
+    return "-".join(re.findall(r"^(?:vendor_id|cpu family|model)\s*: (\w+)$", text, re.MULTILINE)) or None
+
+
+def _peer_mapping_override(root: str) -> bool | None:
+    options = read(f"{root}/proc/driver/nvidia/params")
+    return None if options is None else "PeerMappingOverride=1" in options
+
+
+def boot_id(root: str) -> str | None:
+    return read(f"{root}/proc/sys/kernel/random/boot_id")
 
 
 def _config(root: str, release: str) -> str | None:
@@ -54,16 +71,20 @@ def _memlock_bytes() -> int:
     return -1 if hard == resource.RLIM_INFINITY or (capable and in_first_namespace) else hard
 
 
-def describe_host(root: str, *, has_amd_gpu: bool) -> Host:
+def describe_host(root: str, *, p2pdma_matters: bool) -> Host:
+    loaded = _loaded_modules(root)
     release = read(f"{root}/proc/sys/kernel/osrelease") or os.uname().release
     clients = {name for folder in _PEER_CLIENT_FOLDERS for name in entries(f"{root}/{folder}")}
     return Host(
         kernel=release,
         arch=read(f"{root}/proc/sys/kernel/arch") or os.uname().machine,
-        boot_id=read(f"{root}/proc/sys/kernel/random/boot_id"),
-        modules=_modules(root),
+        cpu=_cpu(root),
+        boot_id=boot_id(root),
+        modules=sorted(_MODULES_OF_NOTE & loaded),
+        unloaded_modules=(sorted(_MODULES_FOR_PODS - loaded) or None) if "ib_uverbs" in loaded else None,
+        peer_mapping_override=_peer_mapping_override(root),
         peer_memory_clients=sorted(clients),
-        # Listing the kernel's symbols takes a tenth of a second, and only AMD's verdict depends on it.
-        p2pdma=_p2pdma(root, release, search_symbols=has_amd_gpu),
+        # Listing the kernel's symbols takes a tenth of a second.
+        p2pdma=_p2pdma(root, release, search_symbols=p2pdma_matters),
         memlock_bytes=_memlock_bytes(),
     )

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from gpurdma.host.files import entries, link_name, link_target, read, read_int, read_number
-from gpurdma.model.observations import Link
+from gpurdma.host.files import entries, link_name, link_target, read, read_bytes, read_int
 
 ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _HOST_BRIDGE = re.compile(r"/pci[0-9a-f]{4,8}:[0-9a-f]{2}(?=/)")
 _MEMORY_RESOURCE = 0x200
+_QEMU = 0x1B36
 
 
 @dataclass
 class Function:
-    """Attributes are read when first asked for: of hundreds of functions, few matter."""
+    """One PCI function. Attributes are read when first asked for: of hundreds of functions, few matter."""
 
     address: str
     path: str
@@ -30,9 +30,15 @@ class Function:
         return None if self.vendor is None or device is None else f"{self.vendor:04x}:{device:04x}"
 
     @cached_property
-    def device_class(self) -> int:
+    def device_class(self) -> int | None:
         """Class and subclass, as 0x0302."""
-        return (read_int(f"{self.path}/class") or 0) >> 8
+        code = read_int(f"{self.path}/class")
+        return None if code is None else code >> 8
+
+    @property
+    def slot(self) -> str:
+        """What the functions of one card share."""
+        return self.address.rpartition(".")[0]
 
     @cached_property
     def driver(self) -> str | None:
@@ -81,24 +87,20 @@ class Function:
                 return "translating"
         return None
 
-    def degraded_link(self, *, slows_when_idle: bool) -> Link | None:
-        """The link, if it trained below what both of its ends support."""
-        speed, width = (read_number(f"{self.path}/current_link_{what}") for what in ("speed", "width"))
-        if not speed or not width:
-            return None
-        max_speed, max_width = self._link_limit("speed") or speed, self._link_limit("width") or width
-        if width >= max_width and (speed >= max_speed or slows_when_idle):
-            return None
-        return Link(speed=speed, width=int(width), max_speed=max_speed, max_width=int(max_width))
-
-    def _link_limit(self, what: str) -> float | None:
-        own = read_number(f"{self.path}/max_link_{what}")
-        port = read_number(f"{self.path}/../max_link_{what}")
-        # 255 is the kernel's word for an unknown width.
-        return None if not own or own == 255 else min(own, port or own)
+    def answers(self) -> bool:
+        """A function that fell off the bus keeps its entry and its driver, and reads as all ones."""
+        return read_bytes(f"{self.path}/config", 8) != b"\xff" * 8
 
 
-def functions(root: str) -> dict[str, Function]:
+Functions = dict[str, Function]
+
+
+def real_bridges(function: Function, functions: Functions) -> list[Function]:
+    """The bridges above it, without the root ports that QEMU makes up."""
+    return [functions[at] for at in function.bridges if at in functions and functions[at].vendor != _QEMU]
+
+
+def functions(root: str) -> Functions:
     folder = f"{root}/sys/bus/pci/devices"
     return {
         address: Function(address, link_target(f"{folder}/{address}") or f"{folder}/{address}")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gpurdma.host import pci
 from gpurdma.host.gpus import find_gpus
-from gpurdma.host.kernel import describe_host
-from gpurdma.host.nics import find_nics
+from gpurdma.host.kernel import boot_id, describe_host
+from gpurdma.host.mellanox import Mellanox
+from gpurdma.host.nics import NicFinder
+from gpurdma.host.slots import Slots
 from gpurdma.host.topology import Topology
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import DISTANCES
-
-_DATA_DIRECT_DEVICE = "15b3:2100"
+from gpurdma.model.text import natural
 
 
 class NoSysfs(Exception):
@@ -25,8 +25,6 @@ class Survey:
     """What only a driver can tell."""
 
     gpus: list[str] = field(default_factory=list)
-    data_direct: dict[str, str] = field(default_factory=dict)
-    """For a NIC, the address of the second PCI function through which it reaches GPUs."""
 
 
 def _prefix(root: Path) -> str:
@@ -35,36 +33,33 @@ def _prefix(root: Path) -> str:
     return os.path.realpath(root).rstrip("/")
 
 
-def has_data_direct(root: Path) -> bool:
-    functions = pci.functions(_prefix(root)).values()
-    return any(
-        function.vendor == 0x15B3 and function.device_id == _DATA_DIRECT_DEVICE for function in functions
-    )
-
-
-def _pair(
-    topology: Topology, gpu: str, nic: str, start: pci.Function | None, ends: list[pci.Function]
-) -> Pair:
-    if not start or not ends:
-        return Pair(gpu=gpu, nic=nic)
-    distance, end = min(
-        ((topology.distance(start, end), end) for end in ends), key=lambda way: DISTANCES.index(way[0])
-    )
-    return Pair(gpu=gpu, nic=nic, distance=distance, acs_redirect=topology.redirecting(start, end))
-
-
 def scan(root: Path, survey: Survey | None = None) -> Status:
     """The host, its GPUs, its NICs and every pair of them, with no attempts and no rails."""
-    prefix, survey = _prefix(root), survey or Survey()
+    prefix = _prefix(root)
     functions = pci.functions(prefix)
-    gpus, given_away = find_gpus(prefix, functions, survey.gpus)
-    nics = [nic.but(data_direct=survey.data_direct.get(nic.name)) for nic in find_nics(prefix, functions)]
-    ends = {nic.name: [functions[at] for at in (nic.pci, nic.data_direct) if at in functions] for nic in nics}
-    topology = Topology(prefix)
+    mellanox = Mellanox(functions, boot_id(prefix))
+    found = find_gpus(prefix, functions, survey.gpus if survey else ())
+    finder = NicFinder(prefix, functions, mellanox)
+    nics = finder.find()
+
+    gpu_at = {gpu.pci: functions[gpu.pci] for gpu in found.gpus if gpu.pci in functions}
+    nic_at = {nic.name: functions[nic.pci] for nic in nics if nic.pci in functions}
+    topology = Topology(prefix, functions)
     pairs = [
-        _pair(topology, gpu.pci, nic.name, functions.get(gpu.pci), ends[nic.name])
-        for gpu in gpus
+        topology.pair(gpu_at[gpu.pci], nic.name, nic_at[nic.name], functions.get(nic.data_direct or ""))
+        if gpu.pci in gpu_at and nic.name in nic_at
+        else Pair(gpu=gpu.pci, nic=nic.name)
+        for gpu in found.gpus
         for nic in nics
     ]
-    host = describe_host(prefix, has_amd_gpu=any(gpu.vendor == "amd" for gpu in gpus))
-    return Status(host=host.but(vfio_gpus=given_away or None), gpus=gpus, nics=nics, pairs=pairs)
+    slots = Slots(functions, mellanox, [*gpu_at.values(), *(functions[at] for at in found.given_away)])
+    lacking = slots.lacking_nics()
+    gpus = [gpu.but(empty_nic_slots=lacking.get(gpu.pci) or None) for gpu in found.gpus]
+    host = describe_host(prefix, p2pdma_matters=any(gpu.maker.migrates_dmabuf for gpu in gpus)).but(
+        vfio_gpus=found.given_away or None,
+        empty_gpu_slots=(slots.lacking_gpus() or None) if gpus else None,
+        unreadable_functions=found.unreadable + mellanox.unreadable() or None,
+        other_rdma_devices=sorted(finder.others, key=natural) or None,
+        virtual_topology=topology.is_virtual([*gpu_at.values()], [*nic_at.values()]) or None,
+    )
+    return Status(host=host, gpus=gpus, nics=nics, pairs=pairs)

@@ -1,11 +1,15 @@
-"""What lies between two PCI functions."""
+"""What lies between a GPU and a NIC: how far it is, which bridges redirect it, and which links it crosses."""
 
 import re
+from collections.abc import Sequence
 
-from gpurdma.host import acs
+from gpurdma.host import config_space, links
 from gpurdma.host.files import entries
-from gpurdma.host.pci import Function
-from gpurdma.model.vocabulary import Distance
+from gpurdma.host.pci import Function, Functions, real_bridges
+from gpurdma.model.observations import Pair
+from gpurdma.model.vocabulary import DISTANCES, Distance
+
+_REQUEST_REDIRECT, _COMPLETION_REDIRECT, _EGRESS_CONTROL, _DIRECT_TRANSLATED = 0x04, 0x08, 0x20, 0x40
 
 
 def _shared_bridges(one: Function, other: Function) -> int:
@@ -18,14 +22,34 @@ def _shared_bridges(one: Function, other: Function) -> int:
 
 
 class Topology:
-    def __init__(self, root: str) -> None:
-        self._root = root
+    """A node's PCI tree. Each bridge and each link is read once, however many pairs cross it."""
+
+    def __init__(self, root: str, functions: Functions) -> None:
+        self._functions = functions
         self._numa_nodes = sum(
             bool(re.fullmatch(r"node\d+", name)) for name in entries(f"{root}/sys/devices/system/node")
         )
-        self._redirects: dict[str, bool | None] = {}
+        self._acs: dict[str, int | None] = {}
+        self._links: dict[tuple[str, bool], links.Trained | None] = {}
 
-    def distance(self, one: Function, other: Function) -> Distance:
+    def pair(self, gpu: Function, name: str, nic: Function, data_direct: Function | None) -> Pair:
+        ways = [(self._distance(gpu, end), end) for end in (nic, data_direct) if end]
+        distance, end = min(ways, key=lambda way: DISTANCES.index(way[0]))
+        shared = _shared_bridges(gpu, end)
+        # The GPU's and the NIC's own links are told with those devices.
+        own = [self._link(gpu, slows_when_idle=True), self._link(end, slows_when_idle=False)]
+        between = self._uplinks(gpu, shared, gpu.vendor) + self._uplinks(end, shared, None)
+        between += own[1:] if end is data_direct else []
+        return Pair(
+            gpu=gpu.address,
+            nic=name,
+            distance=distance,
+            acs_redirect=self._redirecting(gpu, end, shared),
+            degraded_links=[link.degraded for link in between if link and link.degraded] or None,
+            pcie_gbps=min((link.gbps for link in own + between if link), default=None),
+        )
+
+    def _distance(self, one: Function, other: Function) -> Distance:
         if shared := _shared_bridges(one, other):
             deepest = max(len(one.bridges), len(other.bridges))
             return "PIX" if deepest - shared <= 1 else "PXB"
@@ -37,14 +61,40 @@ class Topology:
             return "NODE" if one_cpu else "SYS"
         return "NODE" if one.numa == other.numa else "SYS"
 
-    def redirecting(self, one: Function, other: Function) -> list[str] | None:
-        """The redirecting bridges between them. None if there is none and some could not be read."""
-        shared = _shared_bridges(one, other)
-        states = {bridge: self._state(bridge) for bridge in one.bridges[shared:] + other.bridges[shared:]}
-        found = sorted(bridge for bridge, state in states.items() if state)
-        return None if not found and None in states.values() else found
+    def _link(self, below: Function, *, slows_when_idle: bool) -> links.Trained | None:
+        key = below.address, slows_when_idle
+        if key not in self._links:
+            self._links[key] = links.trained(below, self._functions, slows_when_idle=slows_when_idle)
+        return self._links[key]
 
-    def _state(self, bridge: str) -> bool | None:
-        if bridge not in self._redirects:
-            self._redirects[bridge] = acs.redirects(f"{self._root}/sys/bus/pci/devices/{bridge}")
-        return self._redirects[bridge]
+    def _uplinks(self, device: Function, shared: int, gpu_vendor: int | None) -> list[links.Trained | None]:
+        """The links of the switches above a device and below the shared one, whose own uplink is not crossed."""
+        upstream_ports = filter(None, map(self._functions.get, device.bridges[shared | 1 :: 2]))
+        # A switch on a GPU's own card slows down with the GPU.
+        return [self._link(port, slows_when_idle=port.vendor == gpu_vendor) for port in upstream_ports]
+
+    def _control(self, bridges: Sequence[str]) -> int | None:
+        """The ACS of the first of these bridges."""
+        if not bridges or bridges[0] not in self._functions:
+            return None if bridges else 0
+        if bridges[0] not in self._acs:
+            self._acs[bridges[0]] = config_space.acs_control(self._functions[bridges[0]].path)
+        return self._acs[bridges[0]]
+
+    def _redirecting(self, gpu: Function, nic: Function, shared: int) -> list[str] | None:
+        """Only the two ports where the paths part can turn traffic away: the NIC's requests, the GPU's answers."""
+        to_gpu, to_nic = gpu.bridges[shared:], nic.bridges[shared:]
+        at_gpu, at_nic = self._control(to_gpu), self._control(to_nic)
+        if (at_nic or 0) & _DIRECT_TRANSLATED and config_space.uses_ats(nic.path):
+            return []
+        found = [to_gpu[0]] if (at_gpu or 0) & (_COMPLETION_REDIRECT | _EGRESS_CONTROL) else []
+        found += [to_nic[0]] if (at_nic or 0) & (_REQUEST_REDIRECT | _EGRESS_CONTROL) else []
+        return None if not found and None in (at_gpu, at_nic) else sorted(found)
+
+    def is_virtual(self, gpus: Sequence[Function], nics: Sequence[Function]) -> bool:
+        """No device has a bridge, and the host bridges group nothing: each has one device, or one has all."""
+        devices = [*gpus, *nics]
+        if not gpus or not nics or any(real_bridges(device, self._functions) for device in devices):
+            return False
+        hosts, slots = {device.host_bridge for device in devices}, {device.slot for device in devices}
+        return len(hosts) == len(slots) or (len(hosts) == 1 and len(gpus) > 1 and len(nics) > 1)

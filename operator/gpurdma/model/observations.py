@@ -43,6 +43,9 @@ class Host(Model):
     modules: Annotated[list[Word], at_most(maxItems=64)] | None = Field(
         None, description="Loaded peer-memory, GDRCopy and RDMA modules."
     )
+    unloaded_modules: Annotated[list[Word], at_most(maxItems=16)] | None = Field(
+        None, description="Which of ib_umad and rdma_ucm are not loaded, although ib_uverbs is."
+    )
     peer_memory_clients: Annotated[list[Word], at_most(maxItems=16)] | None = Field(
         None, description="The clients listed under memory_peers in sysfs."
     )
@@ -59,13 +62,16 @@ class Host(Model):
         None, description="GPUs that a setting leaves out. They are no part of the verdict."
     )
     empty_gpu_slots: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
-        None, description="PCIe ports with nothing below them, where the same board's other ports have a GPU."
+        None, description="The empty PCIe port of each GPU that a whole baseboard lacks, or unknown."
     )
     unreadable_functions: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
-        None, description="PCI functions that may be GPUs, and that sysfs would not describe."
+        None, description="PCI functions that may bear on the verdict, and that sysfs would not describe."
+    )
+    other_rdma_devices: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
+        None, description="RDMA devices that are no NICs: NVSwitch management, SMI and switchdev devices."
     )
     virtual_topology: bool | None = Field(
-        None, description="A VM shows each device alone under its own host bridge, so distance says nothing."
+        None, description="A VM hides the PCIe switches, so distance says nothing."
     )
     peer_mapping_override: bool | None = Field(
         None, description="NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants."
@@ -82,6 +88,7 @@ class Gpu(Model):
     pci: Word = Field(description="The PCI address.")
     vendor: Word | None = Field(None, description="nvidia, amd, intel or habana.")
     name: Line | None = Field(None, description="The product name.")
+    device_id: Word | None = Field(None, alias="deviceID", description="PCI vendor and device, as 10de:2330.")
     uuid: Word | None = Field(None, description="The identifier that its driver gives it.")
     serial: Word | None = Field(None, description="The board's serial number.")
     path: NodePath | None = Field(None, description="This GPU's own verdict.")
@@ -114,6 +121,9 @@ class Gpu(Model):
     rails: Annotated[list[Word], at_most(maxItems=256)] | None = Field(
         None,
         description="The NICs that decide for this GPU.",
+    )
+    empty_nic_slots: Annotated[list[Word], at_most(maxItems=16)] | None = Field(
+        None, description="Ports of its switch that lead to no NIC, where those of most other GPUs do."
     )
     probed_at: Time | None = Field(None, description="When this GPU was last tested.")
     export: Attempt | None = Field(None, description="Allocating GPU memory and exporting it as a dma-buf.")
@@ -207,7 +217,7 @@ class Bandwidth(Model):
     )
     alone: bool | None = Field(
         None,
-        description="It was slow beside the other rails, and these figures are from timing it again alone.",
+        description="True if it was slow and was timed again alone. False if it was timed once.",
     )
     measured_at: Time | None = Field(None, description="When it was timed.")
 

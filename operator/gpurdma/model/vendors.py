@@ -29,8 +29,9 @@ class Vendor:
     """Its kernel driver moves a dma-buf to host memory, without an error, when a NIC cannot reach it."""
     checks_topology: bool = False
     """Its kernel driver refuses a NIC that it takes for too far, with errno 524."""
+    pci_classes: tuple[int, ...] = (0x0300, 0x0302, 0x0380, 0x1200)
     integrated_on_root_bus: bool = False
-    """Its CPUs have graphics of their own, below no bridge, which is no GPU for jobs."""
+    """Its CPUs have graphics of their own on the first bus, which is no GPU for jobs."""
 
 
 NVIDIA: Final = Vendor(
@@ -56,7 +57,14 @@ AMD: Final = Vendor(
     peer_clients=("amdkfd",),
     migrates_dmabuf=True,
 )
-INTEL: Final = Vendor("intel", "Intel", 0x8086, ("xe", "i915"), integrated_on_root_bus=True)
+INTEL: Final = Vendor(
+    "intel",
+    "Intel",
+    0x8086,
+    ("xe", "i915"),
+    pci_classes=(0x0300, 0x0302, 0x0380),
+    integrated_on_root_bus=True,
+)
 HABANA: Final = Vendor("habana", "Intel Gaudi", 0x1DA3, ("habanalabs",))
 
 VENDORS: Final = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL, HABANA)}

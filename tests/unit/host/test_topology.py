@@ -4,8 +4,9 @@ import pytest
 
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
-from gpurdma.host.scanning import Survey, scan
+from gpurdma.host.scanning import scan
 from tests.lab.rig import findings
+from tests.lab.shapes import link
 from tests.lab.sysfs import ACS_REDIRECTING, BAR_ADDRESS, Tree, server
 
 GPU = "0000:13:00.0"
@@ -77,16 +78,6 @@ def test_devices_on_a_hypervisors_own_bus(tree):
     assert distances(tree) == {"near": "NODE", "far": "SYS"}
 
 
-def test_a_data_direct_function_brings_its_nic_nearer(tree):
-    ports = tree.switch(0x10, 2)
-    tree.gpu(ports[0], GPU)
-    tree.function(ports[1], "0000:14:00.0", "15b3:2100", 0x0801, "mlx5_ib")
-    tree.nic(tree.switch(0x20, 1)[0], "0000:23:00.0", "mlx5_0")
-    seen = scan(tree.root, Survey(data_direct={"mlx5_0": "0000:14:00.0"}))
-    assert distances(tree) == {"mlx5_0": "NODE"}
-    assert [(pair.nic, pair.distance) for pair in seen.pairs] == [("mlx5_0", "PIX")]
-
-
 def one_switch(tree, acs):
     ports = tree.switch(0x10, 3, acs=acs)
     tree.gpu(ports[0], GPU)
@@ -95,14 +86,20 @@ def one_switch(tree, acs):
 
 
 @pytest.mark.parametrize(
-    ("control", "redirects"),
-    [(0x04, True), (0x08, True), (0x20, True), (0x01 | 0x02 | 0x10 | 0x40, False), (None, False)],
+    ("control", "redirecting"),
+    [
+        pytest.param(0x04, ["0000:12:01.0"], id="requests, at the NIC's port"),
+        pytest.param(0x08, ["0000:12:00.0"], id="completions, at the GPU's port"),
+        pytest.param(0x20, ["0000:12:00.0", "0000:12:01.0"], id="egress control"),
+        (0x01 | 0x02 | 0x10 | 0x40, []),
+        (None, []),
+    ],
 )
-def test_acs_counts_on_the_bridges_between_the_pair(tree, control, redirects):
+def test_acs_counts_on_the_two_ports_where_the_ways_part(tree, control, redirecting):
     one_switch(tree, control)
     status = topo(tree)
-    assert status.pairs[0].acs_redirect == (["0000:12:00.0", "0000:12:01.0"] if redirects else [])
-    assert findings(status) == [("AcsRedirect", "warning")] * redirects
+    assert status.pairs[0].acs_redirect == redirecting
+    assert findings(status) == [("AcsRedirect", "warning")] * bool(redirecting)
 
 
 def test_acs_above_the_shared_switch_is_not_between_them(tree):
@@ -144,15 +141,6 @@ def test_the_iommu_mode_is_the_nics(tree, kind, mode):
     if kind:
         tree.iommu(nic, kind)
     assert scan(tree.root).nics[0].iommu == mode
-
-
-def link(speed, width):
-    return {
-        "current_link_speed": f"{speed} GT/s PCIe",
-        "current_link_width": width,
-        "max_link_speed": "32.0 GT/s PCIe",
-        "max_link_width": 16,
-    }
 
 
 @pytest.mark.parametrize(
