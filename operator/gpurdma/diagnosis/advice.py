@@ -1,39 +1,17 @@
 """A capable node is no use to a library that will not use it: what to set, where a default goes wrong."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpurdma.diagnosis.findings.registration import UNSUPPORTED
-from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
-from gpurdma.model.conclusions import Advice, Verdict
-from gpurdma.model.vocabulary import CAPABLE_PATHS
-
-TRAITS = {
-    "nvidia": "an NVIDIA GPU",
-    "amd": "an AMD GPU",
-    "capable": "a capable node",
-    "dmabuf": "dma-buf passes",
-    "dmabuf-only": "dma-buf passes and peer memory fails",
-    "peermem-only": "peer memory passes and dma-buf fails",
-    "exports": "the GPU exports a dma-buf",
-    "import-misleads": "the NIC knows dma-buf and yet fails with it",
-    "import-breaks-late": "a dma-buf registers and its transfers fail",
-    "via-cpu": "the farthest rail is at PHB or NODE",
-    "between-cpus": "the farthest rail is at SYS",
-    "grace": "the GPU is joined to its CPU by NVLink-C2C",
-    "efa": "an EFA rail",
-    "early-efa": "an EFA of the first three generations",
-    "old-uname": "the kernel calls itself older than 5.12",
-    "unmarked-peermem": "peer memory passes through nvidia_peermem, which has no entry under memory_peers",
-    "no-rdma-attribute": "the driver denies GPUDirect RDMA",
-    "data-direct": "a rail passes only through Data Direct",
-    "gdrdrv": "GDRCopy's driver is loaded",
-}
+from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.diagnosis.traits import traits, values
+from gpurdma.model.conclusions import Advice, Finding, Verdict
 
 
 @dataclass(frozen=True)
 class Row:
+    """One piece of advice. Its message and its settings may hold a {value} of the node."""
+
     library: str
     versions: str
     when: str
@@ -45,6 +23,9 @@ class Row:
 _TOO_FAR = "By default it uses GPUDirect only within PCIe switches. Measure both ways: this far, it may be no faster."
 _NO_FALLBACK = "It prefers dma-buf, which fails here, and does not fall back to peer memory."
 _NEEDS_CONFIG = "It also looks for /boot/config-$(uname -r), so mount that into the container."
+_STRAY_NICS = "It takes every active RDMA device that it finds, and this node has some that are no rails."
+_OTHER_PARTITION = "It uses the partition key at index 0, which is no full member here."
+_GID = "This is the GID that passed. The index holds on the host's network, and may differ in a pod's own."
 
 TABLE = [
     Row("nccl", "all", "nvidia capable via-cpu !grace !efa", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}),
@@ -60,6 +41,19 @@ TABLE = [
         "It wants the driver's GPUDirect RDMA attribute even for dma-buf, so it stages through host memory."),
     Row("nccl", "before 2.27", "nvidia dmabuf data-direct",
         "It does not know Data Direct, which these rails need. Use 2.27 or later."),
+    Row("nccl", "all", "nvidia capable virtual !efa",
+        "It cannot see which NIC is near which GPU. Mount the provider's topology file, and name it in NCCL_TOPO_FILE."),
+    Row("nccl", "all", "nvidia capable stray-nics !efa", _STRAY_NICS, {"NCCL_IB_HCA": "={rails}"}),
+    Row("nccl", "before 2.21", "nvidia capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}),
+    Row("nccl", "all", "nvidia capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}),
+    Row("nccl", "2.27 and later", "data-direct-fails",
+        "It fails where Data Direct does. Until that is mended, this sends traffic through the CPU, which is slower.",
+        {"NCCL_IB_DATA_DIRECT": "0"}),
+    Row("nccl", "all", "nvidia capable strict-ordering",
+        "It asks for relaxed ordering in vain, which can halve the rate. Allow it in the NIC's and the host's firmware."),
+    Row("rccl", "all", "amd capable stray-nics", _STRAY_NICS, {"NCCL_IB_HCA": "={rails}"}),
+    Row("rccl", "all", "amd capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}),
+    Row("rccl", "all", "amd capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}),
     Row("rccl", "all", "amd capable via-cpu", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}),
     Row("rccl", "all", "amd capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}),
     Row("rccl", "ROCm 7.1 and earlier, at least", "amd dmabuf-only",
@@ -70,6 +64,11 @@ TABLE = [
         {"UCX_ROCM_COPY_DMABUF": "y"}),
     Row("ucx", "1.23 and later", "amd peermem-only import-misleads", _NO_FALLBACK, {"UCX_ROCM_COPY_DMABUF": "n"}),
     Row("ucx", "1.16 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK, {"UCX_CUDA_COPY_DMABUF": "no"}),
+    Row("ucx", "1.20 and earlier, at least", "capable emerald-rapids",
+        "It uses strict PCIe ordering on this CPU, at under half the rate.", {"UCX_IB_PCI_RELAXED_ORDERING": "try"}),
+    Row("ucx", "1.20 and 1.21", "capable data-direct-unused",
+        "It can export GPU memory for Data Direct and then pick a NIC without it (errno 524). Use 1.22 or later.",
+        {"UCX_IB_DIRECT_NIC": "n"}),
     Row("libfabric", "1.21 to 2.4", "amd dmabuf-only",
         f"It leaves dma-buf off for ROCm. {_NEEDS_CONFIG}", {"FI_HMEM_ROCR_USE_DMABUF": "1"}),
     Row("libfabric", "2.0 and later", "nvidia peermem-only import-breaks-late",
@@ -90,6 +89,20 @@ TABLE = [
     Row("mscclpp", "0.7 and later", "nvidia peermem-only !exports",
         "Without dma-buf it refuses buffers from cuMemCreate; those from cudaMalloc work."),
     Row("mscclpp", "all", "amd dmabuf-only", "On ROCm it uses only ibv_reg_mr, which fails here. It needs peer memory."),
+    Row("mooncake", "all", "capable stray-nics !efa",
+        "It uses all NICs evenly, so the farthest sets the pace. Give each GPU its own rails: {rails_by_gpu}."),
+    Row("mooncake", "all", "capable gid", _GID, {"MC_GID_INDEX": "{gid}"}),
+    Row("nvshmem", "all", "nvidia capable mlx5 no-peer-mapping",
+        "IBGDA, which DeepEP uses, wants the nvidia module loaded with NVreg_EnableStreamMemOPs=1 and "
+        'NVreg_RegistryDwords="PeerMappingOverride=1;".'),
+    Row("nvshmem", "all", "nvidia capable other-nic",
+        "IBGDA, which DeepEP uses, works only on mlx5. Use NCCL on these NICs."),
+    Row("mori", "1.2.1, at least", "amd capable no-atomics",
+        "It asks for remote atomic access, which these NICs lack, so its registrations fail with EINVAL."),
+    Row("verbs", "all", "dmabuf data-direct",
+        "Data Direct takes a dma-buf only from offset 0, and else answers EOPNOTSUPP. Align buffers to 2 MiB."),
+    Row("rdma-shared-device-plugin", "all", "capable mlx5 lacks-modules",
+        "It hands a NIC to pods only when all of its device files exist. Load {modules} before it starts."),
     Row("gdrcopy", "all", "gdrdrv",
         "GDRCopy's driver is loaded. Its CPU mapping of GPU memory cannot be registered with a NIC (EFAULT): "
         "register the device pointer or a dma-buf."),
@@ -98,47 +111,16 @@ TABLE = [
 LIBRARIES = list(dict.fromkeys(row.library for row in TABLE))
 
 
-def _traits(machine: Machine, verdict: Verdict) -> set[str]:
-    host, gpus = machine.host, machine.gpus
-    pairs = [pair for rails in machine.rails.values() for pair in rails]
-    nics = [machine.nic(pair) for pair in pairs]
-    failures = [pair.dmabuf for pair in pairs if pair.dmabuf and pair.dmabuf.result == "failed"]
-    # These two are what libraries ask a NIC for at start-up, so they see them coming.
-    unforeseen = [attempt for attempt in failures if attempt.error not in (*UNSUPPORTED, "EPROTONOSUPPORT")]
-    release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", host.kernel or "")
-    clients = host.peer_memory_clients
-    # Where the report does not say, it is worth a word only if peer memory is all that the node has.
-    unmarked = not verdict.dmabuf if clients is None else not {"nv_mem", "nv_mem_nc"}.intersection(clients)
-    holds = {
-        "nvidia": any(gpu.vendor == "nvidia" for gpu in gpus),
-        "amd": any(gpu.vendor == "amd" for gpu in gpus),
-        "capable": verdict.path in CAPABLE_PATHS,
-        "dmabuf": verdict.dmabuf,
-        "dmabuf-only": verdict.dmabuf and verdict.peermem is False,
-        "peermem-only": verdict.peermem and verdict.dmabuf is False,
-        "exports": any(gpu.export and gpu.export.result == "ok" for gpu in gpus),
-        "import-misleads": unforeseen,
-        "import-breaks-late": any(attempt.stage in TRANSFER_STAGES for attempt in failures),
-        "via-cpu": verdict.distance in ("PHB", "NODE"),
-        "between-cpus": verdict.distance == "SYS",
-        "grace": any(gpu.on_grace for gpu in gpus),
-        "efa": any(nic.driver == "efa" for nic in nics),
-        "early-efa": any(nic.device_id in ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2") for nic in nics),
-        "old-uname": release and (int(release[1]), int(release[2])) < (5, 12),
-        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in (host.modules or ()) and unmarked,
-        "no-rdma-attribute": any(gpu.rdma_supported is False for gpu in gpus),
-        "data-direct": any(
-            pair.dmabuf and pair.dmabuf.mapping == "pcie" and machine.nic(pair).data_direct for pair in pairs
-        ),
-        "gdrdrv": "gdrdrv" in (host.modules or ()),
-    }
-    return {trait for trait in TRAITS if holds[trait]}
-
-
-def advice(machine: Machine, verdict: Verdict) -> list[Advice]:
-    traits = _traits(machine, verdict)
+def advice(machine: Machine, verdict: Verdict, findings: list[Finding]) -> list[Advice]:
+    known = values(machine)
+    holding = traits(machine, verdict, findings, known)
     return [
-        Advice(library=row.library, versions=row.versions, env=dict(row.env), message=row.message)
+        Advice(
+            library=row.library,
+            versions=row.versions,
+            env={name: value.format_map(known) for name, value in row.env.items()},
+            message=row.message.format_map(known),
+        )
         for row in TABLE
-        if all((word.lstrip("!") in traits) != word.startswith("!") for word in row.when.split())
+        if all((word.lstrip("!") in holding) != word.startswith("!") for word in row.when.split())
     ]

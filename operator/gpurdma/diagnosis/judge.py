@@ -3,7 +3,7 @@
 from gpurdma.diagnosis.advice import advice
 from gpurdma.diagnosis.findings.collecting import findings
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.diagnosis.verdict import verdict
+from gpurdma.diagnosis.verdict import gpu_path, healthy, verdict
 from gpurdma.model.conclusions import Condition, Finding, Verdict
 from gpurdma.model.resource import Status
 
@@ -16,9 +16,10 @@ def _reason(machine: Machine, decided: Verdict, found: list[Finding]) -> tuple[s
         gpus = "The GPU" if count == 1 else f"All {count} GPUs"
         did = "moved bytes intact" if decided.evidence == "transfer" else "registered memory"
         left_out = len(machine.host.excluded_gpus or ())
-        return "Verified", f"{gpus} {did} through dma-buf." + f" {left_out} more were left out." * bool(
-            left_out
-        )
+        sentences = [f"{gpus} {did} through dma-buf."] + [f"{left_out} more were left out."] * bool(left_out)
+        if faults := [finding.code for finding in found if finding.fault]:
+            sentences.append(f"But the node is not healthy: {', '.join(faults)}.")
+        return "Verified", " ".join(sentences)
     # Without a test there may be only passive findings, and those are not why the path is unknown.
     passive = decided.path == "unknown" and _nothing_tried(machine) and not machine.awaits_nics
     if found and (found[0].severity == "error" or not passive):
@@ -53,10 +54,11 @@ def judge(status: Status) -> Status:
         # A view of the topology, or a report before its first probe: that is no fault of the node.
         found = [finding for finding in found if finding.code != _NOT_PROBED]
     reason, message = _reason(machine, decided, found)
-    decided = decided.but(reason=reason, message=message)
+    decided = decided.but(reason=reason, message=message, healthy=healthy(machine, decided.path, found))
     return status.but(
         **{name: getattr(decided, name) for name in Verdict.model_fields},
+        gpus=status.gpus and [gpu.but(path=gpu_path(machine, gpu)) for gpu in status.gpus],
         findings=found,
-        advice=advice(machine, decided),
+        advice=advice(machine, decided, found),
         conditions=_conditions(status, decided),
     )

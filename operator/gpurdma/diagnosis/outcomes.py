@@ -1,13 +1,16 @@
 """Pass, fail or unknown, for a pair and for a GPU. Every label rests on this file."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Literal
 
+from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis import rails as railing
+from gpurdma.diagnosis.breakage import gpu_is_broken as gpu_is_broken
+from gpurdma.diagnosis.breakage import memlock_refused
 from gpurdma.model import vocabulary as words
-from gpurdma.model.observations import Attempt, Gpu, Host, Nic, Observations, Pair
+from gpurdma.model.observations import Attempt, Gpu, Nic, Observations, Pair
 from gpurdma.model.text import natural
 from gpurdma.model.vocabulary import SHARES_SWITCH, Evidence, Route
 
@@ -15,7 +18,7 @@ TRANSFER_STAGES = ("write", "read", "compare")
 OUT_OF_MEMORY = ("CUDA_ERROR_OUT_OF_MEMORY", "HSA_STATUS_ERROR_OUT_OF_RESOURCES")
 _LOCAL_SHORTAGES = ("EMFILE", "ENFILE", "EINTR", "EAGAIN")
 
-Source = Literal["port", "gpu", "control", "pair", "placement", "untested"]
+Source = Literal["port", "nic", "gpu", "control", "pair", "data-direct", "placement", "untested"]
 
 
 class Outcome(Enum):
@@ -51,17 +54,6 @@ def interrupted(attempt: Attempt) -> bool:
     return words.is_interruption(attempt.error)
 
 
-def memlock_refused(host: Host, attempt: Attempt, *, host_memory: bool) -> bool:
-    """The kernel checks the limit before anything else, so this hides whatever the real answer is."""
-    limit = host.memlock_bytes
-    if attempt.error not in ("ENOMEM", "EPERM") or (limit is not None and limit < 0):
-        return False
-    low = limit is not None and limit < words.PROBE_LOCKS_BYTES
-    if attempt.stage == "register":
-        return low or limit is None or host_memory
-    return low and (attempt.stage == "connect" or (attempt.stage == "open" and attempt.error == "ENOMEM"))
-
-
 def _believable(failure: Attempt, failed_control: Attempt | None) -> bool:
     """Whether a failure is the GPU memory's, given how far host memory got on the same NIC."""
     if failure.stage in ("export", "register"):
@@ -72,6 +64,10 @@ def _believable(failure: Attempt, failed_control: Attempt | None) -> bool:
 def gpu_grounds(gpu: Gpu, route: Route) -> Grounds | None:
     """What keeps the GPU itself from this route, whatever the NIC."""
     export = gpu.export
+    if gpu_is_broken(gpu):
+        return Grounds(Outcome.FAIL, "gpu", export)
+    if not gpu.maker.runtime:
+        return Grounds(Outcome.UNKNOWN, "gpu")
     if export is None or export.result == "ok":
         return None
     if export.error == words.NOT_VRAM:
@@ -97,11 +93,18 @@ class Machine:
         for pair in sorted(observed.pairs or (), key=lambda pair: natural(pair.nic)):
             self.pairs.get(pair.gpu, {})[pair.nic] = pair
         self.rails = {gpu.pci: self._rail_pairs(gpu) for gpu in self.gpus}
+        self.rail_pairs = [pair for pairs in self.rails.values() for pair in pairs]
+
+    @cached_property
+    def _chooser(self) -> railing.RailChooser:
+        return railing.RailChooser(self.candidates, self.pairs, virtual=bool(self.host.virtual_topology))
 
     def _rail_pairs(self, gpu: Gpu) -> list[Pair]:
         own = self.pairs[gpu.pci]
         # Recorded rails are an observation: they know the settings, and what was up earlier in the boot.
-        names = sorted(set(gpu.rails), key=natural) if gpu.rails else railing.rails(self.candidates, own)
+        names = sorted(set(gpu.rails or ()), key=natural)
+        if not names and not gpu.lost:
+            names = self._chooser.rails(gpu.pci)
         if self.observed.shortened:
             names = [name for name in names if name in own] or names
         return [own.get(name) or Pair(gpu=gpu.pci, nic=name) for name in names]
@@ -109,43 +112,91 @@ class Machine:
     def nic(self, pair: Pair) -> Nic:
         return self.nics.get(pair.nic) or Nic(name=pair.nic)
 
-    @property
+    @cached_property
+    def faulty_gpus(self) -> dict[str, str]:
+        """What is wrong with each, as the rest of a sentence that starts with the GPU."""
+        bound = {(gpu.vendor, gpu.device_id) for gpu in self.gpus if not gpu.bound_to and not gpu.lost}
+        faults = {}
+        for gpu in self.gpus:
+            if why := breakage.why_faulty(gpu, self.pairs[gpu.pci].values()):
+                faults[gpu.pci] = why
+            elif gpu.bound_to == "none" and (gpu.vendor, gpu.device_id) in bound and not self.host.starting:
+                faults[gpu.pci] = "has no driver, although its siblings have"
+        return faults
+
+    @cached_property
     def without_port(self) -> bool:
-        """It is shown that no NIC can carry anything: there is none, or all are down."""
+        """It is shown that no NIC can carry anything for these GPUs: there is none, or all are down."""
         if self.observed.nics is None or (self.nics and not self.candidates):
             return False
-        return all(nic.down for nic in self.candidates)
+        return all(nic.down for nic in self.candidates) and any(gpu.maker.runtime for gpu in self.gpus)
+
+    @property
+    def exempt_from_health(self) -> bool:
+        """A node that is built without a GPU or without RDMA is not broken, unless it is expected to have both."""
+        expect = self.observed.expect
+        has_both = self.gpus and any(not nic.software for nic in self.nics.values())
+        return not (has_both or (expect and expect.path))
+
+    def own_grounds(self, gpu: Gpu, route: Route) -> Grounds | None:
+        return Grounds(Outcome.FAIL, "gpu") if gpu.pci in self.faulty_gpus else gpu_grounds(gpu, route)
 
     def pair_grounds(self, gpu: Gpu, pair: Pair, route: Route) -> Grounds:
-        nic, attempt = self.nic(pair), pair.attempt(route)
+        nic = self.nic(pair)
         if nic.down:
             return Grounds(Outcome.FAIL, "port")
-        if own := gpu_grounds(gpu, route):
+        if breakage.firmware_is_silent(nic):
+            return Grounds(Outcome.FAIL, "nic")
+        if own := self.own_grounds(gpu, route):
             return own
-        if attempt is None or attempt.result == "skipped":
-            if nic.control and nic.control.result == "failed":
-                return Grounds(Outcome.UNKNOWN, "control", nic.control)
-            return Grounds(Outcome.UNKNOWN, "untested", attempt)
-        grounds = self._tried(gpu, nic, attempt, route)
-        if grounds.outcome.passed and route == "dmabuf" and gpu.vendor == "amd" and self.host.p2pdma is False:
-            # amdgpu then moves the buffer to host memory without a word, and the bytes still match.
-            return Grounds(Outcome.FAIL, "placement", attempt)
+        if nic.port_error:
+            # A loopback passes on a dead link too, so it counts only on a port that is known to be up.
+            return Grounds(Outcome.UNKNOWN, "untested")
+        grounds = self._data_direct(gpu, pair) or self._tried(gpu, nic, pair.attempt(route), route)
+        if grounds.outcome is Outcome.UNKNOWN and breakage.refuses_host_memory(self.host, nic):
+            return Grounds(Outcome.FAIL, "nic", nic.control)
+        if (
+            grounds.outcome.passed
+            and route == "dmabuf"
+            and gpu.maker.migrates_dmabuf
+            and self.host.p2pdma is False
+        ):
+            # The driver then moves the buffer to host memory without a word, and the bytes still match.
+            return Grounds(Outcome.FAIL, "placement", grounds.attempt)
         return grounds
 
-    def _tried(self, gpu: Gpu, nic: Nic, attempt: Attempt, route: Route) -> Grounds:
+    def _data_direct(self, gpu: Gpu, pair: Pair) -> Grounds | None:
+        """NCCL takes Data Direct where it exists and has no way back, so no other route may hide its failure."""
+        nic, attempt = self.nic(pair), pair.dmabuf
+        if not (nic.data_direct and attempt and attempt.mapping and railing.shares_switch(pair)):
+            return None
+        if attempt.error == words.SYMBOL_MISSING:
+            return Grounds(Outcome.UNKNOWN, "data-direct", attempt)
+        grounds = self._tried(gpu, nic, attempt, "dmabuf")
+        if grounds.outcome is Outcome.UNKNOWN:
+            return grounds
+        direct = grounds.outcome.passed and attempt.mapping == "pcie"
+        return None if direct else Grounds(Outcome.FAIL, "data-direct", attempt)
+
+    def _tried(self, gpu: Gpu, nic: Nic, attempt: Attempt | None, route: Route) -> Grounds:
         control = nic.control if nic.control and nic.control.result == "failed" else None
-        if attempt.result == "ok" and attempt.stage == "compare":
-            return Grounds(Outcome.TRANSFERRED, "pair", attempt)
-        if attempt.result == "failed" and self._inconclusive(gpu, attempt, route):
-            return Grounds(Outcome.UNKNOWN, "pair", attempt)
-        registered = attempt.stage == "connect" or (attempt.result == "ok" and attempt.stage == "register")
-        if registered and control and self._accepts_registration(control):
-            return Grounds(Outcome.REGISTERED, "control", control)
-        if attempt.result == "failed" and _believable(attempt, control):
-            return Grounds(Outcome.FAIL, "pair", attempt)
+        if attempt and attempt.result != "skipped":
+            if attempt.result == "ok" and attempt.stage == "compare":
+                return Grounds(Outcome.TRANSFERRED, "pair", attempt)
+            if attempt.result == "failed" and self._inconclusive(gpu, attempt, route):
+                return Grounds(Outcome.UNKNOWN, "pair", attempt)
+            registered = attempt.stage == "connect" or (
+                attempt.result == "ok" and attempt.stage == "register"
+            )
+            if registered and control and self._accepts_registration(control):
+                return Grounds(Outcome.REGISTERED, "control", control)
+            if attempt.result == "failed" and _believable(attempt, control):
+                return Grounds(Outcome.FAIL, "pair", attempt)
         if control:
             return Grounds(Outcome.UNKNOWN, "control", control)
-        return Grounds(Outcome.UNKNOWN, "pair" if attempt.result == "failed" else "untested", attempt)
+        return Grounds(
+            Outcome.UNKNOWN, "pair" if attempt and attempt.result == "failed" else "untested", attempt
+        )
 
     def _inconclusive(self, gpu: Gpu, attempt: Attempt, route: Route) -> bool:
         error = attempt.error or ""
@@ -156,11 +207,8 @@ class Machine:
         return interrupted(attempt) or error in _LOCAL_SHORTAGES or gpu_copy_failed or crowded or locked_out
 
     def _accepts_registration(self, control: Attempt) -> bool:
-        if interrupted(control) or memlock_refused(self.host, control, host_memory=True):
-            return False
-        return control.stage == "connect" or (
-            control.stage in TRANSFER_STAGES and bool(self.observed.accept_registration)
-        )
+        ours = interrupted(control) or memlock_refused(self.host, control, host_memory=True)
+        return bool(self.observed.accept_registration) and not ours
 
     def required(self, gpu: Gpu) -> list[Pair]:
         """The rails that must all pass. One that vanished from the bus may have shared a switch."""
@@ -172,15 +220,24 @@ class Machine:
         ]
 
     def gpu_outcome(self, gpu: Gpu, route: Route) -> Outcome:
-        def outcomes(pairs: Iterable[Pair]) -> list[Outcome]:
-            return [self.pair_grounds(gpu, pair, route).outcome for pair in pairs]
-
-        if self.without_port:
+        own = self.own_grounds(gpu, route)
+        if self.without_port or gpu.empty_nic_slots or (own and own.outcome is Outcome.FAIL):
             return Outcome.FAIL
+        if not gpu.maker.runtime:
+            return Outcome.UNKNOWN
         if required := self.required(gpu):
-            return min(outcomes(required))
-        own = gpu_grounds(gpu, route)
-        return max(outcomes(self.rails[gpu.pci]), default=own.outcome if own else Outcome.UNKNOWN)
+            return min(self.pair_grounds(gpu, pair, route).outcome for pair in required)
+        outcomes = [self.pair_grounds(gpu, pair, route).outcome for pair in self.rails[gpu.pci]]
+        return max(outcomes, default=Outcome.UNKNOWN)
+
+    def rail_outcomes(self, route: Route) -> dict[str, Outcome]:
+        """Where a VM hides which GPU a NIC belongs to, it is some GPU's rail, and must pass with at least one."""
+        best: dict[str, Outcome] = {}
+        for gpu in self.gpus if self.host.virtual_topology else ():
+            for pair in self.rails[gpu.pci] if gpu.maker.runtime else ():
+                outcome = self.pair_grounds(gpu, pair, route).outcome
+                best[pair.nic] = max(outcome, best.get(pair.nic, Outcome.FAIL))
+        return best
 
     def missed_ports(self, gpu: Gpu) -> list[Pair]:
         """Down NICs that are no rails of this GPU, and are at least as near as those."""
@@ -193,10 +250,10 @@ class Machine:
             if pair.nic in eligible and railing.remoteness(pair) <= reach
         ]
 
-    @property
+    @cached_property
     def awaits_nics(self) -> bool:
         """So soon after boot, a NIC that is missing or down says nothing yet."""
         if not self.host.starting or not self.gpus:
             return False
-        rail_down = any(self.nic(pair).down for pairs in self.rails.values() for pair in pairs)
+        rail_down = any(self.nic(pair).down or self.nic(pair).port_error for pair in self.rail_pairs)
         return self.without_port or rail_down or any(map(self.missed_ports, self.gpus))

@@ -2,8 +2,10 @@
 
 import sys
 
-from gpurdma.diagnosis.advice import TABLE, TRAITS, Row
+from gpurdma.diagnosis.advice import TABLE, Row
 from gpurdma.diagnosis.findings.catalog import GROUPS
+from gpurdma.diagnosis.findings.rule import Rule
+from gpurdma.diagnosis.traits import TRAITS
 
 _INTRODUCTION = """\
 # Findings and advice
@@ -18,7 +20,9 @@ whose reason is `Verified`.
 | --- | --- |
 | `error` | A GPU has no working path, or could not be tested. |
 | `warning` | The GPU has a path with a catch, or this would stop it once a worse fault is mended. |
-| `info` | Nothing to do. A healthy node has only these. |
+| `info` | Nothing to do. A sound node has only these. |
+
+A code marked **fault** makes the node [unhealthy](verdict.md#health), unless it is mere information.
 """
 
 _ADVICE = """
@@ -33,21 +37,32 @@ settings for a shell, and with `-o yaml` for a pod's `env`.
 """
 
 
+def _listed(clauses: list[str], conjunction: str) -> str:
+    return f" {conjunction} ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))
+
+
 def _cell(text: str) -> str:
     return text.replace("<", "&lt;").replace("|", "\\|")
 
 
+def _finding_row(rule: Rule) -> str:
+    return f"| `{rule.code}`{' **fault**' * rule.fault} | {_cell(rule.when)} | {_cell(rule.fix)} |\n"
+
+
 def _advice_row(row: Row) -> str:
-    when = "; ".join(f"not: {TRAITS[w[1:]]}" if w.startswith("!") else TRAITS[w] for w in row.when.split())
+    traits = row.when.split()
+    when = _listed([TRAITS[word] for word in traits if not word.startswith("!")], "and")
+    if exceptions := [TRAITS[word[1:]] for word in traits if word.startswith("!")]:
+        when += f", unless {_listed(exceptions, 'or')}"
     settings = " ".join(f"`{name}={value}`" for name, value in row.env.items())
-    return f"| {row.library} | {row.versions} | {when} | {settings} | {_cell(row.message)} |\n"
+    return f"| {row.library} | {row.versions} | {when[0].upper()}{when[1:]}. | {settings} | {_cell(row.message)} |\n"
 
 
 def page() -> str:
     text = _INTRODUCTION
     for title, rules in GROUPS.items():
         text += f"\n## {title}\n\n| Code | When | Fix |\n| --- | --- | --- |\n"
-        text += "".join(f"| `{rule.code}` | {_cell(rule.when)} | {_cell(rule.fix)} |\n" for rule in rules)
+        text += "".join(map(_finding_row, rules))
     return text + _ADVICE + "".join(map(_advice_row, TABLE))
 
 

@@ -6,17 +6,17 @@ from fnmatch import fnmatchcase
 from gpurdma.model.observations import Gpu, Nic
 
 
-def _spellings(address: str | None) -> list[str]:
+def spellings(address: str | None) -> list[str]:
     """As sysfs, lspci and nvidia-smi write a PCI address."""
     return [address, address.removeprefix("0000:"), address.zfill(16)] if address else []
 
 
 def gpu_names(gpu: Gpu, index: int) -> list[str]:
-    return [*_spellings(gpu.pci), str(index)]
+    return [*spellings(gpu.pci), str(index)]
 
 
 def nic_names(nic: Nic) -> list[str]:
-    return [nic.name, nic.name if ":" in nic.name else f"{nic.name}:1", *_spellings(nic.pci)]
+    return [nic.name, nic.name if ":" in nic.name else f"{nic.name}:1", *spellings(nic.pci)]
 
 
 def split(patterns: Sequence[str]) -> list[str]:

@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.crd import Schema, schema
+from gpurdma.model.labels import labels_for
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.text import clipped
@@ -13,9 +15,9 @@ from gpurdma.model.vocabulary import ROUTES
 
 T = TypeVar("T")
 
-ROOMY_BYTES = 22_000
-"""With the API server's own metadata this stays under 24 KB. Every watcher pays for each byte, on each node."""
-ROOMY_BYTES_WITH_FAULTS = 30_000
+ROOMY_BYTES = 36_000
+"""Room for 8 GPUs with 32 timed rails. Every watcher pays for each byte, on each node."""
+ROOMY_BYTES_WITH_FAULTS = 44_000
 
 
 def _clip(value: Any, bounds: Schema) -> Any:
@@ -73,6 +75,11 @@ def _without_repeats(status: Status, limits: Schema) -> Status:
     return status.but(gpus=gpus, nics=nics if status.nics is not None else None, pairs=pairs, shortened=True)
 
 
+def _conclusions(status: Status) -> tuple[object, ...]:
+    judged = judge(status)
+    return labels_for(judged), judged.evidence, judged.distance, {f.code for f in judged.findings if f.fault}
+
+
 def shorten(status: Status) -> Status:
     """A judged status within the CRD's bounds. Its conclusions are those of the whole."""
     bounds = schema()["properties"]["status"]
@@ -80,6 +87,9 @@ def shorten(status: Status) -> Status:
     faulty = any(finding.severity != "info" for finding in status.findings)
     roomy = ROOMY_BYTES_WITH_FAULTS if faulty else ROOMY_BYTES
     if status.gpus and len(json.dumps(stored, separators=(",", ":"))) > roomy:
-        stored = _without_repeats(status, bounds["properties"]).to_json()
+        short = _without_repeats(status, bounds["properties"])
+        # Some conclusions compare every rail with the others. Then only the CRD's bounds are a reason to cut.
+        if _conclusions(short) == _conclusions(status) or _clip(stored, bounds) != stored:
+            stored = short.to_json()
     fitted = _clip(stored, bounds)
     return Status.model_validate(fitted if fitted == stored else fitted | {"shortened": True})

@@ -1,13 +1,16 @@
 import pytest
 
-from gpurdma.diagnosis.advice import TABLE, TRAITS
+from gpurdma.diagnosis.advice import TABLE
 from gpurdma.diagnosis.judge import judge
+from gpurdma.diagnosis.traits import TRAITS
+from gpurdma.model.observations import Nic
 from tests.lab.reports import MOVED, SKIPPED, changed, failed, healthy
 
 AMD = {"vendor": "amd"}
 EFA = {"driver": "efa", "device_id": "1d0f:efa3"}
 NO_PEERMEM = {"peermem": failed("register", "EFAULT")}
 NO_EXPORT = {"export": failed("export", "CUDA_ERROR_NOT_SUPPORTED")}
+STRAY = Nic(name="mlx5_8", active=True, gbps=25)
 BREAKS_LATE = {"dmabuf": failed("write", "IBV_WC_REM_OP_ERR")}
 
 # What differs from a healthy node; then each piece of advice as library, versions and settings.
@@ -40,8 +43,47 @@ CASES = {
     ),
     "Data Direct": (
         {"nic": {"data_direct": "0000:15:00.0"}, "pair": {"dmabuf": MOVED.but(mapping="pcie")}},
-        ["nccl before 2.27"],
+        ["nccl before 2.27", "verbs all"],
     ),
+    "Data Direct that fails": (
+        {"nic": {"data_direct": "0000:15:00.0"}, "pair": {"dmabuf": MOVED.but(mapping="default")}},
+        ["nccl 2.27 and later NCCL_IB_DATA_DIRECT=0"],
+    ),
+    "Data Direct on NICs that are left out": (
+        {"beside": Nic(name="sibling", active=False, excluded=True, data_direct="0000:15:00.0")},
+        ["ucx 1.20 and 1.21 UCX_IB_DIRECT_NIC=n"],
+    ),
+    "a stray NIC": ({"beside": STRAY}, ["nccl all NCCL_IB_HCA==mlx5_0,mlx5_1", "mooncake all"]),
+    "a stray NIC beside AMD": (
+        {"beside": STRAY, "gpu": AMD},
+        ["rccl all NCCL_IB_HCA==mlx5_0,mlx5_1", "mooncake all"],
+    ),
+    "a stray NIC that is down": ({"beside": STRAY.but(active=False)}, []),
+    "a flat VM": (
+        {"host": {"virtual_topology": True}, "pair": {"distance": "NODE"}},
+        ["nccl all NCCL_NET_GDR_LEVEL=PHB", "nccl all"],
+    ),
+    "NVLink to a GPU with a near rail": ({"gpu": {"nvlink": True}, "far": 0}, []),
+    "a GID other than 0": (
+        {"nic": {"gid_index": 3}},
+        ["nccl before 2.21 NCCL_IB_GID_INDEX=3", "mooncake all MC_GID_INDEX=3"],
+    ),
+    "GIDs that differ between rails": ({"nic": {"gid_index": 3}, "only": 0}, []),
+    "a partition at index 1": ({"nic": {"pkey_index": 1}}, ["nccl all NCCL_IB_PKEY=1"]),
+    "the default indexes": ({"nic": {"gid_index": 0, "pkey_index": 0}}, []),
+    "AMD with both indexes": (
+        {"gpu": AMD, "nic": {"gid_index": 3, "pkey_index": 1}},
+        ["rccl all NCCL_IB_GID_INDEX=3", "rccl all NCCL_IB_PKEY=1", "mooncake all MC_GID_INDEX=3"],
+    ),
+    "strict ordering in the NIC": ({"nic": {"relaxed_ordering": False}}, ["nccl all"]),
+    "Emerald Rapids": (
+        {"host": {"cpu": "GenuineIntel-6-207"}},
+        ["ucx 1.20 and earlier, at least UCX_IB_PCI_RELAXED_ORDERING=try"],
+    ),
+    "no driver options for IBGDA": ({"host": {"peer_mapping_override": False}}, ["nvshmem all"]),
+    "no NIC for IBGDA": ({"nic": {"driver": "erdma"}}, ["nvshmem all"]),
+    "no atomics": ({"gpu": AMD, "nic": {"driver": "ionic", "atomics": False}}, ["mori 1.2.1, at least"]),
+    "no ib_umad": ({"host": {"unloaded_modules": ["ib_umad"]}}, ["rdma-shared-device-plugin all"]),
     "peer memory without its marker": (
         {"host": {"peer_memory_clients": []}, "gpu": NO_EXPORT, "pair": {"dmabuf": SKIPPED}},
         ["nccl before 2.23", "mscclpp 0.7 and later"],
@@ -77,7 +119,12 @@ CASES = {
 
 
 def advice(changes):
-    return judge(changed(healthy(2), **changes)).advice
+    def node(beside=None, far=None, **changes):
+        status = changed(healthy(2), **changes)
+        status = status if far is None else changed(status, pair={"distance": "SYS"}, only=far)
+        return status.but(nics=[*status.nics, beside]) if beside else status
+
+    return judge(node(**changes)).advice
 
 
 @pytest.mark.parametrize(("changes", "expected"), CASES.values(), ids=CASES)
@@ -90,8 +137,8 @@ def test_advice_only_where_a_default_goes_wrong(changes, expected):
 
 
 def test_every_row_has_a_case_and_names_known_traits():
-    given = {
-        (a.library, a.versions, a.message, *a.env.values()) for c, _ in CASES.values() for a in advice(c)
-    }
-    assert given == {(row.library, row.versions, row.message, *row.env.values()) for row in TABLE}
+    def start(piece):
+        return piece.library, piece.versions, piece.message.partition("{")[0][:60], *piece.env
+
+    assert {start(a) for changes, _ in CASES.values() for a in advice(changes)} == set(map(start, TABLE))
     assert {word.lstrip("!") for row in TABLE for word in row.when.split()} == set(TRAITS)

@@ -1,11 +1,14 @@
 """Each kind of failure gives its cause, and nothing else. The expected answers are model-labelled."""
 
+import re
+
 import pytest
 
 from gpurdma.diagnosis import reference
 from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.diagnosis.judge import judge
-from gpurdma.model.observations import Attempt, Attempts, Link
+from gpurdma.model.expectations import Expect
+from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Link
 from tests.lab.reports import MOVED, REGISTERED, SKIPPED, changed, failed, healthy
 from tests.lab.tools import ROOT
 
@@ -49,6 +52,7 @@ DROPPED = failed("compare", "Mismatch")
 PROTECTION = failed("write", "IBV_WC_LOC_PROT_ERR")
 OLD_KERNEL = {"dmabuf_import": failed("register", "EPROTONOSUPPORT")}
 TRANSLATING = {"iommu": "translating"}
+DATA_DIRECT = {"data_direct": "0000:15:00.0"}
 BRIDGES = ["0000:12:00.0"]
 
 # What was seen; then the path, and each finding with the first letter of its severity.
@@ -202,10 +206,120 @@ CASES = {
         node(pair=both(failed("compare", "CUDA_ERROR_UNKNOWN"))),
         "unknown TransferFailed:e",
     ),
-    "a provider that cannot make queue pairs": (
-        control_fails(failed("connect", "EFAULT"), REGISTERED),
+    "no address to connect to": (
+        control_fails(failed("connect", "NoGid"), REGISTERED),
+        "unknown LoopbackUnavailable:e",
+    ),
+    "the same, where registration is accepted": (
+        control_fails(failed("connect", "NoGid"), REGISTERED).but(accept_registration=True),
         "dmabuf LoopbackUnavailable:w",
     ),
+    "an EFA whose security group blocks it": (
+        node(nic={"driver": "efa", "control": failed("write", "NoCompletion")}, pair=both(REGISTERED)),
+        "unknown LoopbackUnavailable:e",
+    ),
+    "an EFA without its peer-memory module": (
+        node(host=NO_PEERMEM, nic={"driver": "efa"}, pair={"peermem": BAD_ADDRESS}),
+        "dmabuf PeermemNotLoaded:i",
+    ),
+    "a NIC that cannot make a queue": (control_fails(failed("open", "ENOMEM")), "none NicFaulty:e"),
+    "the same, as version 0.1.0 told it": (
+        control_fails(failed("connect", "ENOMEM"), REGISTERED),
+        "none NicFaulty:e",
+    ),
+    "the same, where registration is accepted, is still a fault": (
+        control_fails(failed("open", "EIO"), REGISTERED).but(accept_registration=True),
+        "dmabuf NicFaulty:w LoopbackUnavailable:w",
+    ),
+    "a NIC that has no reliable connections is built that way": (
+        control_fails(failed("open", "EOPNOTSUPP")),
+        "unknown LoopbackUnavailable:e",
+    ),
+    "crashed firmware": (node(nic={"active": None, "port_error": "ENXIO"}, only=0), "partial NicFaulty:e"),
+    "a state that we may not read": (
+        node(nic={"active": None, "port_error": "EACCES"}, only=0),
+        "unknown SysfsUnreadable:e",
+    ),
+    "a port that a CNI handed back": (
+        node(nic={"active": False, "admin_down": True}, only=0),
+        "dmabuf PortAdminDown:i",
+    ),
+    "uncorrectable ECC": (gpu_fails(failed("init", "CUDA_ERROR_ECC_UNCORRECTABLE")), "none GpuFaulty:e"),
+    "ECC errors on a GPU that passed": (node(gpu={"ecc_errors": 2}, only=0), "partial GpuFaulty:e"),
+    "a busy GPU that needs a reset": (
+        gpu_fails(left_alone("GpuBusy"), busy=True, needs_reset=True),
+        "none GpuFaulty:e",
+    ),
+    "idle, shared and refusing": (
+        gpu_fails(failed("init", "CUDA_ERROR_DEVICE_UNAVAILABLE"), exclusive=False),
+        "none GpuFaulty:e",
+    ),
+    "exclusive and refusing": (
+        gpu_fails(failed("init", "CUDA_ERROR_DEVICE_UNAVAILABLE"), exclusive=True),
+        "unknown GpuBusy:e",
+    ),
+    "one GPU that the driver did not take": (
+        node(gpu={"bound_to": "none", "export": failed("init", "NotVisible")}, only=0),
+        "partial GpuFaulty:e",
+    ),
+    "no driver on any GPU": (
+        gpu_fails(failed("init", "CUDA_ERROR_NO_DEVICE"), bound_to="none"),
+        "unknown GpuDriverUnavailable:e",
+    ),
+    "off the bus, by NVML's word": (
+        node(gpu={"nvml_error": "NVML_ERROR_GPU_IS_LOST", "export": failed("init", "NotVisible")}, only=0),
+        "partial GpuLost:e",
+    ),
+    "off the bus, where NVML says only unknown": (
+        node(gpu={"nvml_error": "NVML_ERROR_UNKNOWN", "export": failed("init", "NotVisible")}, only=0),
+        "partial GpuLost:e",
+    ),
+    "an unknown NVML error on a GPU that works": (node(gpu={"nvml_error": "NVML_ERROR_UNKNOWN"}), "dmabuf"),
+    "Gaudi": (
+        node(gpu={"vendor": "habana", "export": None}, pair=both(None)),
+        "unknown GpuVendorUnsupported:e",
+    ),
+    "Data Direct fails, and peer memory passes through the CPU": (
+        node(nic=DATA_DIRECT, pair={"dmabuf": failed("register", "EOPNOTSUPP").but(mapping="pcie")}),
+        "none DataDirectFailed:e",
+    ),
+    "only the default mapping passes beside Data Direct": (
+        node(nic=DATA_DIRECT, pair={"dmabuf": MOVED.but(mapping="default")}),
+        "none DataDirectFailed:e",
+    ),
+    "Data Direct that our rdma-core cannot try": (
+        node(nic=DATA_DIRECT, pair={"dmabuf": failed("register", "SymbolMissing").but(mapping="pcie")}),
+        "unknown DataDirectFailed:e",
+    ),
+    "Data Direct that corrupts": (
+        node(nic=DATA_DIRECT, pair={"dmabuf": DROPPED.but(mapping="pcie")}),
+        "none DataCorrupted:e",
+    ),
+    "an AMD buffer that left the GPU": (
+        dmabuf_refused("MovedToHost", gpu=AMD),
+        "peermem BufferMovedToHost:w",
+    ),
+    "a port at half the rate": (node(nic={"gbps": 200}, only=0), "dmabuf SlowRail:w"),
+    "a GPU that borrows a far NIC": (node(pair={"distance": "NODE"}, only=0), "dmabuf RailMissing:w"),
+    "half of the GPUs send through NVLink": (
+        changed(healthy(2), gpu={"nvlink": True}).but(
+            pairs=changed(healthy(2), pair={"distance": "SYS"}, only=0).pairs
+        ),
+        "dmabuf FarTopology:i",
+    ),
+    "a flat VM": (
+        node(host={"virtual_topology": True}, pair={"distance": "NODE"}),
+        "dmabuf VirtualTopology:i",
+    ),
+    "every cable at 100 Gb/s": (
+        node(nic={"gbps": 100}).but(expect=Expect(gbps=200)),
+        "dmabuf NotAsExpected:w",
+    ),
+    "half the rate": (
+        node(pair={"bandwidth": Bandwidth(write_gbps=190, read_gbps=190, expected_gbps=400)}),
+        "dmabuf LowBandwidth:w",
+    ),
+    "one subnet": (node(nic={"subnet": "10.0.0.0/16", "answers_any_arp": True}), "dmabuf ArpFlux:w"),
     "a fabric that drops loopback": (
         control_fails(failed("write", "IBV_WC_RETRY_EXC_ERR"), REGISTERED),
         "unknown LoopbackUnavailable:e",
@@ -239,7 +353,7 @@ def test_the_cause_and_nothing_else(observed, expected):
     assert " ".join([status.path, *(f"{f.code}:{f.severity[0]}" for f in status.findings)]) == expected
     for finding in status.findings:
         assert "None" not in finding.message
-        assert finding.devices or finding.code in ("NoGpu", "NoRdmaDevice", "NodeStarting")
+        assert finding.devices or finding.code in ("NoGpu", "NoRdmaDevice", "NodeStarting", "VirtualTopology")
 
 
 def test_every_code_has_a_case():
@@ -266,12 +380,28 @@ def test_what_has_no_known_cause_keeps_its_raw_stage_and_error():
     [
         ("inbox drivers", "cannot load on inbox RDMA drivers"),
         ("an integrated GPU", "Register host memory"),
+        ("NVSwitches not set up", "ib_umad"),
+        ("uncorrectable ECC", "replace the GPU"),
+        ("an EFA whose security group blocks it", "security group"),
+        ("an EFA without its peer-memory module", "modprobe efa_nv_peermem"),
+        ("an image older than the NIC's driver", "library that comes with them"),
         ("no libcuda", "agent.gpuAccess"),
         ("GPUs not given to the pod", "agent.gpuAccess"),
     ],
 )
 def test_the_fix_says_what_to_do(case, words):
     assert words in finding(case).fix
+
+
+def test_a_fix_that_names_a_flag_names_its_chart_value():
+    fixes = [fix for rule in RULES for fix in (rule.fix, rule.special_fix and rule.special_fix[1]) if fix]
+    values = {"gpu": "gpus", "nic": "nics", "timeout": "timeout", "expect": "expect"}
+    values |= {"accept-registration": "acceptRegistration", "ignore-finding": "ignoreFindings"}
+    named = [
+        (fix, value) for fix in fixes for flag, value in values.items() if re.search(f"--{flag}[ ,.]", fix)
+    ]
+    assert {value for _, value in named} == set(values.values())
+    assert [fix for fix, value in named if f"agent.{value}" not in fix] == []
 
 
 def test_the_reference_page_is_current():

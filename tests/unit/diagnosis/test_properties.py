@@ -52,6 +52,9 @@ def observations(seed):
             name=name,
             driver=one("mlx5_core", "mlx5_core", "efa", "rxe", None),
             active=one(True, True, True, True, False, None),
+            device_id=one("15b3:1021", "15b3:1021", "15b3:101d", None),
+            admin_down=pick.random() < 0.05,
+            port_error=one("EIO", "EACCES") if pick.random() < 0.05 else None,
             gbps=one(400, 400, 100, None),
             iommu=one(None, "translating"),
             hidden=pick.random() < 0.1,
@@ -68,6 +71,7 @@ def observations(seed):
             kernel_module=one("open", "proprietary", None),
             rdma_supported=one(True, False, None),
             busy=one(True, False, None),
+            lost=pick.random() < 0.05,
             bar1_mib=one(256, 65536, None),
             rails=one(
                 None,
@@ -94,7 +98,10 @@ def observations(seed):
         if pick.random() < 0.95
     ]
     host = Host(
-        p2pdma=one(True, False, None), memlock_bytes=one(-1, 0, 8 << 20, None), starting=pick.random() < 0.1
+        p2pdma=one(True, False, None),
+        memlock_bytes=one(-1, 0, 8 << 20, None),
+        starting=pick.random() < 0.1,
+        virtual_topology=pick.random() < 0.1,
     )
     return Status(host=host, gpus=gpus, nics=nics, pairs=pairs, accept_registration=one(True, None))
 
@@ -120,7 +127,7 @@ def test_no_route_is_claimed_unless_every_gpu_has_a_passing_attempt_on_it(judged
             passing = set()
             for pair in status.pairs:
                 attempt, nic = pair.attempt(route), nics[pair.nic]
-                if attempt and nic.active is not False:
+                if attempt and not (nic.down or nic.port_error):
                     moved = (attempt.result, attempt.stage) == ("ok", "compare")
                     registered = (attempt.result, attempt.stage) == (
                         "ok",
@@ -129,7 +136,7 @@ def test_no_route_is_claimed_unless_every_gpu_has_a_passing_attempt_on_it(judged
                     no_loopback = (
                         nic.control and nic.control.result == "failed" and attempt.result != "skipped"
                     )
-                    if moved or (registered and no_loopback):
+                    if moved or (registered and no_loopback and status.accept_registration):
                         passing.add(pair.gpu)
             assert status.gpus
             assert passing == {gpu.pci for gpu in status.gpus}
@@ -139,9 +146,10 @@ def test_a_worker_that_died_never_shows_anything(judged):
     hung = failed("register", "Timeout")
     for status in judged:
         if status.gpus and any(nic.active and not nic.excluded and not nic.software for nic in status.nics):
-            gpus = [gpu.but(export=EXPORTED, rails=None) for gpu in status.gpus]
+            gpus = [gpu.but(export=EXPORTED, rails=None, lost=None) for gpu in status.gpus]
             pairs = [pair.but(dmabuf=hung, peermem=hung) for pair in status.pairs]
-            assert judge(status.but(gpus=gpus, pairs=pairs)).path == "unknown"
+            nics = [nic.but(active=True, port_error=None, control=MOVED) for nic in status.nics]
+            assert judge(status.but(gpus=gpus, nics=nics, pairs=pairs)).path == "unknown"
 
 
 def test_the_order_of_devices_changes_nothing(judged):

@@ -35,9 +35,14 @@ HIDDEN = {"active": None, "hidden": True}
 SOFT = {"driver": "rxe"}
 
 
-def test_nearest_first_then_fastest_and_only_those_are_planned():
+def test_on_a_switch_the_fastest_and_then_the_nearest():
+    assert rails(machine(slow=("PIX", 25), a=("PXB", 400), b=("PXB", 400), far=("PHB", 800))) == ["a", "b"]
+    assert rails(machine(a=("PIX", 400), b=("PXB", 400))) == ["a"]
+
+
+def test_elsewhere_the_nearest_and_then_the_fastest_and_only_those_are_planned():
     status = machine(
-        slow=("PIX", 100), a=("PIX", 200), b=("PIX", 200), far=("PXB", 800), off=("SYS", 800, DOWN)
+        slow=("PHB", 100), a=("PHB", 200), b=("PHB", 200), far=("NODE", 800), off=("SYS", 800, DOWN)
     )
     assert rails(status) == ["a", "b"]
     assert [pair.nic for pair in plan(status).pairs] == ["a", "b"]
@@ -93,9 +98,15 @@ def test_a_nearer_nic_that_comes_up_joins_the_rails():
     assert rails(machine(old=("NODE", 400), new=("PIX", 400)), keep={GPU: ["old"]}) == ["new", "old"]
 
 
-def test_a_nearer_nic_that_was_down_all_along_is_a_warning():
-    status = passing(machine(near=("PIX", 10, DOWN), rail=("PHB", 400)))
-    assert (status.path, findings(status)) == ("dmabuf", [("RailPortDown", "warning")])
+def test_a_nic_on_the_switch_that_was_down_all_along_is_the_rail():
+    status = passing(machine(near=("PIX", 10, DOWN), other=("PHB", 400)))
+    assert (status.path, findings(status)) == ("none", [("RailPortDown", "error")])
+
+
+def test_away_from_switches_a_nearer_nic_that_was_down_all_along_is_a_fault_with_no_way_round():
+    status = passing(machine(near=("PHB", 10, DOWN), rail=("SYS", 400)))
+    assert (status.path, status.healthy, status.reason) == ("dmabuf", False, "Verified")
+    assert (findings(status)[0], status.advice) == (("RailPortDown", "warning"), [])
 
 
 def test_an_uncabled_second_port_is_no_warning():

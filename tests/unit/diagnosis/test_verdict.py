@@ -72,8 +72,11 @@ NO_ANSWER = failed("write", "IBV_WC_RETRY_EXC_ERR")
 @pytest.mark.parametrize(
     ("control", "attempt", "accept", "path", "evidence"),
     [
-        (NO_QP, REGISTERED, False, "dmabuf", "registration"),
-        (NO_QP, NO_QP, False, "dmabuf", "registration"),
+        (NO_QP, REGISTERED, False, "unknown", None),
+        (NO_QP, NO_QP, False, "unknown", None),
+        (NO_QP, REGISTERED, True, "dmabuf", "registration"),
+        (NO_QP, NO_QP, True, "dmabuf", "registration"),
+        (failed("open", "EOPNOTSUPP"), REGISTERED, True, "dmabuf", "registration"),
         (NO_QP, BLOCKED, True, "none", None),
         (NO_QP, REFUSED, False, "none", None),
         (NO_ANSWER, REGISTERED, False, "unknown", None),
@@ -81,7 +84,7 @@ NO_ANSWER = failed("write", "IBV_WC_RETRY_EXC_ERR")
         (NO_ANSWER, NO_ANSWER, True, "unknown", None),
         (NO_ANSWER, SKIPPED, True, "unknown", None),
         (failed("connect", "SIGSEGV"), REGISTERED, True, "unknown", None),
-        (failed("register", "EINVAL"), REFUSED, False, "unknown", None),
+        (failed("register", "EINVAL"), REFUSED, False, "none", None),
         (MOVED, REGISTERED, True, "unknown", None),
         (MOVED, NO_QP, True, "unknown", None),
         (None, REGISTERED, True, "unknown", None),
@@ -95,7 +98,9 @@ def test_when_registration_alone_passes(control, attempt, accept, path, evidence
 
 def test_evidence_is_the_weakest_and_distance_the_farthest():
     weak = {"dmabuf": REGISTERED, "peermem": REGISTERED, "distance": "PHB"}
-    status = judge(changed(healthy(3), nic={"control": NO_QP}, pair=weak, only=1))
+    status = judge(
+        changed(healthy(3), nic={"control": NO_QP}, pair=weak, only=1).but(accept_registration=True)
+    )
     assert (status.path, status.evidence, status.distance) == ("dmabuf", "registration", "PHB")
 
 

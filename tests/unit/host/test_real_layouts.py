@@ -14,7 +14,7 @@ ABSENT = pytest.param(None, marks=pytest.mark.skip(reason="needs ../shared/machi
 
 
 @pytest.mark.parametrize(
-    "layout", sorted(MACHINES.glob("*.json")) or [ABSENT], ids=lambda path: path and path.stem
+    "layout", sorted(MACHINES.rglob("*.json")) or [ABSENT], ids=lambda path: path and path.stem
 )
 def test_a_real_layout_gives_its_known_answer(layout, tmp_path):
     subprocess.run([sys.executable, "-B", MACHINES / "mksysfs.py", layout, tmp_path], check=True)

@@ -140,15 +140,23 @@ def test_a_missing_library(rig):
         ({"init": 34}, "GpuDriverUnavailable"),
         ({"gpus": [gpu_address(5)]}, "GpuHidden"),
         ({"context": 2}, "GpuBusy"),
-        ({"context": 46}, "GpuBusy"),
         ({"nvml": "crash"}, "ProbeCrashed"),
-        ({"copy": 214}, "TransferFailed"),
+        ({"copy": 999}, "TransferFailed"),
     ],
 )
 def test_a_driver_that_cannot_be_used_shows_nothing(rig, settings, reason):
     rig.standins.set(**settings)
     status = rig.probe()
     assert (status.path, findings(status)) == ("unknown", [(reason, "error")])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"context": 46}, {"copy": 214}], ids=["refuses when idle", "ECC in a copy"]
+)
+def test_a_gpu_that_shows_itself_broken_fails(rig, settings):
+    rig.standins.set(**settings)
+    status = rig.probe()
+    assert (status.path, findings(status)) == ("none", [("GpuFaulty", "error")])
 
 
 def test_an_integrated_gpu(rig):

@@ -1,45 +1,63 @@
 """It works, with a catch."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, nics_concerned, raw
+from gpurdma.diagnosis import siblings
+from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, has_efa, nics_concerned, raw
 from gpurdma.diagnosis.outcomes import Machine, Outcome
-from gpurdma.model.observations import Attempt, Link
+from gpurdma.diagnosis.rails import shares_switch
+from gpurdma.model.observations import Attempt, Gpu
 from gpurdma.model.vocabulary import ROUTES
 
 _SMALL_BAR1_MIB = 256
 
 
+def sends_through_a_peer(machine: Machine, gpu: Gpu) -> bool:
+    """NCCL sends over NVLink to a GPU that is near a NIC (PXN)."""
+    peers = [other for other in machine.gpus if other.nvlink] if gpu.nvlink else []
+    return any(shares_switch(pair) for peer in peers for pair in machine.rails[peer.pci])
+
+
 def _far(machine: Machine) -> Iterator[Notice]:
+    if machine.host.virtual_topology:
+        return
+    # A GPU whose own NIC is gone is not badly placed.
+    short = {shortage.gpu.pci for shortage in siblings.shortages(machine)}
     for gpu in machine.gpus:
         for pair in machine.rails[gpu.pci]:
-            if pair.distance in ("NODE", "SYS"):
+            if pair.distance in ("NODE", "SYS") and gpu.pci not in short:
                 way = "between CPUs" if pair.distance == "SYS" else "through the CPU"
                 message = f"GPU {gpu.pci} reaches its rail {pair.nic} only {way} ({pair.distance})."
                 # Grace is built that way, and the GPU's link to its CPU is faster than PCIe.
-                by_design = gpu.on_grace and pair.distance == "NODE"
+                by_design = (gpu.on_grace and pair.distance == "NODE") or sends_through_a_peer(machine, gpu)
                 yield Notice("info" if by_design else "warning", message, [gpu.pci, pair.nic])
+
+
+def _virtual(machine: Machine) -> Iterator[Notice]:
+    if machine.host.virtual_topology:
+        yield Notice("info", "This virtual machine hides its PCIe switches, so its distances say nothing.")
+
+
+def _arp_flux(machine: Machine) -> Iterator[Notice]:
+    on_subnet = defaultdict[str, dict[str, bool]](dict)
+    for nic in map(machine.nic, machine.rail_pairs):
+        if nic.subnet:
+            on_subnet[nic.subnet][nic.name] = bool(nic.answers_any_arp)
+    for subnet, rails in on_subnet.items():
+        if len(rails) > 1 and any(rails.values()):
+            message = f"The rails on {subnet} answer ARP for each other, so a peer can reach the wrong one."
+            yield Notice("warning", message, list(rails))
 
 
 def _small_bar1(machine: Machine) -> Iterator[Notice]:
     for gpu in machine.gpus:
-        if gpu.bar1_mib and gpu.bar1_mib <= _SMALL_BAR1_MIB and not (gpu.on_grace or gpu.integrated):
+        small = gpu.bar1_mib and gpu.bar1_mib <= _SMALL_BAR1_MIB
+        if small and gpu.maker.runtime and not (gpu.on_grace or gpu.integrated):
             message = (
                 f"GPU {gpu.pci} has a BAR1 of {gpu.bar1_mib} MiB, which caps all that jobs can register."
             )
             yield Notice("warning", message, [gpu.pci])
-
-
-def _degraded(machine: Machine) -> Iterator[Notice]:
-    links: dict[str, Link | None] = {gpu.pci: gpu.degraded_link for gpu in machine.gpus}
-    links |= {pair.nic: machine.nic(pair).degraded_link for pairs in machine.rails.values() for pair in pairs}
-    for device, link in links.items():
-        if link:
-            message = (
-                f"The PCIe link of {device} runs at {link.speed:g} GT/s x{link.width}, "
-                f"and could do {link.max_speed:g} GT/s x{link.max_width}."
-            )
-            yield Notice("warning", message, [device])
 
 
 def _no_loopback(p: Problem) -> str | None:
@@ -91,10 +109,16 @@ def _allocators_differ(machine: Machine) -> Iterator[Notice]:
 RULES = [
     Rule(
         "LoopbackUnavailable",
-        "The control between two host buffers fails. If it cannot connect, registration alone passes; "
-        "if it fails later, nothing is shown.",
-        "Give a RoCE port an IP address, check the subnet manager, or use a newer rdma-core. Where the fabric "
-        "forbids loopback, --accept-registration lets registration alone pass.",
+        "The control between two host buffers fails, so nothing is shown.",
+        "Give a RoCE port an IP address, or a VF if its PF is in switchdev mode. On InfiniBand, check the subnet "
+        "manager and the partition keys. Where the fabric forbids loopback, --accept-registration (the chart's "
+        "agent.acceptRegistration) lets registration alone pass.",
+        special_fix=(
+            has_efa,
+            "Give the node's security group an inbound and an outbound rule that name the group itself: 0.0.0.0/0 "
+            "does not cover EFA. On an EFA without RDMA read, --accept-registration (the chart's "
+            "agent.acceptRegistration) lets registration alone pass.",
+        ),
         cause=_no_loopback,
         notices=_registration_only,
         devices=nics_concerned,
@@ -108,7 +132,7 @@ RULES = [
     ),
     Rule(
         "FarTopology",
-        "A rail is at NODE or SYS. Information on a GPU that NVLink-C2C joins to that CPU.",
+        "A rail is at NODE or SYS. Information on a GPU that NVLink joins to that CPU, or to a GPU with a near rail.",
         "Move the NIC or the GPU so that they share a PCIe switch. Otherwise expect less bandwidth, and see the "
         "advice: NCCL does not use GPUDirect this far by default.",
         notices=_far,
@@ -121,9 +145,17 @@ RULES = [
         notices=_small_bar1,
     ),
     Rule(
-        "LinkDegraded",
-        "A PCIe link trained below what both of its ends support. A GPU's speed does not count, as it drops at idle.",
-        "Reseat the card and its riser, and check the slot's bifurcation and speed in the firmware.",
-        notices=_degraded,
+        "ArpFlux",
+        "RoCE rails share a subnet, and neither `arp_ignore` nor `arp_filter` is set.",
+        "Give each rail a subnet of its own. Or set the sysctls net.ipv4.conf.all.arp_ignore=1 and arp_announce=2, "
+        "and route each rail's traffic by its source address.",
+        notices=_arp_flux,
+    ),
+    Rule(
+        "VirtualTopology",
+        "A VM shows its GPUs and NICs below no bridge, each alone or all on one bus. Every rail must then pass with "
+        "some GPU.",
+        "Nothing is wrong with the node. Jobs need the provider's topology file, in NCCL_TOPO_FILE.",
+        notices=_virtual,
     ),
 ]

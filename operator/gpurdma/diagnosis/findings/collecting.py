@@ -1,17 +1,17 @@
 """Gives each problem to its cause, and orders the findings: the reason for the verdict first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gpurdma.diagnosis.findings import hardware
-from gpurdma.diagnosis.findings.catalog import RULES
+from gpurdma.diagnosis.findings.catalog import HARDWARE_RULES, RULES
 from gpurdma.diagnosis.findings.rule import Problem, Rule
-from gpurdma.diagnosis.outcomes import Grounds, Machine, Outcome, gpu_grounds
+from gpurdma.diagnosis.outcomes import Grounds, Machine, Outcome
 from gpurdma.model.conclusions import Finding, Verdict
 from gpurdma.model.text import clipped, natural
 from gpurdma.model.vocabulary import ROUTES, Route, Severity
 
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+_INFO = _SEVERITIES.index("info")
 _LONGEST_MESSAGE = 900
 
 
@@ -34,7 +34,7 @@ def _problems(machine: Machine) -> Iterator[Problem]:
     for gpu in machine.gpus:
         rails = machine.rails[gpu.pci]
         for route in ROUTES:
-            if own := gpu_grounds(gpu, route):
+            if own := machine.own_grounds(gpu, route):
                 yield Problem(machine, gpu, None, route, own)
             for pair in rails:
                 grounds = machine.pair_grounds(gpu, pair, route)
@@ -46,12 +46,13 @@ def _problems(machine: Machine) -> Iterator[Problem]:
             refusal = (
                 nic.dmabuf_import if nic.dmabuf_import and nic.dmabuf_import.result == "failed" else None
             )
-            if refusal and not nic.software and not nic.down and gpu_grounds(gpu, "dmabuf"):
+            if refusal and not nic.software and not nic.down and machine.own_grounds(gpu, "dmabuf"):
                 yield Problem(machine, gpu, pair, "dmabuf", Grounds(Outcome.FAIL, "pair", refusal))
 
 
 def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome], *, decides: bool) -> Severity:
-    if problem.route == "peermem" and outcomes["dmabuf"].passed and not (rule.always_warn or decides):
+    always = rule.always_warn or rule.fault
+    if problem.route == "peermem" and outcomes["dmabuf"].passed and not (always or decides):
         return "info"
     if any(outcome.passed for outcome in outcomes.values()) or problem.machine.without_port:
         return "warning"
@@ -73,6 +74,7 @@ def _decides(verdict: Verdict, problem: Problem, outcomes: dict[Route, Outcome])
 
 def _cases(machine: Machine, verdict: Verdict) -> Iterator[_Case]:
     outcomes = {gpu.pci: {route: machine.gpu_outcome(gpu, route) for route in ROUTES} for gpu in machine.gpus}
+    rail_outcomes = {route: machine.rail_outcomes(route) for route in ROUTES}
     problems = list(_problems(machine))
     # A rail left untested because a worker died on the way is a consequence of that.
     disturbed = {p.gpu.pci for p in problems if p.grounds.outcome is Outcome.UNKNOWN and p.error}
@@ -85,11 +87,14 @@ def _cases(machine: Machine, verdict: Verdict) -> Iterator[_Case]:
         if rule.code == "NotProbed" and problem.gpu.pci in disturbed and not problem.error:
             continue
         own = outcomes[problem.gpu.pci]
+        own = {
+            route: min(own[route], rail_outcomes[route].get(problem.nic_name, own[route])) for route in ROUTES
+        }
         decides = _decides(verdict, problem, own)
         yield _Case(
             aside=not decides,
             severity=_SEVERITIES.index(_severity(rule, problem, own, decides=decides)),
-            second_route=problem.route == "peermem" and index >= len(hardware.RULES),
+            second_route=problem.route == "peermem" and index >= HARDWARE_RULES,
             rule=index,
             position=position,
             message=message,
@@ -105,22 +110,31 @@ def _cases(machine: Machine, verdict: Verdict) -> Iterator[_Case]:
             )
 
 
-def _finding(cases: list[_Case]) -> Finding:
+def _finding(machine: Machine, cases: list[_Case]) -> Finding:
     first, rule = cases[0], RULES[cases[0].rule]
     severity = min(case.severity for case in cases)
-    counted = [case for case in cases if case is first or case.severity < 2 or severity == 2]
+    counted = [case for case in cases if case is first or case.severity < _INFO or severity == _INFO]
     devices = sorted({device for case in counted for device in case.devices}, key=natural)
     more = len(devices) - len(set(first.devices))
     names_a_device = any(device in first.message for device in first.devices)
     others = f" Likewise for {more} more device{'s' * (more > 1)}." if more and names_a_device else ""
     message = clipped(first.message, _LONGEST_MESSAGE) + others
     return Finding(
-        code=rule.code, severity=_SEVERITIES[severity], message=message, fix=rule.fix, devices=devices
+        code=rule.code,
+        severity=_SEVERITIES[severity],
+        fault=(rule.fault and severity != _INFO) or None,
+        message=message,
+        fix=rule.fix_for(machine),
+        devices=devices,
     )
 
 
 def findings(machine: Machine, verdict: Verdict) -> list[Finding]:
     by_rule: dict[int, list[_Case]] = {}
-    for case in sorted(_cases(machine, verdict)):
+    ignored = machine.observed.ignored_findings or ()
+    cases = [
+        replace(c, severity=_INFO) if RULES[c.rule].code in ignored else c for c in _cases(machine, verdict)
+    ]
+    for case in sorted(cases):
         by_rule.setdefault(case.rule, []).append(case)
-    return [_finding(cases) for cases in by_rule.values()]
+    return [_finding(machine, cases) for cases in by_rule.values()]

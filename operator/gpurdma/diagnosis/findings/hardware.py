@@ -4,17 +4,23 @@ from collections.abc import Iterator
 
 from gpurdma.diagnosis.findings.rule import Notice, Problem, Rule, gpus_concerned
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
-from gpurdma.diagnosis.rails import remoteness
+from gpurdma.diagnosis.rails import remoteness, shares_switch
 from gpurdma.model import vocabulary as words
 
 
 def _no_gpu(machine: Machine) -> Iterator[Notice]:
-    if machine.observed.gpus != [] or machine.host.excluded_gpus:
+    if machine.observed.gpus != [] or machine.host.excluded_gpus or machine.host.unreadable_functions:
         return
     if given_away := machine.host.vfio_gpus:
         yield Notice("error", "Every GPU is bound to vfio, for virtual machines.", given_away)
     else:
-        yield Notice("error", "This node has no NVIDIA or AMD GPU.")
+        yield Notice("error", "This node has no GPU.")
+
+
+def _vendor_unsupported(p: Problem) -> str | None:
+    if p.gpu_unusable and not p.gpu.maker.runtime:
+        return f"GPU {p.gpu.pci} is made by {p.gpu.maker.title}, whose GPUs the probe cannot drive."
+    return None
 
 
 def _no_rdma_device(machine: Machine) -> Iterator[Notice]:
@@ -47,15 +53,15 @@ def _rail_down(p: Problem) -> str | None:
 
 
 def _better_port_down(machine: Machine) -> Iterator[Notice]:
-    def rank(pair_nic: str, gpu: str) -> tuple[int, float]:
-        nic = machine.nics.get(pair_nic)
-        return remoteness(machine.pairs[gpu].get(pair_nic)), -((nic.gbps if nic else None) or 0)
-
     for gpu in machine.gpus:
         for pair in machine.missed_ports(gpu):
-            rail = min(machine.rails[gpu.pci], key=lambda rail: rank(rail.nic, gpu.pci))
-            if rank(pair.nic, gpu.pci) < rank(rail.nic, gpu.pci) and not machine.nic(rail).hidden:
-                message = f"{pair.nic} is down, so GPU {gpu.pci} uses {rail.nic}, which is farther or slower."
+            rail = min(machine.rails[gpu.pci], key=remoteness)
+            if (
+                remoteness(pair) < remoteness(rail)
+                and not shares_switch(rail)
+                and not machine.nic(rail).hidden
+            ):
+                message = f"{pair.nic} is down, so GPU {gpu.pci} uses {rail.nic}, which is farther."
                 yield Notice("warning", message, [gpu.pci, pair.nic])
 
 
@@ -76,8 +82,15 @@ def _gpu_unsupported(p: Problem) -> str | None:
 
 RULES = [
     Rule(
+        "GpuVendorUnsupported",
+        "The node's only GPUs are of a vendor that the probe cannot drive, such as Intel.",
+        "Nothing is known to be wrong. Test GPUDirect RDMA with the vendor's own tools.",
+        cause=_vendor_unsupported,
+        devices=gpus_concerned,
+    ),
+    Rule(
         "NoGpu",
-        "The node has no NVIDIA or AMD GPU, or has given them all to virtual machines.",
+        "The node has no GPU, or has given them all to virtual machines.",
         "Nothing, on a CPU node. Otherwise check that lspci lists the GPU and that it is not bound to vfio-pci.",
         notices=_no_gpu,
     ),
@@ -97,12 +110,12 @@ RULES = [
     ),
     Rule(
         "RailPortDown",
-        "A rail is down. As a warning: a nearer or faster NIC than the rail has been down all along.",
+        "A rail is down. As a warning: a GPU has no NIC on its switch, and a nearer one than its rail is down.",
         "Bring the port up: check its cable, its switch port and `rdma link`. "
-        "If it is unused on purpose, leave it out with --nic '^NAME'.",
+        "If it is unused on purpose, leave it out with --nic '^NAME' (the chart's agent.nics).",
         cause=_rail_down,
         notices=_better_port_down,
-        always_warn=True,
+        fault=True,
     ),
     Rule(
         "GpuUnsupported",

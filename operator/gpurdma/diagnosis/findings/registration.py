@@ -1,9 +1,8 @@
 """GPU memory could not be exported or registered."""
 
-from gpurdma.diagnosis.findings.rule import Problem, Rule, gpus_concerned, major, nics_concerned
+from gpurdma.diagnosis.findings.rule import Problem, Rule, gpus_concerned, has_efa, major, nics_concerned
 from gpurdma.model import vocabulary as words
 
-_FIRST_DRIVER_WITH_DMABUF = 515
 _FIRST_RDMA_CORE = 34
 _PROVIDER_GAINED_DMABUF = {
     **dict.fromkeys(("mlx5_core", "mlx5_ib"), 34),
@@ -14,17 +13,16 @@ _PROVIDER_GAINED_DMABUF = {
     **dict.fromkeys(("ionic", "ionic_rdma"), 61),
 }
 """The first rdma-core with dma-buf, by the name of the NIC's kernel driver."""
-_PEER_MODULES = {"nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"}
 UNSUPPORTED = ("EOPNOTSUPP", "ENOTSUP")
 
 
 def _driver_too_old(p: Problem) -> str | None:
-    version = major(p.gpu.driver) if p.gpu.vendor != "amd" else None
-    too_old = p.error == words.SYMBOL_MISSING or (version is not None and version < _FIRST_DRIVER_WITH_DMABUF)
+    version, first = major(p.gpu.driver), p.gpu.maker.first_dmabuf_driver
+    too_old = p.error == words.SYMBOL_MISSING or (version is not None and version < (first or 0))
     if not (p.export_refused and too_old):
         return None
-    if p.gpu.vendor == "amd":
-        return f"The HSA runtime is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
+    if not first:
+        return f"{p.gpu.maker.library} is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
     driver = f"Driver {p.gpu.driver}" if p.gpu.driver else "The driver"
     return f"{driver} is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
 
@@ -75,14 +73,22 @@ def _nic_lacks_dmabuf(p: Problem) -> str | None:
 
 
 def _no_p2pdma(p: Problem) -> str | None:
-    refused = p.refused("dmabuf") and p.gpu.vendor == "amd" and p.machine.host.p2pdma is False
+    refused = p.refused("dmabuf") and p.gpu.maker.migrates_dmabuf and p.machine.host.p2pdma is False
     if p.grounds.source == "placement" or refused:
         return f"The kernel lacks PCI P2PDMA, so a dma-buf of GPU {p.gpu.pci} can only lie in host memory."
     return None
 
 
+def _moved_to_host(p: Problem) -> str | None:
+    if p.error == words.MOVED_TO_HOST:
+        return (
+            f"The kernel moved the buffer of GPU {p.gpu.pci} to host memory when {p.nic_name} registered it."
+        )
+    return None
+
+
 def _topology_refused(p: Problem) -> str | None:
-    if p.refused("dmabuf") and p.error == "ENOTSUPP" and p.gpu.vendor != "amd":
+    if p.refused("dmabuf") and p.error == "ENOTSUPP" and p.gpu.maker.checks_topology:
         return (
             f"The driver of GPU {p.gpu.pci} refused to let {p.nic_name} attach to its memory (ENOTSUPP, 524)."
         )
@@ -90,12 +96,11 @@ def _topology_refused(p: Problem) -> str | None:
 
 
 def _peermem_not_loaded(p: Problem) -> str | None:
-    host = p.machine.host
-    clients = host.peer_memory_clients or []
-    if p.gpu.vendor == "amd":
-        loaded = "amdkfd" in clients
-    else:
-        loaded = bool(_PEER_MODULES.intersection(host.modules or ())) or any("nv_mem" in c for c in clients)
+    host, vendor = p.machine.host, p.gpu.maker
+    loaded = {*(host.modules or ()), *(host.peer_memory_clients or ())} & {
+        *vendor.peer_modules,
+        *vendor.peer_clients,
+    }
     if p.refused("peermem") and p.error in ("EFAULT", "EINVAL") and not loaded:
         return f"No peer-memory module is loaded, so ibv_reg_mr on GPU memory fails ({p.error})."
     return None
@@ -145,6 +150,13 @@ DMABUF_RULES = [
         devices=gpus_concerned,
     ),
     Rule(
+        "BufferMovedToHost",
+        "An AMD GPU's dma-buf left its memory at registration. Bytes would still match, at host memory's speed.",
+        "Boot kernel 6.15 or later, which lets a NIC pin a dma-buf in GPU memory. If it moves there too, the kernel "
+        "denies peer access between the two: put them under one PCIe switch.",
+        cause=_moved_to_host,
+    ),
+    Rule(
         "TopologyRefused",
         "NVIDIA's driver refused the NIC's attachment with errno 524.",
         "Put the GPU and the NIC under one PCIe switch. The kernel log says `dma-buf attach failed`; on a "
@@ -160,6 +172,11 @@ PEERMEM_RULES = [
         "Nothing, if your libraries use dma-buf. Otherwise `modprobe nvidia-peermem` (AMD: the DKMS amdgpu). "
         "It needs DOCA or MLNX_OFED and must be built against them: it cannot load on inbox RDMA drivers.",
         cause=_peermem_not_loaded,
+        special_fix=(
+            has_efa,
+            "Nothing, if your libraries use dma-buf. Otherwise `modprobe efa_nv_peermem`, which comes with the EFA "
+            "installer and is for NVIDIA's open kernel module. nvidia-peermem does not serve EFA.",
+        ),
         devices=gpus_concerned,
     ),
 ]

@@ -19,6 +19,8 @@ ROUTE_NAMES: dict[Route, str] = {"dmabuf": "dma-buf", "peermem": "peer memory"}
 
 @dataclass(frozen=True)
 class Problem:
+    """One route of one GPU, or of one of its rails, that did not pass."""
+
     machine: Machine
     gpu: Gpu
     pair: Pair | None
@@ -62,7 +64,7 @@ class Problem:
 
     @property
     def transfer_failed(self) -> bool:
-        failed = self.grounds.outcome is Outcome.FAIL and self.grounds.source == "pair"
+        failed = self.grounds.outcome is Outcome.FAIL and self.grounds.source in ("pair", "data-direct")
         return failed and self.stage in TRANSFER_STAGES
 
     @property
@@ -74,6 +76,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Notice:
+    """Something worth saying of the machine, whether or not anything failed."""
+
     severity: Severity
     message: str
     devices: Sequence[str] = ()
@@ -93,6 +97,8 @@ def both_concerned(problem: Problem) -> Sequence[str]:
 
 @dataclass(frozen=True)
 class Rule:
+    """One finding: its code, when it is made, and its fix."""
+
     code: str
     when: str
     """For the reference page."""
@@ -102,6 +108,21 @@ class Rule:
     devices: Callable[[Problem], Sequence[str]] = both_concerned
     always_warn: bool = False
     """Worth a warning even on a route that the node does not need."""
+    fault: bool = False
+    """It says "broken", and not "built that way"."""
+    special_fix: tuple[Callable[[Machine], bool], str] | None = None
+    """Another fix, and the machines on which it is the right one."""
+
+    def fix_for(self, machine: Machine) -> str:
+        return self.special_fix[1] if self.special_fix and self.special_fix[0](machine) else self.fix
+
+
+def has_efa(machine: Machine) -> bool:
+    return any(machine.nic(pair).driver == "efa" for pair in machine.rail_pairs)
+
+
+def has_data_direct(machine: Machine) -> bool:
+    return any(nic.data_direct for nic in machine.nics.values())
 
 
 def raw(attempt: Attempt | None) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from gpurdma.diagnosis.breakage import CONTEXT_REFUSED, memlock_refused
 from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, gpus_concerned, nics_concerned
-from gpurdma.diagnosis.outcomes import OUT_OF_MEMORY, Machine, Outcome, interrupted, memlock_refused
+from gpurdma.diagnosis.outcomes import OUT_OF_MEMORY, Machine, Outcome, interrupted
 from gpurdma.model import vocabulary as words
 
 _MISMATCHES = (
@@ -11,7 +12,7 @@ _MISMATCHES = (
     "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
     "NVML_ERROR_LIB_RM_VERSION_MISMATCH",
 )
-_TAKEN = (words.GPU_BUSY, "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_DEVICES_UNAVAILABLE", *OUT_OF_MEMORY)
+_TAKEN = (words.GPU_BUSY, *CONTEXT_REFUSED, *OUT_OF_MEMORY)
 _OUT_OF_REACH = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
 
 
@@ -99,8 +100,7 @@ def _driver_unavailable(p: Problem) -> str | None:
         holder = "no kernel driver" if p.gpu.bound_to == "none" else p.gpu.bound_to
         return f"GPU {p.gpu.pci} is bound to {holder}."
     if p.error == words.LIBRARY_MISSING:
-        library = "libhsa-runtime64.so.1" if p.gpu.vendor == "amd" else "libcuda.so.1"
-        return f"{library} could not be loaded, so GPU {p.gpu.pci} was not tested.{_access(p)}"
+        return f"{p.gpu.maker.library} could not be loaded, so GPU {p.gpu.pci} was not tested.{_access(p)}"
     return f"The driver of GPU {p.gpu.pci} could not be used ({p.raw}).{_access(p)}"
 
 
@@ -123,7 +123,9 @@ def _memlock(p: Problem) -> str | None:
 def _provider_mismatch(p: Problem) -> str | None:
     if p.grounds.source == "control" and p.error == words.NO_PROVIDER:
         version = f" {p.machine.host.rdma_core}" if p.machine.host.rdma_core else ""
-        return f"The probe's rdma-core{version} has no provider that accepts {p.nic_name}."
+        nic = p.nic
+        abi = f", whose driver {nic.driver} has verbs ABI {nic.verbs_abi}" if nic and nic.verbs_abi else ""
+        return f"The probe's rdma-core{version} has no provider that accepts {p.nic_name}{abi}."
     return None
 
 
@@ -136,12 +138,35 @@ def _nic_hidden(p: Problem) -> str | None:
 
 
 def _hidden_with_result(machine: Machine) -> Iterator[Notice]:
-    for pairs in machine.rails.values():
-        for pair in pairs:
-            if machine.nic(pair).hidden and (pair.dmabuf or pair.peermem):
-                yield Notice(
-                    "info", f"{pair.nic} is out of the probe's sight, and keeps its last result.", [pair.nic]
-                )
+    for pair in machine.rail_pairs:
+        if machine.nic(pair).hidden and (pair.dmabuf or pair.peermem):
+            yield Notice(
+                "info", f"{pair.nic} is out of the probe's sight, and keeps its last result.", [pair.nic]
+            )
+
+
+def _switched_off(p: Problem) -> str | None:
+    if p.grounds.source == "untested" and p.nic and p.nic.admin_down:
+        return f"The network interface of {p.nic.name} is switched off, so the port was not tested."
+    return None
+
+
+def _switched_off_with_result(machine: Machine) -> Iterator[Notice]:
+    for pair in machine.rail_pairs:
+        if machine.nic(pair).admin_down and (pair.dmabuf or pair.peermem):
+            yield Notice("info", f"{pair.nic} is switched off, and keeps its last result.", [pair.nic])
+
+
+def _port_unreadable(p: Problem) -> str | None:
+    if p.grounds.source == "untested" and p.nic and p.nic.port_error:
+        return f"The state of {p.nic.name} cannot be read ({p.nic.port_error}), so its link may be down."
+    return None
+
+
+def _functions_unreadable(machine: Machine) -> Iterator[Notice]:
+    for address in machine.host.unreadable_functions or ():
+        message = f"sysfs does not tell what PCI function {address} is for, and the verdict may hang on it."
+        yield Notice("error", message, [address])
 
 
 def _not_probed(p: Problem) -> str | None:
@@ -162,14 +187,14 @@ RULES = [
     Rule(
         "NothingSelected",
         "`--gpu` or `--nic` leaves out every device of its kind.",
-        "Change the setting so that it matches this node's devices; `gpurdma topo` lists them.",
+        "Change the flag (the chart's agent.gpus or agent.nics) to match the devices that `gpurdma topo` lists.",
         notices=_nothing_selected,
     ),
     Rule(
         "ProbeTimeout",
         "A call did not return in time, and the worker was killed.",
         "Look in the kernel log for Xid, AER or NIC firmware errors. If the machine is only slow, raise "
-        "--timeout. A worker that outlives SIGKILL needs a reboot.",
+        "--timeout (the chart's agent.timeout). A worker that outlives SIGKILL needs a reboot.",
         cause=_timeout,
         always_warn=True,
     ),
@@ -192,14 +217,16 @@ RULES = [
     Rule(
         "FabricManagerNotReady",
         "CUDA answers that the system is not ready.",
-        "Start nvidia-fabricmanager, in the driver's own version, and let it finish setting up the NVSwitches.",
+        "Start nvidia-fabricmanager, in the driver's own version, and let it finish setting up the NVSwitches. "
+        "From B200 on it also needs the kernel module ib_umad.",
         cause=_fabric_manager,
         devices=gpus_concerned,
     ),
     Rule(
         "GpuHidden",
         "sysfs lists the GPU and its runtime does not.",
-        f"{_GPU_ACCESS} Elsewhere, unset CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, or choose with --gpu.",
+        f"{_GPU_ACCESS} Elsewhere, unset CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, "
+        "or choose with --gpu (agent.gpus).",
         cause=_gpu_hidden,
         devices=gpus_concerned,
     ),
@@ -245,7 +272,8 @@ RULES = [
         "RdmaProviderMismatch",
         "The device node opens, and libibverbs lists no such device.",
         "Install ibverbs-providers, rebuild the image on an rdma-core as new as the host's NIC driver, or "
-        "mount the host's provider library and its libibverbs.d entry.",
+        "mount the host's provider library and its libibverbs.d entry (the chart's agent.extraVolumes). Broadcom's "
+        "and AMD's own bnxt_re and ionic modules work only with the library that comes with them.",
         cause=_provider_mismatch,
         devices=nics_concerned,
     ),
@@ -253,9 +281,27 @@ RULES = [
         "RdmaDevicesHidden",
         "The NIC's driver is bound, and its device is in another namespace or not mapped into the container.",
         "Load ib_uverbs, and run privileged on the host's network with /dev/infiniband mapped. A NIC that was "
-        "moved into a pod is tested when it returns. Leave out one whose RDMA is off with --nic '^NAME'.",
+        "moved into a pod is tested when it returns. Leave out one whose RDMA is off with --nic '^NAME' (the "
+        "chart's agent.nics).",
         cause=_nic_hidden,
         notices=_hidden_with_result,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "PortAdminDown",
+        "A RoCE rail's network interface is administratively down, as a CNI hands it back. That is no dead cable.",
+        "Bring it up with `ip link set NAME up`, and it is tested. If it is unused on purpose, leave it out with "
+        "--nic '^NAME' (the chart's agent.nics).",
+        cause=_switched_off,
+        notices=_switched_off_with_result,
+        devices=nics_concerned,
+    ),
+    Rule(
+        "SysfsUnreadable",
+        "The probe may not read a rail's state, what kind a PCI function is, or which NIC a Data Direct function serves.",
+        "Run as root, with the host's own /sys: only root may read a card's `vpd`.",
+        cause=_port_unreadable,
+        notices=_functions_unreadable,
         devices=nics_concerned,
     ),
     Rule(

@@ -2,13 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpurdma.diagnosis.findings.rule import CALLS, ROUTE_NAMES, Notice, Problem, Rule, both_concerned
-from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.diagnosis.findings.rule import (
+    CALLS,
+    ROUTE_NAMES,
+    Notice,
+    Problem,
+    Rule,
+    both_concerned,
+    has_data_direct,
+)
+from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model import vocabulary as words
 
 
 def _failure(p: Problem) -> str:
     return f"Transfers between GPU {p.gpu.pci} and {p.nic_name} fail ({p.raw})"
+
+
+def _data_direct_failed(p: Problem) -> str | None:
+    if p.grounds.source != "data-direct" or p.error == words.MISMATCH:
+        return None
+    between = f"Data Direct between GPU {p.gpu.pci} and {p.nic_name}"
+    if p.grounds.outcome is Outcome.UNKNOWN:
+        return f"{between} could not be tried: the probe's rdma-core lacks the call."
+    how = f"fails ({p.raw})" if p.error else "fails, and only the way through the CPU passes"
+    return f"{between} {how}. NCCL takes no other way."
 
 
 def _acs_breaks(p: Problem) -> str | None:
@@ -71,16 +89,34 @@ def _transfer_failed(p: Problem) -> str:
     return f"{_failure(p)} through {ROUTE_NAMES[p.route]}."
 
 
+DATA_DIRECT_RULES = [
+    Rule(
+        "DataDirectFailed",
+        "The NIC has a Data Direct function on the GPU's switch, and GPU memory does not pass through it. The pair "
+        "fails on both paths, as NCCL would.",
+        "Run `rdma_topo check`: the function and its GPU must share an IOMMU group, with ACS as it asks. Data Direct "
+        "also needs recent NIC firmware, driver and rdma-core. Until then NCCL_IB_DATA_DIRECT=0 goes through the CPU.",
+        cause=_data_direct_failed,
+        always_warn=True,
+    )
+]
+
 RULES = [
     Rule(
         "AcsRedirect",
-        "A bridge between a GPU and its rail redirects peer traffic: an error where transfers fail, "
+        "A port where the ways to a GPU and to its rail part redirects peer traffic: an error where transfers fail, "
         "else a warning for rails that share a switch.",
         "On bare metal, turn ACS off in the firmware or boot with pci=disable_acs_redir=<the bridges>. "
         "A virtual machine needs ACS: turn on ATS in the NIC instead.",
         cause=_acs_breaks,
         notices=_acs_slows,
         devices=_with_bridges,
+        fault=True,
+        special_fix=(
+            has_data_direct,
+            "Do not turn ACS off, as Data Direct needs it. `rdma_topo write-grub-acs` writes the values that this "
+            "machine wants, and `rdma_topo check` confirms them after a reboot.",
+        ),
     ),
     Rule(
         "IommuTranslation",
@@ -102,7 +138,7 @@ RULES = [
         "Keep jobs off this path. Look in the kernel log for AER, IOMMU and Xid errors, and update the GPU's "
         "and the NIC's driver and firmware.",
         cause=_corrupted,
-        always_warn=True,
+        fault=True,
     ),
 ]
 

@@ -1,0 +1,158 @@
+"""What advice depends on: the traits that a node may have, and the values that its settings need."""
+
+import re
+from collections.abc import Mapping
+
+from gpurdma.diagnosis.findings.catches import sends_through_a_peer
+from gpurdma.diagnosis.findings.registration import UNSUPPORTED
+from gpurdma.diagnosis.findings.rule import has_data_direct, has_efa
+from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
+from gpurdma.diagnosis.rails import shares_switch
+from gpurdma.model.conclusions import Finding, Verdict
+from gpurdma.model.text import clipped, natural
+from gpurdma.model.vendors import AMD, NVIDIA
+from gpurdma.model.vocabulary import CAPABLE_PATHS
+
+TRAITS = {
+    NVIDIA.name: "the GPUs are NVIDIA's",
+    AMD.name: "the GPUs are AMD's",
+    "capable": "the node is capable",
+    "dmabuf": "dma-buf passes",
+    "dmabuf-only": "only dma-buf passes",
+    "peermem-only": "only peer memory passes",
+    "exports": "the GPU exports a dma-buf",
+    "import-misleads": "the NIC knows dma-buf but fails with it",
+    "import-breaks-late": "a dma-buf registers but its transfers fail",
+    "via-cpu": "the farthest rail is at PHB or NODE",
+    "between-cpus": "the farthest rail is at SYS",
+    "virtual": "the topology is virtual",
+    "grace": "the CPU is a Grace",
+    "emerald-rapids": "the CPU is an Emerald Rapids",
+    "mlx5": "the rails are mlx5",
+    "efa": "the rails are EFA",
+    "other-nic": "the rails are neither mlx5 nor EFA",
+    "early-efa": "an EFA is of the first three generations",
+    "stray-nics": "there are RDMA devices beside the rails",
+    "gid": "all rails passed with one GID other than 0",
+    "pkey": "all rails passed with one partition key other than the first",
+    "strict-ordering": "a rail may not use relaxed ordering",
+    "no-atomics": "a rail has no atomics",
+    "old-uname": "the kernel calls itself older than 5.12",
+    "unmarked-peermem": "nvidia_peermem works without an entry under memory_peers",
+    "no-rdma-attribute": "the driver denies GPUDirect RDMA",
+    "no-peer-mapping": "the driver lacks PeerMappingOverride",
+    "data-direct": "a rail uses Data Direct",
+    "data-direct-fails": "Data Direct fails",
+    "data-direct-unused": "the NICs with Data Direct are not the rails",
+    "lacks-modules": "ib_umad or rdma_ucm is not loaded",
+    "gdrdrv": "GDRCopy's driver is loaded",
+}
+
+_BROKEN_RAIL = {"RailPortDown", "RailMissing", "NicFaulty"}
+_LONGEST_SETTING, _LONGEST_LIST = 255, 800
+
+
+def _agreed(indexes: set[int | None]) -> str:
+    """One variable serves all rails, so they must agree. Index 0 is every library's default."""
+    return str(next(iter(indexes)) or "") if len(indexes) == 1 else ""
+
+
+def values(machine: Machine) -> dict[str, str]:
+    """Empty where the node has none."""
+    nics = [machine.nic(pair) for pair in machine.rail_pairs]
+    names = ",".join(
+        sorted({n for gpu in machine.gpus for n in gpu.rails or ()} | {n.name for n in nics}, key=natural)
+    )
+    by_gpu = "; ".join(f"{gpu} has {','.join(p.nic for p in pairs)}" for gpu, pairs in machine.rails.items())
+    return {
+        "rails": names if len(names) <= _LONGEST_SETTING else "",
+        "rails_by_gpu": clipped(by_gpu, _LONGEST_LIST),
+        "gid": _agreed({nic.gid_index for nic in nics}),
+        "pkey": _agreed({nic.pkey_index for nic in nics}),
+        "modules": " and ".join(machine.host.unloaded_modules or ()),
+    }
+
+
+def _of_layout(
+    machine: Machine, verdict: Verdict, whole: bool, known: Mapping[str, str]
+) -> dict[str, object]:
+    """On a node with a broken rail, a setting that routes round it would hide the fault. So none is offered."""
+    far = [gpu for gpu in machine.gpus if not all(map(shares_switch, machine.rails[gpu.pci]))]
+    needs_cpu = whole and not all(sends_through_a_peer(machine, gpu) for gpu in far)
+    rails = known["rails"].split(",")
+    strays = [
+        nic for nic in machine.nics.values() if nic.active and not nic.software and nic.name not in rails
+    ]
+    return {
+        "via-cpu": needs_cpu and verdict.distance in ("PHB", "NODE"),
+        "between-cpus": needs_cpu and verdict.distance == "SYS",
+        "virtual": machine.host.virtual_topology,
+        "stray-nics": whole
+        and known["rails"]
+        and not machine.host.excluded_gpus
+        and (strays or machine.host.other_rdma_devices),
+    }
+
+
+def _of_routes(machine: Machine, verdict: Verdict) -> dict[str, object]:
+    host = machine.host
+    failures = [pair.dmabuf for pair in machine.rail_pairs if pair.dmabuf and pair.dmabuf.result == "failed"]
+    clients = host.peer_memory_clients
+    # Where the report does not say, it is worth a word only if peer memory is all that the node has.
+    unmarked = not verdict.dmabuf if clients is None else set(NVIDIA.peer_clients).isdisjoint(clients)
+    return {
+        "capable": verdict.path in CAPABLE_PATHS,
+        "dmabuf": verdict.dmabuf,
+        "dmabuf-only": verdict.dmabuf and verdict.peermem is False,
+        "peermem-only": verdict.peermem and verdict.dmabuf is False,
+        "exports": any(gpu.export and gpu.export.result == "ok" for gpu in machine.gpus),
+        # These two errors are what libraries ask a NIC for at start-up, so they see them coming.
+        "import-misleads": any(
+            attempt.error not in (*UNSUPPORTED, "EPROTONOSUPPORT") for attempt in failures
+        ),
+        "import-breaks-late": any(attempt.stage in TRANSFER_STAGES for attempt in failures),
+        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in (host.modules or ()) and unmarked,
+    }
+
+
+def _of_devices(machine: Machine) -> dict[str, object]:
+    host, gpus = machine.host, machine.gpus
+    nics = [machine.nic(pair) for pair in machine.rail_pairs]
+    drivers = {nic.driver for nic in nics if nic.driver and not nic.software}
+    mlx5 = any(driver.startswith("mlx5") for driver in drivers)
+    release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", host.kernel or "")
+    return {gpu.maker.name: True for gpu in gpus} | {
+        "grace": any(gpu.on_grace for gpu in gpus),
+        "emerald-rapids": host.cpu == "GenuineIntel-6-207" and mlx5,
+        "mlx5": mlx5,
+        "efa": has_efa(machine),
+        "other-nic": drivers and not mlx5 and not has_efa(machine),
+        "early-efa": any(nic.device_id in ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2") for nic in nics),
+        "strict-ordering": mlx5
+        and not host.virtual_topology
+        and any(n.relaxed_ordering is False for n in nics),
+        "no-atomics": any(nic.atomics is False for nic in nics),
+        "old-uname": release and (int(release[1]), int(release[2])) < (5, 12),
+        "no-rdma-attribute": any(gpu.rdma_supported is False for gpu in gpus),
+        "no-peer-mapping": host.peer_mapping_override is False,
+        "data-direct": any(
+            pair.dmabuf and pair.dmabuf.mapping == "pcie" and machine.nic(pair).data_direct
+            for pair in machine.rail_pairs
+        ),
+        "data-direct-unused": has_data_direct(machine) and not all(nic.data_direct for nic in nics),
+        "gdrdrv": "gdrdrv" in (host.modules or ()),
+    }
+
+
+def traits(machine: Machine, verdict: Verdict, findings: list[Finding], known: Mapping[str, str]) -> set[str]:
+    codes = {finding.code for finding in findings if finding.severity != "info"}
+    holds = {
+        **_of_layout(machine, verdict, not codes & _BROKEN_RAIL, known),
+        **_of_routes(machine, verdict),
+        **_of_devices(machine),
+        "gid": known["gid"],
+        "pkey": known["pkey"],
+        "lacks-modules": known["modules"],
+        "data-direct-fails": "DataDirectFailed" in codes and verdict.dmabuf is False,
+    }
+    return {trait for trait in TRAITS if holds.get(trait)}
