@@ -65,11 +65,15 @@ def measure(folder: Path, size: int) -> bool:
     met = True
     for output in ("table", "json"):
         seconds, peak = run([*GPURDMA, "explain", old[size], "-o", output], 1)
-        print(f"explain -o {output:5} {seconds:5.1f} s, {seconds / bare:.1f} times that, peak {peak:,.0f} MiB")
+        print(
+            f"explain -o {output:5} {seconds:5.1f} s, {seconds / bare:.1f} times that, peak {peak:,.0f} MiB"
+        )
         met &= peak <= MOST_MIB
     for name, words in {"status -f": lambda n: [old[n]], "diff": lambda n: [old[n], new[n]]}.items():
         rounds = [[run([*GPURDMA, *name.split(), *words(n)], 0) for n in sizes] for _ in range(ROUNDS)]
-        small, large = (statistics.median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
+        small, large = (
+            statistics.median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True)
+        )
         print(
             f"{name:16} {large:5.1f} s, {large / bare:.1f} times that, peak {rounds[0][1][1]:,.0f} MiB;"
             f" {large / small:.1f} times its {small:.2f} s for {sizes[0]:,} nodes (median of {ROUNDS})"

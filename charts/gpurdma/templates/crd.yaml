@@ -42,6 +42,14 @@ spec:
     - name: Healthy
       type: boolean
       jsonPath: .status.healthy
+    - name: Driver
+      type: string
+      jsonPath: .status.gpus[*].driver
+      priority: 1
+    - name: Kernel
+      type: string
+      jsonPath: .status.host.kernel
+      priority: 1
     schema:
       openAPIV3Schema:
         description: Whether a node's NICs can reach its GPUs' memory, as tried on that node.

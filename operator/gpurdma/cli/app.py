@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,18 @@ import typer
 from gpurdma import __version__
 from gpurdma.cli.imports import importing
 
-COMMANDS = ("probe", "topo", "explain", "crosscheck", "status", "reprobe", "agent", "operator", "prune")
+COMMANDS = (
+    "probe",
+    "topo",
+    "explain",
+    "crosscheck",
+    "status",
+    "diff",
+    "reprobe",
+    "agent",
+    "operator",
+    "prune",
+)
 """Each is a module in `commands`, with a function of the same name."""
 
 
@@ -40,16 +52,31 @@ def _command_first(arguments: list[str]) -> list[str]:
     return arguments
 
 
+def complete_for_kubectl() -> None:
+    """kubectl runs this with the words so far, and reads a candidate from each line and then a directive."""
+    words = ["gpurdma", *_command_first(sys.argv[1:-1]), *(sys.argv[1:][-1:] or [""])]
+    os.environ.update(
+        _GPURDMA_COMPLETE="complete_bash", COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1)
+    )
+    try:
+        _run(words[1:-1], as_plugin=False)
+    finally:
+        print(":0")
+
+
 def main() -> None:
+    _run(_command_first(sys.argv[1:]), as_plugin=Path(sys.argv[0]).name == "kubectl-gpurdma")
+
+
+def _run(arguments: list[str], *, as_plugin: bool) -> None:
     # Looking for plugins reads every installed package's metadata.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A report may hold any name, and the locale may be ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = _command_first(sys.argv[1:])
     app = typer.Typer(
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=not as_plugin,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -58,5 +85,4 @@ def main() -> None:
     with importing():
         for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
             app.command(name)(getattr(importlib.import_module(f"gpurdma.cli.commands.{name}"), name))
-    as_plugin = Path(sys.argv[0]).name == "kubectl-gpurdma"
     app(arguments, prog_name="kubectl gpurdma" if as_plugin else "gpurdma")

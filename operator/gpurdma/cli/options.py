@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpurdma.cli.completion import complete_codes, complete_expectations
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.output import fail
 
@@ -53,6 +54,7 @@ ExpectOption = Annotated[
         metavar="KEY=VALUE,...",
         help="What the node should have, as gpus=8,gbps=400. The keys are path, gpus, railsPerGpu, gbps,"
         " bandwidthGbps and distance. Repeatable.",
+        autocompletion=complete_expectations,
     ),
 ]
 IgnoreFindingOption = Annotated[
@@ -61,6 +63,7 @@ IgnoreFindingOption = Annotated[
         "--ignore-finding",
         metavar="CODE,...",
         help="Keep these findings as information, which leaves the node healthy. Repeatable.",
+        autocompletion=complete_codes,
     ),
 ]
 StrictOption = Annotated[

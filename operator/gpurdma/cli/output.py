@@ -28,6 +28,15 @@ def fail(message: str) -> NoReturn:
     raise typer.Exit(WRONG_CALL)
 
 
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def some(names: list[str]) -> str:
+    """As many names as one line of a message can bear."""
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
 def print_data(data: object, output: Format) -> None:
     """Print as JSON or YAML. Both escape whatever is not plain ASCII."""
     if output is Format.YAML:

@@ -1,5 +1,6 @@
 """Where commands get reports from: a file, standard input or the cluster."""
 
+import gc
 import re
 import sys
 from collections.abc import Iterator
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpurdma.cli.output import fail
-from gpurdma.model.resource import Capability
+from gpurdma.cli.output import fail, some, warn
+from gpurdma.model.resource import Capability, Status
 from gpurdma.reportfile.limits import UnreadableError
 from gpurdma.reportfile.reports import read_reports, report_from
 
 if TYPE_CHECKING:
+    from gpurdma.fleet.digests import ReportDigest
     from gpurdma.kube.client import Client
 
 KubeconfigOption = Annotated[
@@ -29,6 +31,9 @@ SelectorOption = Annotated[
     str | None,
     typer.Option("--selector", "-l", metavar="SELECTOR", help="Only the nodes with these labels."),
 ]
+AllOption = Annotated[
+    bool, typer.Option("--all", help="Show every group and every node's name, not one screen of them.")
+]
 
 NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
@@ -36,17 +41,71 @@ _FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
 
 def load_reports(source: str, kubeconfig: Path | None = None, context: str | None = None) -> list[Capability]:
     """At least one report, each with a status that is yet to be judged. A file wins over a node."""
+    if _names_a_node(source):
+        return [_from_cluster(node_name(source), kubeconfig, context)]
+    return _from_file(source)
+
+
+def load_fleet(source: str) -> "dict[str, ReportDigest]":
+    """A saved list by node. Stored verdicts stand, as the labels were made from those."""
+    from gpurdma.diagnosis.judge import judge
+    from gpurdma.fleet.digests import report_digest
+
+    fleet = {}
+    for report in _from_file(source):
+        if not report.name or report.name in fleet:
+            fail(
+                f"{source}: "
+                + (f"it has two reports of {report.name}" if report.name else "a report has no name")
+            )
+        status = report.status or Status()
+        if status.model_fields_set and "path" not in status.model_fields_set:
+            status = judge(status)
+        stored = status.to_json() if status.model_fields_set else {}
+        fleet[report.name] = report_digest(
+            {"metadata": {"name": report.name}, "spec": report.spec.to_json(), "status": stored}
+        )
+    return fleet
+
+
+def load_selected(selector: str, kubeconfig: Path | None, context: str | None) -> list[Capability]:
+    """A report for each selected node. Where none stands, it is empty, and so will be judged unknown."""
+    from gpurdma.fleet.digests import node_digest, report_digest
+    from gpurdma.fleet.summary import present_reports
+    from gpurdma.kube.client import NODES, REPORTS
+
+    with cluster(kubeconfig, context) as client:
+        nodes, _ = client.collect(NODES, node_digest, {"labelSelector": selector})
+        names = {node.name for node in nodes} or fail(f"no node matches {selector}")
+        listed, _ = client.collect(REPORTS, lambda item: item if item["metadata"]["name"] in names else None)
+    stored = {item["metadata"]["name"]: item for item in listed if item}
+    reports, lapsed = [], []
+    for name, present in sorted(present_reports(nodes, map(report_digest, stored.values())).items()):
+        if present.path is None or present.lapse:
+            lapsed.append(name)
+            reports.append(Capability(metadata={"name": name}))
+        else:
+            reports.append(_validated(name, stored[name]))
+    if lapsed:
+        warn(f"there is no present report of {some(lapsed)}: `kubectl gpurdma status` says why")
+    return reports
+
+
+def _from_file(source: str) -> list[Capability]:
+    # Reports have no cycles, and the collector would walk a fleet's millions of objects many times over.
+    gc.disable()
     try:
         if source == "-":
             return read_reports(sys.stdin.buffer)
-        if not _names_a_node(source):
-            with Path(source).open("rb") as stream:
-                return read_reports(stream)
+        with Path(source).open("rb") as stream:
+            return read_reports(stream)
     except OSError as error:
         fail(f"cannot read {source}: {(error.strerror or str(error)).lower()}")
     except UnreadableError as error:
         fail(f"{'standard input' if source == '-' else source}: {error}")
-    return [_from_cluster(node_name(source), kubeconfig, context)]
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def node_name(argument: str) -> str:
@@ -106,7 +165,11 @@ def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Ca
         fail(f"{name} has no report yet: `kubectl gpurdma status` says why")
     # Judged again, the observations of a silent or rebooted node would look like a present verdict.
     if node and (lapse := withdrawn(node_digest(node), report_digest(stored))):
-        print(f"warning: {lapse}. This is the last report of {name}.", file=sys.stderr)
+        warn(f"{lapse}. This is the last report of {name}.")
+    return _validated(name, stored)
+
+
+def _validated(name: str, stored: object) -> Capability:
     try:
         return report_from(stored)
     except UnreadableError as error:

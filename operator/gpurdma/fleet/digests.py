@@ -5,10 +5,11 @@ from a newer version must still be counted.
 """
 
 from dataclasses import dataclass
-from datetime import datetime
 
+from gpurdma.fleet.bandwidth import Rate, rates_of
 from gpurdma.fleet.builds import Build, build_of
 from gpurdma.kube.client import Json
+from gpurdma.kube.heartbeat import heard_at
 from gpurdma.model.labels import PATH_LABEL, PREFIX
 
 
@@ -42,10 +43,14 @@ class ReportDigest:
     path: str | None
     reason: str | None
     healthy: bool | None
+    gpus_capable: int | None
     boot_id: str | None
-    heard_at: datetime | None
+    heard_at: float | None
     findings: list[Json]
     build: Build
+    rates: list[tuple[float | None, Rate]]
+    lapse: str = ""
+    """Why its verdict no longer stands, once it has been held against its Node."""
 
     @property
     def unhealthy(self) -> bool:
@@ -76,16 +81,10 @@ def report_digest(report: Json) -> ReportDigest:
         path=status.get("path"),
         reason=status.get("reason"),
         healthy=status.get("healthy"),
+        gpus_capable=status.get("gpusCapable"),
         boot_id=status.get("host", {}).get("bootID"),
-        heard_at=_heard_at(metadata),
+        heard_at=heard_at(report),
         findings=[finding for finding in status.get("findings", []) if finding["severity"] != "info"],
         build=build_of(status),
+        rates=rates_of(metadata["name"], status),
     )
-
-
-def _heard_at(metadata: Json) -> datetime | None:
-    """By the API server's clock, as the node's own may be wrong."""
-    for entry in metadata.get("managedFields", []):
-        if "time" in entry and "f:lastHeartbeatTime" in entry.get("fieldsV1", {}).get("f:status", {}):
-            return datetime.fromisoformat(entry["time"])
-    return None

@@ -1,24 +1,49 @@
-"""Fetches what the fleet view needs."""
+"""Fetches a fleet's Nodes and reports."""
 
 import gc
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from typing import TypeVar
 
-from gpurdma.fleet.absent_agents import Agents
-from gpurdma.fleet.digests import node_digest, report_digest
-from gpurdma.fleet.summary import Summary, summarise
-from gpurdma.kube.client import NODES, REPORTS, Client
-from gpurdma.model.base import now
+from gpurdma.fleet.digests import NodeDigest, node_digest
+from gpurdma.kube.client import NODES, REPORTS, Client, Json, named
+
+T = TypeVar("T")
 
 
-def fetch_summary(client: Client, selector: str | None, stale_after: float) -> Summary:
+def fetch_all(
+    client: Client, selector: str | None, keep: Callable[[Json], T]
+) -> tuple[list[NodeDigest], list[T]]:
+    """The selected Nodes, and what `keep` makes of every report, as a report has no labels to select by."""
     # Parsed JSON has no cycles, and the collector would walk each page's million objects many times over.
     gc.disable()
     try:
         with ThreadPoolExecutor(1) as pool:
             listing = pool.submit(client.collect, NODES, node_digest, {"labelSelector": selector})
-            reports, _ = client.collect(REPORTS, report_digest)
-            nodes, _ = listing.result()
+            reports, _ = client.collect(REPORTS, keep)
+            return listing.result()[0], reports
     finally:
         gc.enable()
-    return summarise(nodes, reports, now() - timedelta(seconds=stale_after), Agents(client).trouble)
+
+
+def fetch_named(
+    client: Client, names: Sequence[str], keep: Callable[[Json], T]
+) -> tuple[list[NodeDigest], list[T]]:
+    """Those of the named Nodes and reports that exist."""
+    # This tells a missing CRD from a missing report.
+    client.get(REPORTS, {"limit": 1})
+    with ThreadPoolExecutor(8) as pool:
+        nodes, reports = (
+            pool.map(client.find, [named(kind, name) for name in names]) for kind in (NODES, REPORTS)
+        )
+        return [node_digest(node) for node in nodes if node], [keep(report) for report in reports if report]
+
+
+def pod_places(client: Client, selector: str, namespace: str | None) -> list[tuple[str, str | None]]:
+    """The namespace and the node of each selected pod. Finished pods count, as a failed job's nodes matter most."""
+    path = f"{named('/api/v1/namespaces', namespace)}/pods" if namespace else "/api/v1/pods"
+
+    def place(pod: Json) -> tuple[str, str | None]:
+        return pod["metadata"]["namespace"], pod["spec"].get("nodeName")
+
+    return client.collect(path, place, {"labelSelector": selector})[0]

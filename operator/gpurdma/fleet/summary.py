@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from gpurdma.fleet.digests import NodeDigest, ReportDigest
+from gpurdma.fleet.bandwidth import Bandwidth, slowest
+from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
+from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
 from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE, NodePath
@@ -49,6 +50,9 @@ class Summary:
     paths: dict[str, list[str]]
     causes: list[Cause]
     odd: list[Oddity]
+    versions: dict[str, dict[str, list[str]]]
+    """For the driver, the kernel and the NICs' firmware, the GPU nodes that have each version."""
+    bandwidth: list[Bandwidth]
     silent: list[Silence]
     mislabelled: list[str]
     paused: list[str]
@@ -57,20 +61,24 @@ class Summary:
 def summarise(
     nodes: Iterable[NodeDigest],
     reports: Iterable[ReportDigest],
-    silent_before: datetime,
+    silent_before: float,
     agent_trouble: Callable[[NodeDigest], str | None],
 ) -> Summary:
-    """`agent_trouble` says why a node's agent is not at work, or None where none is meant to run."""
-    by_name = {report.name: report for report in reports}
+    """`silent_before` is by the API server's clock, as are the reports' times.
+
+    `agent_trouble` says why a node's agent is not at work, or None where none is meant to run.
+    """
+    nodes = sorted(nodes, key=lambda node: node.name)
+    present = present_reports(nodes, reports)
     paths: defaultdict[str, list[str]] = defaultdict(list, {path: [] for path in get_args(NodePath)})
     silent: defaultdict[str, list[str]] = defaultdict(list)
     standing: list[tuple[NodeDigest, ReportDigest]] = []
-    for node in sorted(nodes, key=lambda node: node.name):
-        report = by_name.get(node.name)
-        if report is None or report.path is None or report.owner not in (None, node.uid):
+    for node in nodes:
+        report = present[node.name]
+        if report.path is None:
             path, lapse = NO_REPORT, "Never reported"
-        elif lapse := withdrawn(node, report):
-            path = "unknown"
+        elif report.lapse:
+            path, lapse = report.path, report.lapse
         else:
             standing.append((node, report))
             overdue = report.heard_at is not None and report.heard_at < silent_before
@@ -89,6 +97,8 @@ def summarise(
         paths={path: names for path, names in paths.items() if names},
         causes=_causes(report for _, report in standing),
         odd=oddities(likes),
+        versions=_versions([report for _, report in standing if report.build.gpu_count]),
+        bandwidth=slowest(likes, {report.name: report.rates for _, report in standing}),
         silent=sorted((Silence(*group) for group in silent.items()), key=lambda group: -len(group.nodes)),
         mislabelled=[
             node.name
@@ -99,6 +109,29 @@ def summarise(
     )
 
 
+def summarise_saved(reports: list[ReportDigest]) -> Summary:
+    """A saved list has no Nodes, so it shows nothing of labels, reboots or the agents' pods."""
+    nodes = [
+        NodeDigest(report.name, uid="", boot_id=None, ready=True, labels={}, taints=[]) for report in reports
+    ]
+    summary = summarise(nodes, reports, 0, lambda _: "a saved list does not say why")
+    return replace(summary, mislabelled=[])
+
+
+def present_reports(nodes: Iterable[NodeDigest], reports: Iterable[ReportDigest]) -> dict[str, ReportDigest]:
+    """Each node's report as it stands now: empty if it has none, and unknown if the verdict has lapsed."""
+    by_name = {report.name: report for report in reports}
+    present = {}
+    for node in nodes:
+        report = by_name.get(node.name)
+        if report is None or report.path is None or report.owner not in (None, node.uid):
+            report = report_digest({"metadata": {"name": node.name}})
+        elif lapse := withdrawn(node, report):
+            report = replace(report, path="unknown", healthy=None, findings=[], lapse=lapse)
+        present[node.name] = report
+    return present
+
+
 def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
     """Why the report's verdict no longer stands, or nothing."""
     if report.reason == DRIVER_CHANGING or driver_is_changing(node.labels):
@@ -106,6 +139,16 @@ def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
     if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
         return "No report since the node rebooted"
     return "Silent, so its labels were removed" if report.reason == STALE else ""
+
+
+def _versions(reports: list[ReportDigest]) -> dict[str, dict[str, list[str]]]:
+    versions = {}
+    for name, trait in {"driver": DRIVER, "kernel": KERNEL, "firmware": FIRMWARE}.items():
+        nodes = defaultdict(list)
+        for report in reports:
+            nodes[report.build.traits.get(trait, "not known")].append(report.name)
+        versions[name] = dict(sorted(nodes.items(), key=lambda item: (-len(item[1]), item[0])))
+    return versions
 
 
 def _causes(reports: Iterable[ReportDigest]) -> list[Cause]:

@@ -19,6 +19,8 @@ COLUMNS = [
     ("Probed", "date", ".status.lastProbeTime"),
     ("Healthy", "boolean", ".status.healthy"),
 ]
+WIDE_COLUMNS = [("Driver", ".status.gpus[*].driver"), ("Kernel", ".status.host.kernel")]
+"""For `kubectl get -o wide`. The API server shows the first value that a path finds."""
 
 
 def _structural(node: Schema, definitions: Schema) -> Schema:
@@ -67,7 +69,8 @@ def definition() -> Schema:
         "selectableFields": [{"jsonPath": ".status.path"}],
         "additionalPrinterColumns": [
             {"name": name, "type": kind, "jsonPath": path} for name, kind, path in COLUMNS
-        ],
+        ]
+        + [{"name": name, "type": "string", "jsonPath": path, "priority": 1} for name, path in WIDE_COLUMNS],
         "schema": {"openAPIV3Schema": schema()},
     }
     return {

@@ -13,9 +13,9 @@ def command(cluster, tmp_path):
     """Starts `kubectl gpurdma ...`, with no way to reach any cluster but the lab's."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
-    def start(*arguments, stdout=subprocess.PIPE, **changes):
+    def start(*arguments, stdout=subprocess.PIPE, before=(), **changes):
         env = {"PATH": path, "HOME": str(tmp_path), **cluster.env, **changes}
-        words = [tool("kubectl"), "gpurdma", *map(str, arguments)]
+        words = [tool("kubectl"), *before, "gpurdma", *map(str, arguments)]
         return subprocess.Popen(
             words, env=env, cwd=tmp_path, stdout=stdout, stderr=subprocess.PIPE, text=True
         )

@@ -42,6 +42,8 @@ def test_no_cluster_no_crd_and_no_permission(cluster, run, words):
         ("reprobe gpu-0 gpu-9", "there is no node named gpu-9"),
         ("reprobe", "name a node, or pass -l"),
         ("reprobe -l pool=none", "no node matches pool=none"),
+        ("status gpu-0 gpu-9", "there is no node named gpu-9"),
+        ("explain -l pool=none", "no node matches pool=none"),
         ("status -l a==b==c", "found '=='"),
         ("status --context other", "has no context other"),
     ],

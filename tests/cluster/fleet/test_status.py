@@ -5,8 +5,11 @@ import re
 
 import yaml
 
-from tests.lab.api import NODES
+from gpurdma.diagnosis.judge import judge
+from tests.lab.api import NODES, REPORTS
+from tests.lab.proxy import Proxy
 from tests.lab.publishing import deeply_nested, publish
+from tests.lab.saved import AMD_DMABUF_ONLY
 from tests.lab.waiting import wait_for
 
 AGENT_LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "agent"}
@@ -130,3 +133,81 @@ def test_one_report_nested_beyond_pythons_default_does_not_hide_the_fleet(cluste
         code, output, errors = run("status")
     assert (code, errors) == (0, "")
     assert output.startswith("2 nodes, 2 capable")
+
+
+def test_silence_is_measured_by_the_servers_clock_and_not_by_ours(cluster, run):
+    add(cluster, "gpu-0")
+    with Proxy(cluster) as proxy:
+        kubeconfig = str(cluster.write_kubeconfig("clock", {"token": cluster.admin_token}, proxy.url))
+
+        def silent(clock_error, stale_after):
+            proxy.clock_error = clock_error
+            shown = run("status", "-ojson", f"--stale-after={stale_after}", KUBECONFIG=kubeconfig)[1]
+            return bool(json.loads(shown)["silent"])
+
+        # By this machine's clock, the first is overdue and the second is not.
+        assert (silent(-7200, "1ms"), silent(7200, "1h")) == (False, True)
+
+
+def test_status_of_named_nodes_and_of_one_jobs_nodes(cluster, namespace, run):
+    for number in range(3):
+        add(cluster, f"gpu-{number}")
+    assert json.loads(run("status", "gpu-0", "node/gpu-2", "-ojson")[1])["paths"] == {
+        "dmabuf": ["gpu-0", "gpu-2"]
+    }
+    for name, place in {
+        "a": {"nodeName": "gpu-1"},
+        "b": {"nodeName": "left"},
+        "c": {"schedulerName": "none"},
+    }.items():
+        spec = {"containers": [{"name": "job", "image": "none"}], **place}
+        pod = {"metadata": {"name": name, "labels": {"job": namespace, "rank": name}}, "spec": spec}
+        cluster.request("POST", f"/api/v1/namespaces/{namespace}/pods", pod)
+    code, output, errors = run("status", "--pods", f"job={namespace}", "-ojson")
+    assert (code, json.loads(output)["paths"]) == (0, {"dmabuf": ["gpu-1"]})
+    assert errors == "warning: 1 pod of 3 not yet on a node\nwarning: there is no node named left\n"
+    assert "is on a node yet" in run("status", "--pods", "rank=c", "-n", namespace)[2]
+    assert "no pod matches" in run("status", "--pods", f"job={namespace}", "-n", "default")[2]
+
+
+def test_diff_of_kubectls_list_and_the_cluster(cluster, run, tmp_path):
+    for name in ("same", "broken", "rebooted"):
+        add(cluster, name)
+    cluster.add_node("cpu-0")
+    (tmp_path / "before").write_text(cluster.kubectl("get", "capability", "-ojson"))
+    assert run("diff", "before") == (0, "3 nodes, 0 changed, 0 worse\n", "")
+    publish(cluster, "broken", "broken")
+    cluster.request("PATCH", f"{NODES}/rebooted/status", {"status": {"nodeInfo": {"bootID": "next"}}})
+    code, output, _ = run("diff", "before", "-ojson")
+    assert (code, json.loads(output)["worse"]) == (1, ["broken", "rebooted"])
+
+
+def test_a_pools_settings_make_a_config_map_that_the_cluster_takes(cluster, namespace, run, tmp_path):
+    for name in ("amd-0", "amd-1", "new"):
+        cluster.add_node(name, {"pool": "amd"})
+    for name in ("amd-0", "amd-1"):
+        publish(cluster, name)
+        status = {"status": judge(AMD_DMABUF_ONLY).to_json()}
+        cluster.request("PATCH", f"{REPORTS}/{name}/status", status)
+    add(cluster, "other")
+    code, output, errors = run("explain", "-l", "pool=amd", "--env", "rccl", "-o", "configmap")
+    assert (code, "there is no present report of new" in errors) == (3, True)
+    (tmp_path / "map").write_text(output)
+    cluster.kubectl("apply", "-n", namespace, "-f", str(tmp_path / "map"))
+    stored = cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/gpurdma-rccl")
+    assert stored["data"] == {"NCCL_DMABUF_ENABLE": "1"}
+    code, output, errors = run("explain", "-l", "pool", "--env", "rccl", "-o", "configmap")
+    assert (code, output, "is unset on other but 1 on amd-0, amd-1" in errors) == (2, "", True)
+
+
+def test_wide_columns_and_kubectls_completion(cluster, command):
+    add(cluster, "gpu-0")
+    assert "DRIVER" not in cluster.kubectl("get", "capability")
+    header, row = cluster.kubectl("get", "capability", "-owide").splitlines()
+    assert (header.split()[-2:], row.split()[-2:]) == (
+        ["DRIVER", "KERNEL"],
+        ["580.95.05", "6.8.0-51-generic"],
+    )
+    for words, offered in ((["st"], "status"), (["--context", "lab", "status", ""], "gpu-0")):
+        completing = command(*words, before=["__complete"])
+        assert completing.communicate(timeout=60)[0].split() == [offered, ":0"]

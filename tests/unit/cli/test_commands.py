@@ -12,20 +12,10 @@ from gpurdma.cli.options import ExpectOption
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.expectations import KEYS
 from gpurdma.model.observations import Bandwidth
-from gpurdma.model.resource import Capability
 from tests.lab.reports import EXPORTED, changed, example, failed, healthy
 from tests.lab.rig import GPURDMA, gpurdma
+from tests.lab.saved import AMD_DMABUF_ONLY, saved
 from tests.lab.sysfs import Tree, server
-
-AMD_DMABUF_ONLY = changed(healthy(), gpu={"vendor": "amd"}, pair={"peermem": failed("register", "EFAULT")})
-
-
-def saved(*statuses):
-    items = [
-        Capability(metadata={"name": f"gpu-{n}"}, status=status).to_json()
-        for n, status in enumerate(statuses)
-    ]
-    return json.dumps(items[0] if len(items) == 1 else {"apiVersion": "v1", "kind": "List", "items": items})
 
 
 def on_terminal(*arguments, env=None):

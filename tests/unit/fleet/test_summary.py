@@ -10,6 +10,7 @@ from gpurdma.fleet.digests import node_digest, report_digest
 from gpurdma.fleet.summary import summarise
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.labels import labels_for
+from gpurdma.model.observations import Bandwidth
 from tests.lab.reports import changed, example
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -29,7 +30,7 @@ def member(name, status=GOOD, *, owner="uid", heard=NOW, **labels):
 
 
 def summary_of(members):
-    return summarise(*zip(*members, strict=True), NOW - timedelta(hours=1), lambda node: "trouble")
+    return summarise(*zip(*members, strict=True), NOW.timestamp() - 3600, lambda node: "trouble")
 
 
 def usual(count, **labels):
@@ -187,3 +188,35 @@ FABRICS = {
 @pytest.mark.parametrize("statuses", FABRICS.values(), ids=FABRICS)
 def test_subnets_raise_no_false_alarm(statuses):
     assert odd_ones(statuses) == []
+
+
+def test_a_roll_out_that_is_half_done_shows_though_nobody_is_odd():
+    rolled = [member(f"new-{n}", changed(GOOD, gpu={"driver": "590.44.01"})) for n in range(47)]
+    cpu = member("cpu", judge(GOOD.but(gpus=[], pairs=[])))
+    summary = summary_of([*usual(47), *rolled, cpu])
+    assert summary.odd == []
+    assert "  driver    580.95.05 (47), 590.44.01 (47)\n  kernel    6.8.0-51-generic (94)\n" in rendered(
+        summary
+    )
+
+
+def timed(write, read, expected=400, status=GOOD, only=None):
+    rates = Bandwidth(write_gbps=write, read_gbps=read, expected_gbps=expected)
+    return changed(status, pair={"bandwidth": rates}, only=only)
+
+
+def test_the_slowest_rails_and_nodes_stand_beside_their_like():
+    fast = timed(390, 380)
+    statuses = {
+        "a": fast,
+        "b": fast,
+        "one-rail": timed(95, 380, status=fast, only=2),
+        "all-rails": timed(390, 190),
+    }
+    statuses |= {"by-design": timed(90, 90, expected=100), "untimed": GOOD}
+    shown = " ".join(rendered(summary_of(member(*each) for each in statuses.items())).split())
+    assert (
+        "HBM3: 32 rails, median 380, expected 400 Slowest rails: one-rail mlx5_2 95 (25%), all-rails" in shown
+    )
+    assert "Slowest nodes: all-rails 190 (50%), a 380 (100%)" in shown
+    assert "8 rails, median 90, expected 100 Slowest rails: by-design mlx5_0 90 (100%)" in shown

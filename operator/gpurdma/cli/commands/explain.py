@@ -1,69 +1,67 @@
 """`gpurdma explain`."""
 
-import shlex
-import textwrap
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from gpurdma.cli.completion import complete_nodes
+from gpurdma.cli.library_settings import config_map, require_agreement, shell_script, variables
 from gpurdma.cli.options import ExpectOption, IgnoreFindingOption, StrictOption, read_expect, read_ignored
-from gpurdma.cli.output import Format, FormatOption, fail, print_data
+from gpurdma.cli.output import Format, fail, print_data, some, warn
 from gpurdma.cli.render.reports import print_reports
-from gpurdma.cli.sources import ContextOption, KubeconfigOption, load_reports
+from gpurdma.cli.sources import (
+    NODE_NAME,
+    ContextOption,
+    KubeconfigOption,
+    SelectorOption,
+    load_reports,
+    load_selected,
+)
 from gpurdma.diagnosis.advice import LIBRARIES
 from gpurdma.diagnosis.judge import judge
 from gpurdma.fleet.exit_codes import exit_code, fleet_exit_code
-from gpurdma.model.resource import Status
-from gpurdma.model.text import printable
+from gpurdma.model.resource import Capability, Status
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
-_USED_TOGETHER = {"aws-ofi-nccl": ("libfabric",)}
 
+class Output(StrEnum):
+    """Every command's formats, and one more for --env."""
 
-def _library(name: str) -> str:
-    library = name.lower().replace("msccl++", "mscclpp")
-    if library not in LIBRARIES:
-        fail(f"there is no advice for {name}: choose one of {', '.join(LIBRARIES)}")
-    return library
-
-
-def _print_settings(status: Status, library: str, output: Format) -> None:
-    advice = [each for each in status.advice if each.library in (library, *_USED_TOGETHER.get(library, ()))]
-    if output in (Format.JSON, Format.YAML):
-        settings = {name: value for each in advice for name, value in each.env.items()}
-        print_data([{"name": name, "value": value} for name, value in settings.items()], output)
-        return
-    for each in advice:
-        remark = printable(f"{each.library} ({each.versions}): {each.message}")
-        print(textwrap.fill(remark, 80, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False))
-        for name, value in each.env.items():
-            print(f"export {name}={shlex.quote(value)}")
-    if not advice:
-        capable = status.path in CAPABLE_PATHS
-        print(
-            f"# {library}: "
-            + ("nothing to set." if capable else f"no setting helps, as the path is {status.path}.")
-        )
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    MARKDOWN = "markdown"
+    CONFIGMAP = "configmap"
 
 
 def explain(
     source: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="FILE|-|NODE", help="A saved report, standard input, or a node of the cluster."
+            metavar="[FILE|-|NODE]",
+            help="A saved report, standard input, or a node of the cluster.",
+            autocompletion=complete_nodes,
         ),
-    ],
+    ] = None,
+    selector: SelectorOption = None,
     env: Annotated[
         str | None,
         typer.Option(
             metavar="LIBRARY",
-            help=f"Print only the settings for one of {', '.join(LIBRARIES)}: for a shell, or with -o for a pod's env.",
+            help=f"Print only the settings for one of {', '.join(LIBRARIES)}: for a shell, with -o json or yaml"
+            " for a pod's env, or with -o configmap for its envFrom.",
+            autocompletion=lambda: LIBRARIES,
         ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="The ConfigMap's name, if not gpurdma-LIBRARY."),
     ] = None,
     expect: ExpectOption = None,
     ignore_finding: IgnoreFindingOption = None,
     strict: StrictOption = False,
-    output: FormatOption = Format.TABLE,
+    output: Annotated[Output, typer.Option("--output", "-o", help="How to print the result.")] = Output.TABLE,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -74,17 +72,58 @@ def explain(
     Exits 0 for a capable node, 1 for none or partial, 2 for a wrong call or an unreadable file, 3 for unknown.
     Of several reports, one that is not capable outweighs one that is unknown.
     """
+    if (source is None) == (not selector):
+        fail("name a file or a node, or select nodes with -l" + ", but not both" * bool(selector))
+    if output is Output.CONFIGMAP and env is None:
+        fail("-o configmap needs --env LIBRARY")
+    if name is not None and not (output is Output.CONFIGMAP and NODE_NAME.fullmatch(name)):
+        fail("--name goes with -o configmap, and takes lower-case letters, digits, dots and hyphens")
     library = None if env is None else _library(env)
     settings: dict[str, object] = {} if expect is None else {"expect": read_expect(expect)}
     settings |= {} if ignore_finding is None else {"ignored_findings": read_ignored(ignore_finding)}
-    reports = load_reports(source, kubeconfig, context)
+    reports = (
+        load_selected(selector, kubeconfig, context)
+        if selector
+        else load_reports(source or "", kubeconfig, context)
+    )
     statuses = [judge((report.status or Status()).but(**settings)) for report in reports]
+    reports = [report.but(status=status) for report, status in zip(reports, statuses, strict=True)]
     if library is None:
-        print_reports(
-            [report.but(status=status) for report, status in zip(reports, statuses, strict=True)], output
-        )
-    elif len(statuses) == 1:
-        _print_settings(statuses[0], library, output)
-    else:
-        fail(f"--env gives the settings for one node, and {source} holds {len(statuses)} reports")
+        print_reports(reports, Format(output))
+    elif len(reports) == 1 and output is not Output.CONFIGMAP:
+        _print_settings(statuses[0], library, output, name)
+    elif capable := _capable(reports):
+        require_agreement(capable, library)
+        _print_settings(capable[0].status or Status(), library, output, name)
     raise typer.Exit(fleet_exit_code(exit_code(status, strict=strict) for status in statuses))
+
+
+def _library(name: str) -> str:
+    library = name.lower().replace("msccl++", "mscclpp")
+    if library not in LIBRARIES:
+        fail(f"there is no advice for {name}: choose one of {', '.join(LIBRARIES)}")
+    return library
+
+
+def _capable(reports: list[Capability]) -> list[Capability]:
+    """Only these have a say in the settings. With none, an empty ConfigMap could replace a good one."""
+    capable, others = [], []
+    for report in reports:
+        if report.status and report.status.path in CAPABLE_PATHS:
+            capable.append(report)
+        else:
+            others.append(report.name)
+    if others:
+        outcome = "the settings are those of the other nodes" if capable else "there are no settings"
+        warn(f"GPUDirect RDMA is not shown to work on {some(others)}, so {outcome}")
+    return capable
+
+
+def _print_settings(status: Status, library: str, output: Output, name: str | None) -> None:
+    settings = variables(status, library)
+    if output is Output.CONFIGMAP:
+        print_data(config_map(name or f"gpurdma-{library}", settings), Format.YAML)
+    elif output in (Output.JSON, Output.YAML):
+        print_data([{"name": name, "value": value} for name, value in settings.items()], Format(output))
+    else:
+        print(shell_script(status, library))

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from gpurdma.cli.render.terminal import PATH_STYLES
+from gpurdma.fleet.bandwidth import Rate
+from gpurdma.fleet.changes import Comparison
 from gpurdma.fleet.outliers import counted
 from gpurdma.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
 from gpurdma.model.text import clipped, printable
@@ -16,6 +18,7 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS
 T = TypeVar("T")
 
 _GROUPS_SHOWN = 3
+_CHANGES_SHOWN = 12
 
 
 def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: str = "") -> Iterator[Text]:
@@ -31,17 +34,40 @@ def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: 
 
 
 class FleetView:
-    """Prints a summary. Unless it is to show `everything`, it keeps each section to a few groups."""
+    """Prints a summary or a comparison. Unless it is to show `everything`, it keeps each section to a few groups."""
 
-    def __init__(self, screen: Console, *, everything: bool) -> None:
+    def __init__(self, screen: Console, *, everything: bool, saved: bool = False) -> None:
+        self._saved = saved
         self._screen = screen
         self._everything = everything
         self._left_out = 0
 
     def print(self, summary: Summary) -> None:
-        sections = [self._paths, self._causes, self._odd, self._silent, self._notes, self._next_step]
+        sections = [
+            self._paths,
+            self._causes,
+            self._odd,
+            self._rates,
+            self._versions,
+            self._silent,
+            self._notes,
+            self._next_step,
+        ]
         blocks = [Text("\n").join(lines) for section in sections if (lines := list(section(summary)))]
         self._screen.print(Text("\n\n").join(blocks), soft_wrap=True)
+
+    def print_changes(self, comparison: Comparison) -> None:
+        counts = f"{len(comparison.changed):,} changed, {len(comparison.worse):,} worse"
+        lines = [Text(f"{counted(comparison.nodes, 'node')}, {counts}", "bold")]
+        for title, worse in (("Worse", True), ("Other changes", False)):
+            changes = [change for change in comparison.changes if change.worse == worse]
+            lines += [Text(), Text(title, "bold")] if changes else []
+            for change in changes if worse else self._first(changes, _CHANGES_SHOWN):
+                lead = f"  {counted(len(change.nodes), 'node')}: "
+                lines += hanging(self._screen, lead, change.change, lead_style="red" if worse else "")
+                lines += self._names("    ", change.nodes)
+        lines += self._more()
+        self._screen.print(Text("\n").join(lines), soft_wrap=True)
 
     def _paths(self, summary: Summary) -> Iterator[Text]:
         capable = sum(len(summary.paths.get(path, [])) for path in CAPABLE_PATHS)
@@ -87,6 +113,46 @@ class FleetView:
             yield from hanging(self._screen, "    ", f"Most with {odd.like}: {', '.join(odd.usual)}")
             yield from self._names("    ", odd.nodes)
 
+    def _rates(self, summary: Summary) -> Iterator[Text]:
+        def listed(rates: list[Rate], median: float) -> str:
+            return ", ".join(
+                " ".join(
+                    filter(
+                        None,
+                        [
+                            rate.node,
+                            rate.nic,
+                            f"{rate.gbps:g}",
+                            f"({rate.gbps / median:.0%})" if median else "",
+                        ],
+                    )
+                )
+                for rate in (rates if self._everything else rates[:_GROUPS_SHOWN])
+            )
+
+        if summary.bandwidth:
+            yield Text("Bandwidth, in Gb/s", "bold")
+        for group in self._first(summary.bandwidth):
+            expected = f", expected {group.expected:g}" if group.expected else ""
+            text = f"{group.like}: {counted(group.timed, 'rail')}, median {group.median:g}{expected}"
+            yield from hanging(self._screen, "  ", text)
+            yield from hanging(self._screen, "    Slowest rails: ", listed(group.rails, group.median))
+            if len(group.nodes) > 1:
+                yield from hanging(self._screen, "    Slowest nodes: ", listed(group.nodes, group.median))
+
+    def _versions(self, summary: Summary) -> Iterator[Text]:
+        if any(summary.versions.values()):
+            yield Text("Versions", "bold")
+        for name, versions in summary.versions.items():
+            lead = f"  {name:<9} "
+            if self._everything:
+                for version, nodes in versions.items():
+                    yield from self._names(f"{lead}{version} ({len(nodes):,}): ", nodes)
+            elif versions:
+                yield from self._names(
+                    lead, [f"{version} ({len(on):,})" for version, on in versions.items()], fewest=2
+                )
+
     def _silent(self, summary: Summary) -> Iterator[Text]:
         if summary.silent:
             yield Text("Not reporting", "bold")
@@ -102,31 +168,33 @@ class FleetView:
             yield from hanging(self._screen, "  ", "If that lasts, look at the operator's log.")
 
     def _next_step(self, summary: Summary) -> Iterator[Text]:
-        if self._left_out:
-            yield from hanging(
-                self._screen, "", f"--all shows {counted(self._left_out, 'more group')} in full.", "dim"
-            )
-        if troubled := summary.unhealthy or [
-            cause.nodes[0] for cause in summary.causes if not cause.ordinary
-        ]:
+        yield from self._more()
+        troubled = summary.unhealthy or [cause.nodes[0] for cause in summary.causes if not cause.ordinary]
+        if troubled and not self._saved:
             yield from hanging(
                 self._screen, "", f"For one node: kubectl gpurdma explain {troubled[0]}", "dim"
             )
 
-    def _first(self, groups: Sequence[T]) -> Sequence[T]:
-        shown = groups if self._everything else groups[:_GROUPS_SHOWN]
+    def _more(self) -> Iterator[Text]:
+        if self._left_out:
+            yield from hanging(
+                self._screen, "", f"--all shows {counted(self._left_out, 'more group')} in full.", "dim"
+            )
+
+    def _first(self, groups: Sequence[T], most: int = _GROUPS_SHOWN) -> Sequence[T]:
+        shown = groups if self._everything else groups[:most]
         self._left_out += len(groups) - len(shown)
         return shown
 
-    def _names(self, lead: str, names: list[str], lead_style: str = "") -> Iterator[Text]:
+    def _names(self, lead: str, names: list[str], lead_style: str = "", fewest: int = 1) -> Iterator[Text]:
         room = self._screen.width - cell_len(lead)
-        text = ", ".join(names) if self._everything else _as_many_as_fit(names, room)
+        text = ", ".join(names) if self._everything else _as_many_as_fit(names, room, fewest)
         yield from hanging(self._screen, lead, text, lead_style=lead_style)
 
 
-def _as_many_as_fit(names: list[str], room: int) -> str:
+def _as_many_as_fit(names: list[str], room: int, fewest: int = 1) -> str:
     for count in range(min(len(names), 5), 0, -1):
         more = f" and {len(names) - count:,} more" if count < len(names) else ""
-        if len(text := ", ".join(names[:count]) + more) <= room:
+        if len(text := ", ".join(names[:count]) + more) <= room or count <= fewest:
             break
     return text

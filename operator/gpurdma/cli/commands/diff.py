@@ -1,0 +1,52 @@
+"""`gpurdma diff`: a fleet before and after."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from gpurdma.cli.output import Format, FormatOption, fail, print_data
+from gpurdma.cli.render.fleet import FleetView
+from gpurdma.cli.render.terminal import console
+from gpurdma.cli.sources import AllOption, ContextOption, KubeconfigOption, cluster, load_fleet
+from gpurdma.fleet.changes import compare
+from gpurdma.fleet.digests import report_digest
+from gpurdma.fleet.fetch import fetch_all
+from gpurdma.fleet.summary import present_reports
+
+
+def diff(
+    old: Annotated[
+        str, typer.Argument(metavar="OLD", help="A saved list of reports, or - for standard input.")
+    ],
+    new: Annotated[
+        str | None, typer.Argument(metavar="[NEW]", help="A later one. Without it, the cluster as it is now.")
+    ] = None,
+    everything: AllOption = False,
+    output: FormatOption = Format.TABLE,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Compare a saved list of reports with a later one, or with the cluster.
+
+    Exits 1 if a node got worse, 2 for a wrong call or an unreadable file, and otherwise 0.
+    """
+    if output is Format.MARKDOWN:
+        fail("diff prints a table, json or yaml")
+    if old == new == "-":
+        fail("only one of the lists can come from standard input")
+    before = load_fleet(old)
+    if new is None:
+        with cluster(kubeconfig, context) as client:
+            after = present_reports(*fetch_all(client, None, report_digest))
+    else:
+        after = load_fleet(new)
+    # Another cluster's list, or another machine's report, must not pass for a roll-out that broke nothing.
+    if before.keys().isdisjoint(after):
+        fail(f"{old} and {new or 'the cluster'} have no node in common")
+    comparison = compare(before, after)
+    if output is Format.TABLE:
+        FleetView(console(), everything=everything).print_changes(comparison)
+    else:
+        print_data(asdict(comparison), output)
+    raise typer.Exit(1 if comparison.worse else 0)

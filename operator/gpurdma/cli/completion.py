@@ -1,0 +1,36 @@
+"""What a shell offers for a word that is not finished. Each function imports what it needs when it is asked."""
+
+from functools import partial
+
+import typer
+
+
+def complete_nodes(ctx: typer.Context, incomplete: str) -> list[str]:
+    from pathlib import Path
+
+    from gpurdma.kube.client import METADATA_LIST, REPORTS, Client
+    from gpurdma.kube.credentials import ClusterError, find_credentials
+
+    kubeconfig = ctx.params.get("kubeconfig")
+    find = partial(find_credentials, Path(kubeconfig) if kubeconfig else None, ctx.params.get("context"))
+    try:
+        client = Client(find, timeout=3, attempts=1)
+        return client.collect(REPORTS, lambda report: str(report["metadata"]["name"]), {}, METADATA_LIST)[0]
+    except ClusterError:
+        return []  # The shell then offers files, and the command itself will name the trouble.
+
+
+def complete_codes(incomplete: str) -> list[str]:
+    from gpurdma.diagnosis.findings.catalog import RULES
+
+    return _after_last_comma(incomplete, sorted({rule.code for rule in RULES}))
+
+
+def complete_expectations(incomplete: str) -> list[str]:
+    from gpurdma.model.expectations import KEYS
+
+    return _after_last_comma(incomplete, [f"{key}=" for key in KEYS])
+
+
+def _after_last_comma(incomplete: str, words: list[str]) -> list[str]:
+    return [incomplete[: incomplete.rfind(",") + 1] + word for word in words]
