@@ -12,12 +12,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from gpurdma.diagnosis.judge import judge
 from tests.lab import chart
 from tests.lab.api import NODES, REPORTS
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Process, free_port
 from tests.lab.publishing import heartbeat, publish
-from tests.lab.reports import Example
+from tests.lab.reports import Example, changed, healthy
 from tests.lab.tools import tool
 from tests.lab.waiting import wait_for
 
@@ -26,6 +27,8 @@ EXAMPLES: dict[str, Example] = {
     "example-peermem": "peermem",
     "example-broken": "broken",
 }
+SLOW_RAIL = "example-slow-rail"
+"""GPUDirect works there, so only its health keeps the pod off it."""
 
 
 def say(step: str) -> None:
@@ -54,6 +57,12 @@ def start_gpurdma(plane: ControlPlane, stack: ExitStack) -> list[Process]:
     return daemons
 
 
+def publish_slow_rail(plane: ControlPlane) -> None:
+    status = judge(changed(healthy(8), nic={"gbps": 200}, only=3)).to_json()
+    del status["gpus"]  # They are those of any good node, and `publish` takes their number.
+    publish(plane, SLOW_RAIL, gpus=8, **status)
+
+
 def await_labels(plane: ControlPlane, daemons: list[Process]) -> None:
     def settled() -> bool:
         for daemon in daemons:
@@ -69,9 +78,12 @@ def await_labels(plane: ControlPlane, daemons: list[Process]) -> None:
 
 
 def place_pod(plane: ControlPlane) -> None:
-    say("Creating a pod with nodeSelector gpurdma.io/path=dmabuf, for the real scheduler to place")
+    say(
+        "Creating a pod with a nodeSelector for path=dmabuf and healthy=true, for the real scheduler to place"
+    )
     pods = "/api/v1/namespaces/default/pods"
-    spec = {"nodeSelector": {"gpurdma.io/path": "dmabuf"}, "containers": [{"name": "job", "image": "job"}]}
+    selector = {"gpurdma.io/path": "dmabuf", "gpurdma.io/healthy": "true"}
+    spec = {"nodeSelector": selector, "containers": [{"name": "job", "image": "job"}]}
     plane.request("POST", pods, {"metadata": {"name": "training"}, "spec": spec})
     wait_for(lambda: plane.request("GET", f"{pods}/training")["spec"].get("nodeName"), "the scheduler")
     show(plane, "get pod training -o custom-columns=POD:metadata.name,NODE:spec.nodeName")
@@ -85,7 +97,7 @@ def stay_up(plane: ControlPlane) -> None:
     while True:
         time.sleep(300)
         # The examples have no agent, and would turn stale.
-        for name in EXAMPLES:
+        for name in (*EXAMPLES, SLOW_RAIL):
             if plane.get(f"{REPORTS}/{name}"):
                 heartbeat(plane, name)
 
@@ -99,13 +111,16 @@ def demo(keep: bool) -> None:
         say("Starting etcd, the API server, the scheduler and the controller manager on loopback")
         plane = stack.enter_context(ControlPlane(folder))
         daemons = start_gpurdma(plane, stack)
-        say("Adding three example nodes, whose observations are made up")
+        say("Adding four example nodes, whose observations are made up")
         for name, kind in EXAMPLES.items():
             plane.add_node(name)
             publish(plane, name, kind, gpus=8)
+        plane.add_node(SLOW_RAIL)
+        publish_slow_rail(plane)
         await_labels(plane, daemons)
         show(plane, "get capability")
-        show(plane, "get nodes -o custom-columns=NODE:metadata.name,LABEL:metadata.labels.gpurdma\\.io/path")
+        columns = (f"{name.upper()}:metadata.labels.gpurdma\\.io/{name}" for name in ("path", "healthy"))
+        show(plane, f"get nodes -o custom-columns=NODE:metadata.name,{','.join(columns)}")
         place_pod(plane)
         if keep:
             stay_up(plane)

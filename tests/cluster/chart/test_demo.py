@@ -29,7 +29,9 @@ def test_the_demo_labels_places_a_pod_stays_up_and_cleans_up(tmp_path):
         assert len(processes_in(scratch)) >= 7
         assert demo.terminate() == 0
     for row in (
-        r"example-dmabuf +dmabuf +8 +PIX +Verified",
+        r"example-dmabuf +dmabuf +8 +PIX +Verified +\w+ +true",
+        r"example-slow-rail +dmabuf +8 +PIX +\w+ +\w+ +false",
+        r"example-slow-rail +dmabuf +false",
         r"example-peermem +peermem +8 +PIX +ProprietaryKernelModule",
         r"example-broken +none +0 +PIX +IommuTranslation",
         rf"{this_machine()} +(none|unknown|partial|peermem|dmabuf) .*[A-Z]\w+ +\d+s",

@@ -10,7 +10,7 @@ import yaml
 
 from gpurdma.cli.options import ExpectOption
 from gpurdma.diagnosis.judge import judge
-from gpurdma.model.expectations import KEYS
+from gpurdma.model.expectations import KEYS, Expect
 from gpurdma.model.observations import Bandwidth
 from tests.lab.reports import EXPORTED, changed, example, failed, healthy
 from tests.lab.rig import GPURDMA, gpurdma
@@ -194,3 +194,32 @@ def test_with_no_nic_the_table_says_that_nothing_was_tried(export, cells):
     shown = " ".join(gpurdma("explain", "-", stdin=saved(status)).stdout.split())
     assert f"HBM3 {cells}" in shown
     assert "There is no RDMA NIC, so no transfer was tried." in shown
+
+
+def test_explain_holds_a_report_to_what_it_records_unless_it_is_given_other_settings():
+    report = saved(healthy(2).but(expect=Expect(gpus=8)))
+
+    def explained(*flags):
+        done = gpurdma("explain", "-", *flags, stdin=report)
+        return done.returncode, done.stdout.splitlines()[1]
+
+    assert explained() == (0, "unhealthy: NotAsExpected")
+    assert explained("--strict") == (1, "unhealthy: NotAsExpected")
+    assert explained("--strict", "--expect", "gpus=2", "--expect", "gbps=400") == (0, "healthy")
+    assert explained("--expect", "") == (0, "healthy")
+    assert explained("--strict", "--ignore-finding", "NotAsExpected") == (0, "healthy")
+
+
+@pytest.mark.parametrize("command", ["probe", "topo"])
+def test_expectations_and_ignored_findings_are_recorded_and_judged(tmp_path, command):
+    flags = ["--expect", "gpus=8", "--ignore-finding", "SlowRail,AcsRedirect", "--strict", "-o", "json"]
+    done = gpurdma(command, "--root", server(tmp_path).root, *flags, env={"CUDA_VISIBLE_DEVICES": ""})
+    status = json.loads(done.stdout)["status"]
+    assert (status["expect"], status["ignoredFindings"]) == ({"gpus": 8}, ["AcsRedirect", "SlowRail"])
+    assert [finding["code"] for finding in status["findings"] if finding.get("fault")] == ["NotAsExpected"]
+    assert done.returncode == 1
+
+
+def test_each_gpu_has_its_own_path():
+    shown = gpurdma("explain", "-", stdin=saved(example("partial", gpus=2))).stdout.splitlines()
+    assert [line.split()[-1] for line in shown if "H100" in line] == ["none", "dmabuf"]
