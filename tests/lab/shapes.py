@@ -91,13 +91,14 @@ def data_direct_tray(root: Path, *, switchdev: bool = False) -> Tree:
     return tree
 
 
-def flat_vm(root: Path) -> Tree:
-    """Four GPUs and four rails on two CPUs, and a front-end NIC, each alone under a host bridge."""
+def flat_vm(root: Path, gpus: int = 4) -> Tree:
+    """GPUs and as many rails on two CPUs, and a front-end NIC, each alone under a host bridge."""
     tree = Tree(root)
     tree.nvidia_driver()
-    for index in range(4):
-        tree.gpu(tree.host_bridge(f"000{index + 1}:00"), f"000{index + 1}:00:00.0", numa=index // 2)
-        tree.nic(tree.host_bridge(f"010{index}:00"), f"010{index}:00:00.0", f"mlx5_{index}", numa=index // 2)
+    for index in range(gpus):
+        numa = 2 * index // gpus
+        tree.gpu(tree.host_bridge(f"000{index + 1}:00"), f"000{index + 1}:00:00.0", numa=numa)
+        tree.nic(tree.host_bridge(f"010{index}:00"), f"010{index}:00:00.0", f"mlx5_{index}", numa=numa)
     card(tree, tree.host_bridge("7870:00"), "7870:00:02.0", "front", "101a", 100)
     return tree
 

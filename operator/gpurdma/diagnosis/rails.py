@@ -147,10 +147,9 @@ def _worth_keeping(own: Mapping[str, Pair], nics: Sequence[Nic], names: Sequence
     kinds = {kind(nic) for nic in nics if nic.name in names and nic.device_id}
 
     def explains(nic: Nic) -> bool:
-        pair = own[nic.name]
-        if nic.excluded:
-            return shares_switch(pair)
-        return remoteness(pair) <= reach and (not _may_be_up(nic) or kind(nic) in kinds)
+        return remoteness(own[nic.name]) <= reach and (
+            bool(nic.excluded) or not _may_be_up(nic) or kind(nic) in kinds
+        )
 
     return [own[nic.name] for nic in nics if nic.name in own and (nic.name in names or explains(nic))]
 

@@ -1,13 +1,14 @@
 """Holds each GPU's rails against its siblings', as no source says how many a server has, or how fast they are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from statistics import median_high
 
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.diagnosis.rails import Kind, kind, shares_switch
+from gpurdma.diagnosis.rails import Kind, kind
 from gpurdma.model.observations import Gpu, Nic
+from gpurdma.model.vocabulary import SHARES_SWITCH, Distance
 
 
 @dataclass(frozen=True)
@@ -27,21 +28,32 @@ def _rail_nics(machine: Machine, gpu: Gpu) -> list[Nic]:
     return [machine.nics[name] for name in sorted(set(names)) if name in machine.nics]
 
 
-def _on_switch(machine: Machine, gpu: Gpu) -> bool:
-    return any(map(shares_switch, machine.rails[gpu.pci]))
+def _home(machine: Machine) -> Collection[Distance]:
+    """The distances at which this node is built to give a GPU a NIC of its own. Empty if it has none such."""
+    distances = [{pair.distance for pair in pairs} for pairs in machine.rails.values()]
+    if any(not own.isdisjoint(SHARES_SWITCH) for own in distances):
+        return SHARES_SWITCH
+    under_a_host_bridge = 2 * sum("PHB" in own for own in distances) > len(distances)
+    return ("PHB",) if under_a_host_bridge and not machine.host.virtual_topology else ()
 
 
-def own_rails(machine: Machine, gpu: Gpu) -> list[Nic]:
-    """Its rails that are not dead. Where others have one on their switch, a far NIC is only borrowed."""
-    borrowed = not _on_switch(machine, gpu) and any(_on_switch(machine, other) for other in machine.gpus)
-    return [] if borrowed else [nic for nic in _rail_nics(machine, gpu) if not nic.down]
+def own_rails(machine: Machine) -> dict[str, list[Nic]]:
+    """Each GPU's rails that are not dead. Where others have a NIC of their own, a far one is only borrowed."""
+    home = _home(machine)
+    return {
+        gpu.pci: [nic for nic in _rail_nics(machine, gpu) if not nic.down]
+        if not home or any(pair.distance in home for pair in machine.rails[gpu.pci])
+        else []
+        for gpu in machine.gpus
+        if not gpu.lost
+    }
 
 
 def slow_ports(machine: Machine) -> Iterator[tuple[Nic, float]]:
     """Each rail whose port is slower than at least half of its like, with their rate."""
     like: dict[Kind, dict[str, Nic]] = defaultdict(dict)
-    for gpu in machine.gpus:
-        for nic in own_rails(machine, gpu):
+    for rails in own_rails(machine).values():
+        for nic in rails:
             if nic.active and nic.gbps:
                 like[kind(nic)][nic.name] = nic
     for nics in like.values():
@@ -51,7 +63,7 @@ def slow_ports(machine: Machine) -> Iterator[tuple[Nic, float]]:
 
 def shortages(machine: Machine) -> Iterator[Shortage]:
     gpus = [gpu for gpu in machine.gpus if not gpu.lost]
-    own = {gpu.pci: own_rails(machine, gpu) for gpu in gpus}
+    own, home = own_rails(machine), _home(machine)
     everyones = [nic for nics in own.values() for nic in nics]
     if not everyones:
         return
@@ -68,8 +80,9 @@ def shortages(machine: Machine) -> Iterator[Shortage]:
     by_switch = {tuple(nic.name for nic in _rail_nics(machine, gpu)): count[gpu.pci] for gpu in gpus}
     for gpu in gpus:
         rails = {nic.name for nic in own[gpu.pci] if counts(nic)}
-        nearby = [machine.nic(pair) for pair in machine.pairs[gpu.pci].values() if pair.nic not in rails]
-        beside = [nic for nic in nearby if _is_in_reach(machine, gpu, nic)]
+        reach = home or {pair.distance for pair in machine.rails[gpu.pci]}
+        pairs = machine.pairs[gpu.pci].values()
+        beside = [machine.nic(pair) for pair in pairs if pair.nic not in rails and pair.distance in reach]
         has = count[gpu.pci] + sum(bool(nic.excluded) for nic in beside)
         like = [
             nic for nic in beside if not nic.excluded and (kind(nic) == usual_kind or nic in own[gpu.pci])
@@ -82,15 +95,7 @@ def shortages(machine: Machine) -> Iterator[Shortage]:
         if down or any(kind(nic) == usual_kind for nic in slower) or machine.host.virtual_topology:
             short = min(richer) >= 0.5
         else:
-            # Away from switches, cards are spread over the CPUs as slots allow.
-            short = min(richer) > 0.5 and any(_on_switch(machine, other) for other in gpus)
+            # Elsewhere, cards are spread over the CPUs as slots allow.
+            short = min(richer) > 0.5 and bool(home)
         if short or gpu.empty_nic_slots:
             yield Shortage(gpu, has, max(median_high(count.values()), has + 1), down, slower)
-
-
-def _is_in_reach(machine: Machine, gpu: Gpu, nic: Nic) -> bool:
-    """It is as near to the GPU as the node's rails are to theirs."""
-    pair = machine.pairs[gpu.pci][nic.name]
-    if any(map(shares_switch, machine.rail_pairs)):
-        return shares_switch(pair)
-    return pair.distance in {rail.distance for rail in machine.rails[gpu.pci]}

@@ -31,6 +31,7 @@ class Slots:
 
     def __init__(self, functions: Functions, mellanox: Mellanox, gpus: Sequence[Function]) -> None:
         self._functions, self._mellanox = functions, mellanox
+        self._count = len(gpus)
         self._gpus = [gpu for gpu in gpus if gpu.bridges]
 
     @cached_property
@@ -55,7 +56,7 @@ class Slots:
     def lacking_gpus(self) -> list[str]:
         """The ports of the GPUs that a whole baseboard lacks."""
         whole = _GPUS_ON_A_DATA_DIRECT_TRAY if self._mellanox.data_direct else _GPUS_ON_A_BASEBOARD
-        missing = -len(self._gpus) % whole
+        missing = -self._count % whole
         if not missing or 2 * missing >= whole:
             return []
         places = {self._place(gpu.bridges) for gpu in self._gpus}
@@ -64,8 +65,8 @@ class Slots:
         like = [port for port in self._empty if tuple(m for m, _ in self._place_of_port(port)) in models]
         like.sort(key=lambda port: (port.bridges[0] in with_gpu, self._place_of_port(port) not in places))
         ports = [port.address for port in like[:missing]]
-        if self._has_nvswitches():
-            # Firmware may hide a port that did not train.
+        if self._has_nvswitches() or self._is_flat_with_rails_for(whole):
+            # Firmware may hide a port that did not train, and a VM has none.
             return ports + [_UNKNOWN_PORT] * (missing - len(ports))
         if self._mellanox.data_direct or all(gpu.device_class == _ACCELERATOR for gpu in self._gpus):
             return ports
@@ -74,6 +75,11 @@ class Slots:
         bereft = {nic.bridges[0] for nic in self._nics if self._place(nic.bridges) in rail_places} - with_gpu
         ports = [p.address for p in like if p.bridges[0] in bereft and self._place_of_port(p) in places]
         return ports if len(ports) == missing else []
+
+    def _is_flat_with_rails_for(self, whole: int) -> bool:
+        """A VM that is given a whole board's NICs is given its GPUs too."""
+        nics = Counter(f.device_id for f in self._functions.values() if not self._gpus and _is_nic(f))
+        return whole in nics.values()
 
     def _has_nvswitches(self) -> bool:
         nvidias = [function for function in self._functions.values() if function.vendor == NVIDIA.pci_id]

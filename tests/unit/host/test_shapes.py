@@ -273,6 +273,23 @@ def test_a_flat_vm_whose_rails_are_all_down_does_not_pass_on_its_front_end(tmp_p
     assert summary(probed(tree)) == "none unhealthy RailPortDown VirtualTopology"
 
 
+def test_a_flat_vm_with_eight_rails_and_seven_gpus_has_lost_one(tmp_path):
+    tree = shapes.flat_vm(tmp_path, gpus=8)
+    unplug(tree, "0003:00:00.0")
+    assert summary(probed(tree)) == "partial unhealthy GpuLost VirtualTopology"
+
+
+def test_a_nic_that_is_gone_from_one_of_four_host_bridges(tmp_path):
+    tree = Tree(tmp_path)
+    for index in range(4):
+        tree.gpu(tree.host_bridge(f"0000:{index}0"), f"0000:{index}0:1c.0")
+        tree.nic(tree.host_bridge(f"0000:{index}0"), f"0000:{index}0:1b.0", f"efa{index}", efa=True)
+    assert summary(probed(tree)) == "dmabuf healthy"
+    assert summary(probed(tree, nics=["^efa2"])) == "dmabuf healthy FarTopology"
+    unplug(tree, "0000:20:1b.0")
+    assert summary(probed(tree)) == "dmabuf unhealthy RailMissing"
+
+
 def test_a_link_between_two_switches_counts_and_the_shared_uplink_does_not(tmp_path):
     tree = Tree(tmp_path)
     ports = tree.switch(0x10, 2)

@@ -85,7 +85,7 @@ def _link_notice(link: Link, what: str, devices: list[str]) -> Notice:
 
 def _degraded_links(machine: Machine) -> Iterator[Notice]:
     links = {gpu.pci: gpu.degraded_link for gpu in machine.gpus}
-    links |= {nic.name: nic.degraded_link for gpu in machine.gpus for nic in siblings.own_rails(machine, gpu)}
+    links |= {nic.name: nic.degraded_link for nics in siblings.own_rails(machine).values() for nic in nics}
     yield from (_link_notice(link, f"of {device}", [device]) for device, link in links.items() if link)
     for pair in machine.rail_pairs:
         for link in pair.degraded_links or ():

@@ -22,12 +22,11 @@ def _of_node(machine: Machine, expect: Expect) -> Iterator[Miss]:
 
 
 def _of_rails(machine: Machine, expect: Expect) -> Iterator[Miss]:
-    for gpu in machine.gpus:
-        rails = siblings.own_rails(machine, gpu)
+    for gpu, rails in siblings.own_rails(machine).items():
         if expect.rails_per_gpu and len(rails) < expect.rails_per_gpu:
             yield (
-                f"railsPerGpu={expect.rails_per_gpu} is expected, and GPU {gpu.pci} has {len(rails)}",
-                [gpu.pci],
+                f"railsPerGpu={expect.rails_per_gpu} is expected, and GPU {gpu} has {len(rails)}",
+                [gpu],
             )
         for nic in rails:
             if expect.gbps and nic.active and nic.gbps and nic.gbps < expect.gbps:
