@@ -10,7 +10,7 @@ from gpurdma.agent.gpu_state import GpuState, Phase
 from gpurdma.agent.inventory import Inventory
 from gpurdma.agent.restarts import container_is_behind, least_lifetime
 from gpurdma.agent.results import coverage
-from gpurdma.agent.results.merge import Merged, merge, newly_failing
+from gpurdma.agent.results.merge import Merge, newly_failing
 from gpurdma.agent.results.store import Results, without_results
 from gpurdma.agent.scanner import Snapshot
 from gpurdma.agent.settings import Settings
@@ -105,11 +105,11 @@ class Tracker:
         if job.planned.fingerprint != known.fingerprint:
             return
         probed = _unchanged_gpus(job.planned, known).intersection(job.gpus)
-        merged = merge(known, fresh, probed, expired)
+        merged = Merge(known, fresh, probed, expired)
         failing = newly_failing(known, merged.results.over(self._inventory.planned))
         if unconfirmed := failing.difference(self._in("confirming")):
             self._gpus |= {pci: replace(self._gpus[pci], phase="confirming", due=-inf) for pci in unconfirmed}
-            merged = merge(known, fresh, probed := probed - unconfirmed, expired)
+            merged = Merge(known, fresh, probed := probed - unconfirmed, expired)
         self._serving = job.request or self._served
         self._served = self._served if unconfirmed else self._serving
         self._hold(merged.results)
@@ -164,7 +164,7 @@ class Tracker:
         """One draw serves all the GPUs of a probe, so that they stay together."""
         return GpuState("tested", at + self._settings.reprobe_interval * self._random.uniform(0.9, 1.1))
 
-    def _reschedule(self, probed: set[str], merged: Merged, now: float) -> None:
+    def _reschedule(self, probed: set[str], merged: Merge, now: float) -> None:
         machine, shown = Machine(self._known), coverage.as_reported(self._known)
         tested = self._tested(now)
         for gpu, as_shown in zip(machine.gpus, shown.gpus, strict=True):

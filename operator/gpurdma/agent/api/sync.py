@@ -72,7 +72,9 @@ class ReportSync:
                 stored.write(status)
                 self._restore_at = now + self._settings.retry_min * restore
                 self._owed, self._failures, self._complaint = False, 0, ""
-                self._log_verdict(report)
+                if self._logged != (verdict := {"path": report.path, "reason": report.reason}):
+                    log.info("Reported: %s", report.message, extra=verdict)
+                    self._logged = verdict
             return True
         return False
 
@@ -88,11 +90,6 @@ class ReportSync:
             self._failures, self._complaint = self._failures + 1, str(error)
             # A write may have landed unanswered, or the report may be gone.
             self._must_read = self._owed = True
-
-    def _log_verdict(self, report: Status) -> None:
-        if self._logged != (report.path, report.reason):
-            self._logged = report.path, report.reason
-            log.info("Reported: %s", report.message, extra={"path": report.path, "reason": report.reason})
 
 
 def watch_report(client: Client, node: str, timeout: float) -> Iterator[str | None]:

@@ -21,10 +21,9 @@ def export_is_known(gpu: Gpu) -> bool:
 
 def is_settled(machine: Machine, gpu: Gpu) -> bool:
     """Trying again could not give it a better path. A broken GPU may be reset at any moment."""
-    if gpu_is_broken(gpu):
-        return False
-    outcomes = [machine.gpu_outcome(gpu, route) for route in ROUTES]
-    return export_is_known(gpu) and (outcomes[0].passed or Outcome.UNKNOWN not in outcomes)
+    dmabuf, peermem = (machine.gpu_outcome(gpu, route) for route in ROUTES)
+    decided = dmabuf.passed or Outcome.UNKNOWN not in (dmabuf, peermem)
+    return decided and export_is_known(gpu) and not gpu_is_broken(gpu)
 
 
 def has_result(machine: Machine, gpu: Gpu) -> bool:

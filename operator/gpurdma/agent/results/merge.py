@@ -1,7 +1,6 @@
 """Merges a probe into the results. A pair is taken whole, unless the probe could not test what was known."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Set
 
 from gpurdma.agent.results import coverage
 from gpurdma.agent.results.coverage import export_is_known, gpu_is_broken
@@ -14,57 +13,58 @@ from gpurdma.model.vocabulary import ROUTES, Route
 _SKIPPED = Attempt(result="skipped")
 
 
-class Merged(NamedTuple):
-    """The results after a probe, and the GPUs that it got no new word on."""
+class Merge:
+    """The results after a probe of the GPUs in `probed`. Those in `expired` may keep no earlier result."""
 
-    results: Results
-    spared: set[str]  # They were in use, and not opened.
-    kept: set[str]  # They could not be tested, and their earlier results stand.
+    def __init__(self, known: Status, fresh: Status, probed: Set[str], expired: Set[str]) -> None:
+        self._before, self._after, shown = Machine(known), Machine(fresh), coverage.as_reported(known)
+        self._passing = {gpu.pci for gpu in shown.gpus if coverage.passes(shown, gpu)}
+        self.spared: set[str] = set()  # GPUs that were in use, and not opened.
+        self.kept: set[str] = set()  # GPUs that could not be tested, and whose earlier results stand.
+        self._pinned: set[str] = set()  # NICs with the control that a kept result was judged with.
+        taken: list[Subject] = []
+        gpus = {gpu.pci: gpu for gpu in self._after.gpus}
+        for old in (gpu for gpu in self._before.gpus if gpu.pci in probed):
+            taken += self._gpu(old, gpus[old.pci], expired=old.pci in expired)
+        free = {nic.name for nic in known.nics or () if nic.testable} - self._pinned
+        checked = [nic for nic in fresh.nics or () if nic.control and nic.control.result != "skipped"]
+        taken += [nic for nic in checked if nic.name in free]
+        host = fresh.host.but(rdma_core=fresh.host.rdma_core or known.host.rdma_core)
+        self.results = Results(known.but(host=host), taken)
 
-
-def merge(known: Status, fresh: Status, probed: Collection[str], expired: Collection[str]) -> Merged:
-    """`fresh` holds this probe's attempts alone. GPUs in `expired` take them even where they show nothing."""
-    before, after, shown = Machine(known), Machine(fresh), coverage.as_reported(known)
-    passing = {gpu.pci for gpu in shown.gpus if coverage.passes(shown, gpu)}
-    gpus = {gpu.pci: gpu for gpu in before.gpus}
-    taken: list[Subject] = []
-    # A result that is kept needs the control that it was judged with, so its NIC is pinned.
-    spared, kept, pinned = set(), set(), set()
-    for old, new in ((gpus[new.pci], new) for new in after.gpus if new.pci in probed):
+    def _gpu(self, old: Gpu, new: Gpu, *, expired: bool) -> list[Subject]:
         broken = gpu_is_broken(old) or gpu_is_broken(new)
-        may_keep = not broken and new.pci not in expired
-        new = new.but(**identity(old) | identity(new))
+        may_keep, new = not (broken or expired), new.but(**identity(old) | identity(new))
+        pairs = [pair for pair in self._before.pairs[old.pci].values() if pair.nic in (new.rails or ())]
         if coverage.was_left_alone(new):
-            spared.add(new.pci)
+            self.spared.add(new.pci)
+            if may_keep and coverage.was_opened(old):
+                self._pinned |= {pair.nic for pair in pairs if _is_ok(self._before.nic(pair).control)}
+                return [old.but(**identity(new))]
             if may_keep:
-                taken.append(old.but(**identity(new)) if (opened := coverage.was_opened(old)) else new)
-                pinned |= {p.nic for p in before.rails[old.pci] if opened and _is_ok(before.nic(p).control)}
-                continue
+                return [new]
+        merged = [self._pair(old, new, without_results(p) if broken else p, may_keep) for p in pairs]
         if may_keep and export_is_known(old) and not export_is_known(new):
-            kept.add(new.pci)
-        else:
-            taken.append(new)
-        for pair in (pair for pair in before.pairs[new.pci].values() if pair.nic in (new.rails or ())):
-            waiting = new.pci in passing and coverage.is_new(before, pair)
-            pair, tried = without_results(pair) if broken else pair, after.pairs[new.pci][pair.nic]
-            if not (before.nic(pair).testable and after.nic(pair).testable):
-                # What a probe met on a port that went down or out of sight under it shows nothing.
-                missed = pair.but(dmabuf=pair.dmabuf or _SKIPPED, peermem=pair.peermem or _SKIPPED)
-                taken.append(pair if waiting else missed)
-                continue
-            held = _untested(after, new, tried) if may_keep else set()
-            if not (waiting and held == set(ROUTES)):
-                held -= _untested(before, old, pair)
-            if held:
-                kept.add(new.pci)
-                pinned.add(pair.nic)
-            taken.append(_merged_pair(pair, tried, held))
-    for name in {pair.nic for pair in fresh.pairs or () if pair.gpu in probed} & before.nics.keys() - pinned:
-        nic = after.nics[name]
-        if nic.control and nic.control.result != "skipped" and before.nics[name].testable:
-            taken.append(nic)
-    host = fresh.host.but(rdma_core=fresh.host.rdma_core or known.host.rdma_core)
-    return Merged(Results(known.but(host=host), taken), spared, kept)
+            self.kept.add(new.pci)
+            return [old, *merged]
+        return [new, *merged]
+
+    def _pair(self, old: Gpu, new: Gpu, pair: Pair, may_keep: bool) -> Pair:
+        before, after, tried = self._before, self._after, self._after.pairs[new.pci][pair.nic]
+        waiting = new.pci in self._passing and coverage.is_new(before, pair)
+        if not (before.nic(pair).testable and after.nic(pair).testable):
+            # What a probe met on a port that went down or out of sight under it shows nothing.
+            missed = pair.but(dmabuf=pair.dmabuf or _SKIPPED, peermem=pair.peermem or _SKIPPED)
+            return pair if waiting else missed
+        held = _untested(after, new, tried) if may_keep else set()
+        if not (waiting and held == set(ROUTES)):
+            held -= _untested(before, old, pair)
+        if held:
+            self.kept.add(new.pci)
+            self._pinned.add(pair.nic)
+        pair = pair.but(**{r: tried.attempt(r) for r in ROUTES if r not in held}) if held else tried
+        # The probe hands back a rate that it did not time again. That stands while the pair passes.
+        return pair.but(bandwidth=tried.bandwidth if _is_ok(pair.dmabuf) or _is_ok(pair.peermem) else None)
 
 
 def newly_failing(known: Status, merged: Status) -> set[str]:
@@ -84,14 +84,6 @@ def newly_failing(known: Status, merged: Status) -> set[str]:
 
 def _untested(machine: Machine, gpu: Gpu, pair: Pair) -> set[Route]:
     return {route for route in ROUTES if machine.pair_grounds(gpu, pair, route).outcome is Outcome.UNKNOWN}
-
-
-def _merged_pair(old: Pair, tried: Pair, held: Collection[Route]) -> Pair:
-    """The probe hands back a rate that it did not time again. It stands while the pair passes."""
-    pair = (
-        old.but(**{route: tried.attempt(route) for route in ROUTES if route not in held}) if held else tried
-    )
-    return pair.but(bandwidth=tried.bandwidth if _is_ok(pair.dmabuf) or _is_ok(pair.peermem) else None)
 
 
 def _is_ok(attempt: Attempt | None) -> bool:
