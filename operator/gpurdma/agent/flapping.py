@@ -3,12 +3,11 @@
 from gpurdma.agent.settings import Settings
 from gpurdma.model.memory import Drop
 from gpurdma.model.observations import Nic
+from gpurdma.model.resource import Status
 
 
-def track_drops(
-    drops: list[Drop], before: list[Nic], after: list[Nic], now: float, settings: Settings
-) -> list[Drop]:
-    known, was_up = {drop.nic: drop for drop in drops}, {nic.name for nic in before if nic.active}
+def track_drops(drops: list[Drop], old: Status, new: Status, now: float, settings: Settings) -> list[Drop]:
+    known, was_up = {drop.nic: drop for drop in drops}, {nic.name for nic in old.nics or () if nic.active}
 
     def next_drop(nic: Nic, drop: Drop | None) -> Drop | None:
         if nic.hidden or nic.admin_down or nic.active is None:
@@ -24,4 +23,4 @@ def track_drops(
             return drop
         return drop.but(repeated=None) if recent else None
 
-    return [drop for nic in after if (drop := next_drop(nic, known.get(nic.name)))]
+    return [drop for nic in new.nics or () if (drop := next_drop(nic, known.get(nic.name)))]

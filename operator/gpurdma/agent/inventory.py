@@ -45,7 +45,7 @@ class Inventory:
         seen = _with_hidden_nics(snapshot.status, known, cards)
         known = _renamed(known, seen, cards)
         seen = _with_departed(seen, known)
-        drops = track_drops(drops, known.nics or [], seen.nics or [], now, settings)
+        drops = track_drops(drops, known, seen, now, settings)
         # A new driver makes each interface anew, and 0.1.0 took one that is switched off for dead.
         steady = known.fingerprint == snapshot.fingerprint(known) and not known.host.starting
         ports = {nic.name: nic for nic in known.nics or () if steady}

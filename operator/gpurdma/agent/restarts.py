@@ -4,8 +4,8 @@ A container's driver libraries and device nodes are those of the moment it start
 before a driver, or outlived it, can be put right in no other way.
 """
 
-from gpurdma.agent.results.coverage import gpu_is_broken
 from gpurdma.agent.settings import Settings
+from gpurdma.diagnosis.outcomes import gpu_is_broken
 from gpurdma.model import vocabulary as words
 from gpurdma.model.resource import Status
 

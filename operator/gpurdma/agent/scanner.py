@@ -3,11 +3,10 @@
 import hashlib
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpurdma.host.files import entries, link_name, read, read_number
+from gpurdma.host.files import entries, link_name, read, read_bytes, read_number
 from gpurdma.model.resource import Status
 
 _LISTED = ("sys/bus/pci/devices", "sys/class/infiniband", "sys/class/infiniband_verbs", "sys/module")
@@ -83,15 +82,12 @@ class Scanner:
         seen: list[object] = [entries(f"{root}/{folder}") for folder in _LISTED]
         files = [f"{root}/proc/sys/kernel/random/boot_id", f"{root}/proc/driver/nvidia/version"]
         for function in (f"{root}/sys/bus/pci/devices/{gpu.pci}" for gpu in gpus):
-            seen.append(link_name(f"{function}/driver"))
-            with suppress(OSError), Path(function, "config").open("rb", buffering=0) as config:
-                seen.append(config.read(2))
+            seen += [link_name(f"{function}/driver"), read_bytes(f"{function}/config", 4)]
             # An idle GPU lowers its link's speed, so only the width tells.
             files.append(f"{function}/current_link_width")
         for nic in nics:
             device, _, number = nic.name.partition(":")
             port = f"{root}/sys/class/infiniband/{device}/ports/{number or 1}"
-            function = f"{root}/sys/bus/pci/devices/{self._snapshot.cards.get(nic.pci or '')}"
-            files += [f"{port}/state", f"{port}/rate"]
-            files += [f"{function}/current_link_speed", f"{function}/current_link_width"]
+            link = f"{root}/sys/bus/pci/devices/{self._snapshot.cards.get(nic.pci or '')}/current_link"
+            files += [f"{port}/state", f"{port}/rate", f"{link}_speed", f"{link}_width"]
         return [*seen, *map(read, files)]

@@ -38,8 +38,7 @@ class Tracker:
         memory = stored.agent or AgentMemory()
         self._inventory = Inventory(memory.drops or [])
         untimed = [pair.but(bandwidth=None) for pair in stored.pairs or ()]
-        self._known = stored if settings.bandwidth else stored.but(pairs=untimed)
-        """The inventory with its results."""
+        self._known = stored if settings.bandwidth else stored.but(pairs=untimed)  # Devices with results.
         kept = {kept.gpu: kept.since for kept in memory.kept or ()}
         self._gpus = {
             pci: GpuState("busy" if pci in (memory.spared or ()) else "new", kept_since=kept.get(pci))
@@ -61,8 +60,7 @@ class Tracker:
         self._inventory = inventory = before.after_look(snapshot, known, now, self._settings)
         if inventory is before:
             return
-        if before.snapshot and _devices(before.planned) != _devices(inventory.planned):
-            self._devices_changed = True
+        self._devices_changed |= bool(before.snapshot) and _devices(known) != _devices(inventory.planned)
         if not inventory.earlier:
             self._gpus, self._restarts, self._container_is_behind = {}, 0, False
         same = _unchanged_gpus(known, inventory.planned) & self._gpus.keys()

@@ -66,6 +66,15 @@ def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(no
     node.await_label("dmabuf")
 
 
+def test_expectations_change_the_health_and_open_no_gpu(node):
+    node.start("--expect=gpus=8,gbps=400", "--no-bandwidth")
+    node.await_status("healthy", False)
+    node.start("--expect=gpus=8", "--ignore-finding=NotAsExpected")
+    node.await_status("healthy", True)
+    assert (node.status["expect"], node.status["ignoredFindings"]) == ({"gpus": 8}, ["NotAsExpected"])
+    assert node.contexts_made == 1
+
+
 def test_a_failure_is_published_after_a_second_probe(node, history):
     node.start()
     node.await_label("dmabuf")

@@ -3,6 +3,7 @@
 import pytest
 
 from gpurdma.model.resource import Spec
+from tests.lab import shapes
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
 from tests.lab.sysfs import gpu_address, server
 
@@ -17,11 +18,16 @@ def remove(tree, gpu):
     return lambda: link.symlink_to(target)
 
 
+def silence(tree, gpu):
+    shapes.fall_off(tree, gpu)
+    return (shapes.function(tree, gpu) / "config").unlink
+
+
 def attempts(report, gpu):
     return [pair.dmabuf.result for pair in report.pairs if pair.gpu == gpu and pair.dmabuf]
 
 
-@pytest.mark.parametrize("lose", [remove])
+@pytest.mark.parametrize("lose", [remove, silence])
 def test_a_lost_gpu_stays_in_the_report_until_it_is_back_and_tested(fresh, lose):
     fresh.facts[A] = {"uuid": "GPU-a", "serial": "1650"}
     fresh.run()
@@ -36,6 +42,7 @@ def test_a_lost_gpu_stays_in_the_report_until_it_is_back_and_tested(fresh, lose)
     put_back()
     assert (fresh.run().path, fresh.report.gpus[0].lost) == ("dmabuf", None)
     assert [gpu for _, gpu in fresh.asked] == [A, B, B, A]
+    assert fresh.paths == ["dmabuf", "partial", "dmabuf"]
 
 
 def test_losing_the_gpu_that_failed_does_not_improve_the_label(fresh):
@@ -47,7 +54,7 @@ def test_losing_the_gpu_that_failed_does_not_improve_the_label(fresh):
     fresh.tree.nvidia_driver("590.1.2")
     fresh.restart()
     assert fresh.run(HOUR).gpus[0].lost
-    assert "dmabuf" not in fresh.paths
+    assert (fresh.report.reason, fresh.paths) == ("GpuLost", ["partial"])
 
 
 def test_a_gpu_that_is_left_out_takes_no_index_with_it(tmp_path):
@@ -71,6 +78,6 @@ def test_a_broken_gpu_keeps_no_result_and_is_tried_again_soon(node, busy):
     node.facts[A], node.spec = {"ecc_errors": 2}, Spec(probe_request="1")
     node.script = lambda gpu, *_: failure("init", "CUDA_ERROR_ECC_UNCORRECTABLE") if gpu == A else None
     assert (node.run().gpus_capable, attempts(node.report, A)) == (1, ["skipped"] * 2)
-    assert node.asked == [(0, A), (0, B)]
+    assert (node.asked, node.report.reason) == ([(0, A), (0, B)], "GpuFaulty")
     node.busy, node.facts, node.script = set(), {}, lambda *_: None
     assert node.run(5 * MINUTE).path == "dmabuf"

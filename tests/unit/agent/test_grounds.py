@@ -8,6 +8,7 @@ from gpurdma.agent.scanner import Scanner
 from gpurdma.host.scanning import scan
 from gpurdma.model.expectations import Expect
 from gpurdma.model.resource import Spec
+from tests.lab import shapes
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
 from tests.lab.sysfs import Tree, gpu_address, server
 
@@ -19,10 +20,13 @@ def card(tree, name):
 
 
 def unplug(tree, name):
-    folder = card(tree, name)
-    (tree.sys / "class/infiniband" / name).unlink()
-    (tree.sys / "bus/pci/devices" / folder.name).unlink()
-    shutil.rmtree(folder)
+    shapes.unplug(tree, card(tree, name).name)
+
+
+def switch_off(tree, name):
+    """As a CNI hands a RoCE port back. The rate of a port that is down means nothing."""
+    tree.file(f"{card(tree, name).relative_to(tree.root)}/net/eth0/flags", "0x1002")
+    tree.port(name, active=False, gbps=40, link_layer="Ethernet")
 
 
 def near_and_far(root, *, near_up=True):
@@ -89,23 +93,31 @@ def test_a_rail_that_dies_fails_and_counts_again_without_opening_a_gpu(node):
 
 
 @pytest.mark.parametrize("kill", [lambda tree: tree.port("near", active=False), lambda t: unplug(t, "near")])
-def test_a_farther_nic_does_not_take_a_dead_rails_place_until_the_next_boot(tmp_path, kill):
+def test_a_farther_nic_does_not_take_a_dead_rails_place(tmp_path, kill):
     node = Simulation(near_and_far(tmp_path))
     node.run()
     kill(node.tree)
     node.run()
     node.restart()
     assert (node.run(HOUR).reason, node.report.gpus[0].rails) == ("RailPortDown", ["near"])
+    assert node.paths == ["dmabuf", "none"]
+
+
+def test_a_reboot_mends_no_dead_rail(tmp_path):
+    node = Simulation(near_and_far(tmp_path))
+    node.port("near", up=False)
     node.reboot()
-    assert node.run().gpus[0].rails == ["far"]
-    assert node.paths == ["dmabuf", "none", "dmabuf"]
+    assert (node.run(HOUR).gpus[0].rails, node.paths) == (["near"], ["none"])
 
 
-def test_a_repaired_nic_joins_only_once_the_busy_gpu_could_test_it(tmp_path):
-    node = Simulation(near_and_far(tmp_path, near_up=False))
+def test_a_nearer_nic_joins_only_once_the_busy_gpu_could_test_it(tmp_path):
+    node = Simulation(near_and_far(tmp_path))
+    port = card(node.tree, "near").parent
+    unplug(node.tree, "near")
     node.run()
     node.busy = {A}
-    assert node.port("near", up=True, then=2 * HOUR).gpus[0].rails == ["far"]
+    node.tree.nic(port, "0000:14:00.0", "near")
+    assert node.run(2 * HOUR).gpus[0].rails == ["far"]
     assert len(node.opened) == 1
     node.busy.clear()
     assert "near" in node.run(5 * MINUTE).gpus[0].rails
@@ -225,13 +237,10 @@ def test_a_rail_that_could_not_be_tested_is_tried_again_once_its_dead_neighbour_
     assert node.run(30).path == "dmabuf"
 
 
-@pytest.mark.parametrize("first_down", [True])
+@pytest.mark.parametrize("first_down", [True, False])
 def test_no_earlier_pass_counts_on_a_port_whose_state_cannot_be_read(node, first_down):
     node.port("mlx5_0", up=not first_down)
-    # Reading a folder fails, as reading the state of a crashed NIC does.
-    state = node.tree.sys / "class/infiniband/mlx5_0/ports/1/state"
-    state.unlink()
-    state.mkdir()
+    shapes.spoil(node.tree.sys / "class/infiniband/mlx5_0/ports/1/state")
     node.run(MINUTE)
     node.restart()
     node.run(MINUTE)
@@ -292,5 +301,37 @@ def test_a_link_that_degrades_shows_at_the_next_look_and_goes_with_its_repair(no
 def test_other_expectations_are_recorded_and_open_no_gpu(node):
     node.restart(expect=Expect(gpus=8), ignored_findings=["SlowRail"])
     assert (node.run(MINUTE).expect.gpus, node.report.ignored_findings) == (8, ["SlowRail"])
+    assert (node.report.path, node.report.healthy) == ("dmabuf", False)
+    node.restart(ignored_findings=["NotAsExpected"])
+    assert node.run(MINUTE).healthy
     node.restart(expect=None, ignored_findings=None)
     assert (node.run(MINUTE).expect, node.report.ignored_findings, node.asked) == (None, None, [])
+
+
+def test_a_port_that_is_switched_off_keeps_its_result_and_does_not_flap(node):
+    for _ in range(3):
+        switch_off(node.tree, "mlx5_0")
+        node.spec = Spec(probe_request=str(node.now))
+        nic = node.run(MINUTE).nics[0]
+        assert (nic.admin_down, nic.gbps, node.report.agent) == (True, 400, None)
+        node.restart()
+        node.run(MINUTE)
+        node.tree.port("mlx5_0", active=True, gbps=400)
+        node.run(MINUTE)
+    assert node.paths == ["dmabuf"]
+
+
+def test_switching_a_dead_port_off_does_not_mend_it(node):
+    node.port("mlx5_0", up=False)
+    switch_off(node.tree, "mlx5_0")
+    node.run(MINUTE)
+    node.restart()
+    assert (node.run(MINUTE).reason, node.paths) == ("RailPortDown", ["dmabuf", "partial"])
+
+
+def test_in_a_flat_vm_a_rail_that_no_gpu_could_test_is_tried_again_soon(tmp_path):
+    node = Simulation(shapes.flat_vm(tmp_path))
+    node.script = lambda gpu, test, nic: failure("register", "Timeout") if nic == "mlx5_0" else None
+    assert node.run().path == "unknown"
+    node.script = lambda *_: None
+    assert node.run(10).path == "dmabuf"

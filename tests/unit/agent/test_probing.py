@@ -146,16 +146,16 @@ def test_a_node_without_gpus_answers_requests_too(tmp_path):
     assert (node.run().observed_probe_request, node.report.last_probe_time) == ("1", node.wall)
 
 
-@pytest.mark.parametrize("nics_per_gpu", [1, 4, 11])
-def test_a_restart_among_busy_gpus_opens_none_and_changes_nothing(tmp_path, nics_per_gpu):
-    node = Simulation(server(tmp_path, 8, nics_per_gpu))
+@pytest.mark.parametrize(("gpus", "nics_per_gpu"), [(8, 1), (8, 4), (12, 11)])
+def test_a_restart_among_busy_gpus_opens_none_and_changes_nothing(tmp_path, gpus, nics_per_gpu):
+    node = Simulation(server(tmp_path, gpus, nics_per_gpu))
     before = node.run(HOUR)
     assert bool(before.shortened) == (nics_per_gpu == 11)
     node.busy = {gpu.pci for gpu in before.gpus}
     for _ in range(2):
         node.restart()
         assert node.run(HOUR) == before
-    assert len(node.opened) == 8
+    assert len(node.opened) == gpus
     assert node.port("mlx5_0", up=False).path == "partial"
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from gpurdma.model.resource import Spec
 from tests.lab.agent_simulation import HOUR, Simulation, failure
+from tests.lab.shapes import function
 from tests.lab.sysfs import gpu_address, server
 
 GPUS = [gpu_address(0), gpu_address(1)]
@@ -15,7 +16,7 @@ NICS = [f"mlx5_{n}" for n in range(4)]
 @pytest.mark.parametrize("seed", range(8))
 def test_no_label_outruns_the_truth_and_the_truth_arrives(tmp_path, seed):
     random, node = Random(seed), Simulation(server(tmp_path, 2, 2), seed)
-    down, broken, hanging = set(), set(), set()
+    down, broken, hanging, lost = set(), set(), set(), set()
 
     def script(gpu, test, nic):
         if test == "dmabuf" and nic in hanging:
@@ -30,11 +31,18 @@ def test_no_label_outruns_the_truth_and_the_truth_arrives(tmp_path, seed):
     def toggle(among, choices):
         among.symmetric_difference_update([random.choice(choices)])
 
+    def show():
+        for nic in NICS:
+            node.tree.port(nic, active=nic not in down)
+        for gpu in GPUS:
+            (function(node.tree, gpu) / "config").write_bytes(b"\xff" * 8 if gpu in lost else bytes(8))
+
     events = [
         lambda: down.clear() if down else down.add(random.choice(NICS)),
         lambda: toggle(hanging, NICS),
         lambda: toggle(node.busy, GPUS),
         lambda: setattr(node, "spec", Spec(probe_request=str(node.now), paused=random.random() < 0.2)),
+        lambda: lost.clear() if lost else lost.add(random.choice(GPUS)),
         node.restart,
         new_driver,
     ]
@@ -43,16 +51,14 @@ def test_no_label_outruns_the_truth_and_the_truth_arrives(tmp_path, seed):
     for _ in range(40):
         before, opened = node.report, len(node.opened)
         random.choice(events)()
-        for nic in NICS:
-            node.tree.port(nic, active=nic not in down)
+        show()
         report = node.run(random.choice([1, 40, 700]))
-        assert not ((down or broken) and report.path in ("dmabuf", "peermem"))
+        assert not ((down or broken or lost) and report.path in ("dmabuf", "peermem"))
         if before.path == "dmabuf" and before.fingerprint == report.fingerprint:
             assert not node.busy & {gpu for _, gpu in node.opened[opened:]}
 
-    for nic in NICS:
-        node.tree.port(nic, active=True)
-    hanging.clear()
-    node.busy.clear()
+    for faults in (down, hanging, lost, node.busy):
+        faults.clear()
+    show()
     node.spec = Spec()
     assert node.run(HOUR).path == ("partial" if broken else "dmabuf")

@@ -5,13 +5,14 @@ from copy import deepcopy
 import pytest
 
 from gpurdma.agent.api.report import is_news
+from gpurdma.agent.results.store import SCANNED
+from gpurdma.diagnosis.rails import plan
+from gpurdma.host.scanning import scan
 from gpurdma.model.observations import Bandwidth
 from gpurdma.model.resource import Spec
+from tests.lab import shapes
 from tests.lab.agent_simulation import HOUR, failure
 from tests.lab.reports import changed, healthy
-from tests.lab.sysfs import gpu_address
-
-A, B = gpu_address(0), gpu_address(1)
 
 
 def probe(node, **found):
@@ -41,6 +42,15 @@ def test_whatever_a_probe_finds_outlasts_looks_and_restarts(node):
     assert [d.novel for d in (report.gpus[0], report.nics[0], report.pairs[0])] == ["gpus", "nics", "pairs"]
 
 
+@pytest.mark.parametrize("shape", [shapes.baseboard, shapes.data_direct_tray, shapes.flat_vm])
+def test_each_field_that_a_scan_fills_is_known_not_to_be_a_result(tmp_path, shape):
+    """One that is not would keep its old value until the next probe."""
+    planned = plan(scan(shape(tmp_path).root))
+    told_by_both = {"driver", "bar1_mib"}
+    for subject in (*planned.gpus, *planned.nics, *planned.pairs):
+        assert subject.model_fields_set - told_by_both <= SCANNED[type(subject)]
+
+
 def test_a_fact_that_the_next_probe_no_longer_finds_is_gone(node):
     assert probe(node, gpu={"mig": True}, nic={"gid_index": 3}).nics[0].gid_index == 3
     assert (probe(node).gpus[0].mig, node.report.nics[0].gid_index) == (None, None)
@@ -60,6 +70,14 @@ def test_a_rate_ends_with_the_pass_that_it_was_timed_on(node, timed):
     assert [pair.bandwidth for pair in probe(node).pairs] == [None, timed, timed, timed]
     node.tree.nvidia_driver("590.1.2")
     assert not any(pair.bandwidth for pair in node.run().pairs)
+
+
+def test_a_rate_outlasts_a_port_that_was_down_and_not_one_that_changed_its_rate(node, timed):
+    node.tree.port("mlx5_0", active=False, gbps=40)
+    node.run()
+    node.tree.port("mlx5_0", active=True, gbps=400)
+    node.tree.port("mlx5_1", active=True, gbps=800)
+    assert [pair.bandwidth for pair in node.run().pairs[:2]] == [timed, None]
 
 
 def test_no_bandwidth_drops_the_rates_that_nothing_would_renew(node, timed):

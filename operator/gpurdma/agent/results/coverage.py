@@ -1,13 +1,13 @@
 """How far a GPU's results go: what they show, and whether it may be opened while it is in use."""
 
-from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, interrupted
+from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, gpu_is_broken, interrupted
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import GPU_BUSY, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
 
 
-def gpu_is_broken(gpu: Gpu) -> bool:
-    return bool(gpu.lost or gpu.ecc_errors or gpu.needs_reset)
+def is_broken(machine: Machine, gpu: Gpu) -> bool:
+    return gpu_is_broken(gpu) or gpu.pci in machine.faulty_gpus
 
 
 def passes(machine: Machine, gpu: Gpu) -> bool:
@@ -23,11 +23,12 @@ def is_settled(machine: Machine, gpu: Gpu) -> bool:
     """Trying again could not give it a better path. A broken GPU may be reset at any moment."""
     dmabuf, peermem = (machine.gpu_outcome(gpu, route) for route in ROUTES)
     decided = dmabuf.passed or Outcome.UNKNOWN not in (dmabuf, peermem)
-    return decided and export_is_known(gpu) and not gpu_is_broken(gpu)
+    decided &= Outcome.UNKNOWN not in machine.rail_outcomes("dmabuf").values()
+    return decided and export_is_known(gpu) and not is_broken(machine, gpu)
 
 
 def has_result(machine: Machine, gpu: Gpu) -> bool:
-    return passes(machine, gpu) or is_settled(machine, gpu) or gpu_is_broken(gpu)
+    return passes(machine, gpu) or is_settled(machine, gpu) or is_broken(machine, gpu)
 
 
 def was_left_alone(gpu: Gpu) -> bool:

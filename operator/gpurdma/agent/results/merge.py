@@ -3,7 +3,6 @@
 from collections.abc import Set
 
 from gpurdma.agent.results import coverage
-from gpurdma.agent.results.coverage import export_is_known, gpu_is_broken
 from gpurdma.agent.results.store import Results, Subject, identity, without_results
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model.observations import Attempt, Gpu, Pair
@@ -33,7 +32,7 @@ class Merge:
         self.results = Results(known.but(host=host), taken)
 
     def _gpu(self, old: Gpu, new: Gpu, *, expired: bool) -> list[Subject]:
-        broken = gpu_is_broken(old) or gpu_is_broken(new)
+        broken = coverage.is_broken(self._before, old) or coverage.is_broken(self._after, new)
         may_keep, new = not (broken or expired), new.but(**identity(old) | identity(new))
         pairs = [pair for pair in self._before.pairs[old.pci].values() if pair.nic in (new.rails or ())]
         if coverage.was_left_alone(new):
@@ -44,7 +43,7 @@ class Merge:
             if may_keep:
                 return [new]
         merged = [self._pair(old, new, without_results(p) if broken else p, may_keep) for p in pairs]
-        if may_keep and export_is_known(old) and not export_is_known(new):
+        if may_keep and coverage.export_is_known(old) and not coverage.export_is_known(new):
             self.kept.add(new.pci)
             return [old, *merged]
         return [new, *merged]
@@ -76,9 +75,9 @@ def newly_failing(known: Status, merged: Status) -> set[str]:
         for pair in before.rails[old.pci]:
             now = after.pair_grounds(new, after.pairs[new.pci].get(pair.nic, pair), route)
             changes.append((before.pair_grounds(old, pair, route).outcome, now.outcome))
-        return any(was.passed and now is Outcome.FAIL for was, now in changes)
+        return not coverage.is_broken(after, new) and any(a.passed and b is Outcome.FAIL for a, b in changes)
 
-    both = [(old, new) for old, new in zip(before.gpus, after.gpus, strict=True) if not gpu_is_broken(new)]
+    both = zip(before.gpus, after.gpus, strict=True)
     return {new.pci for old, new in both if any(worsened(old, new, route) for route in ROUTES)}
 
 

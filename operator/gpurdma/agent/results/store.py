@@ -6,6 +6,7 @@ A scan's own fields are listed here. Every other field is a probe's, and is carr
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
+from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.observations import Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 
@@ -36,12 +37,12 @@ class Results:
 
     def over(self, planned: Status) -> Status:
         """The planned devices, each with its results. An attempt is judged by the limit that it ran under."""
-        host = self._known.host
+        host, nics = self._known.host, {nic.name: nic for nic in planned.nics or ()}
         return planned.but(
             host=planned.host.but(rdma_core=host.rdma_core, memlock_bytes=host.memlock_bytes),
             gpus=[self._over(gpu) for gpu in planned.gpus or ()],
             nics=[self._over(nic) for nic in planned.nics or ()],
-            pairs=[self._over(pair) for pair in planned.pairs or ()],
+            pairs=[_without_outdated_rate(self._over(pair), nics[pair.nic]) for pair in planned.pairs or ()],
             last_probe_time=self._known.last_probe_time,
             shortened=self._known.shortened,
         )
@@ -49,6 +50,12 @@ class Results:
     def _over(self, scanned: S) -> S:
         found, own = self._found.get(_key(scanned), scanned), SCANNED[type(scanned)]
         return scanned.model_copy(update={k: v for k, v in found if v is not None and k not in own})
+
+
+def _without_outdated_rate(pair: Pair, nic: Nic) -> Pair:
+    """A figure says nothing of a rail whose port or PCIe link has changed its rate since."""
+    outdated = pair.bandwidth and nic.testable and pair.bandwidth.expected_gbps != expected_gbps(nic, pair)
+    return pair.but(bandwidth=None) if outdated else pair
 
 
 def without_results(subject: S) -> S:
