@@ -122,7 +122,7 @@ def agent(
     configure_logging(log_format, log_level)
     # As a container's first process it would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    prober = Prober(ProbeSettings(root=root, timeout=timeout))
+    prober = Prober(ProbeSettings(root=root, timeout=timeout, bandwidth=bandwidth))
     try:
         # The loop does its own retrying, and must not wait long on any one call.
         client = Client(partial(find_credentials, kubeconfig, context), timeout=10, attempts=2)
