@@ -264,7 +264,7 @@ spec:
                     description: Loaded peer-memory, GDRCopy and RDMA modules.
                   unloadedModules:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 16
                     type: array
@@ -312,7 +312,7 @@ spec:
                     description: PCI functions that may bear on the verdict, and that sysfs would not describe.
                   otherRdmaDevices:
                     items:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                     maxItems: 128
                     type: array
@@ -348,7 +348,7 @@ spec:
                       type: string
                       description: The product name.
                     deviceID:
-                      maxLength: 64
+                      maxLength: 72
                       type: string
                       description: PCI vendor and device, as 10de:2330.
                     uuid:
@@ -458,7 +458,7 @@ spec:
                       description: The NICs that decide for this GPU.
                     emptyNicSlots:
                       items:
-                        maxLength: 64
+                        maxLength: 72
                         type: string
                       maxItems: 16
                       type: array

@@ -33,8 +33,8 @@ def _expectations() -> Schema:
     for key, field in Expect.model_json_schema()["properties"].items():
         widest = [choice for choice in field["anyOf"] if choice["type"] != "null"][-1]
         properties[key] = widest | {"description": field["description"]}
-    # Unlike additionalProperties, this makes Helm name the valid keys.
-    return {"type": "object", "properties": properties, "propertyNames": {"enum": list(properties)}}
+    # Helm names the path for additionalProperties, and the valid keys for propertyNames.
+    return _record(**properties) | {"propertyNames": {"enum": list(properties)}}
 
 
 _STRING: Schema = {"type": "string"}
@@ -45,6 +45,9 @@ _QUANTITY = _text(r"[0-9.]+(m|[kMGT]|[KMGT]i|e[0-9]+)?") | {"type": ["string", "
 # No other names: an agent that asked for a GPU would take it from the scheduler.
 _AMOUNTS = _record(cpu=_QUANTITY, memory=_QUANTITY, **{"ephemeral-storage": _QUANTITY})
 _OPERATORS = {"enum": ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]}
+_LABEL_KEY = r"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_LABEL_VALUE = r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?"
+_NOT_FOR_A_POOL = ("nodes", "gpuNodes", "pools")
 
 TYPES: dict[str, Schema] = {
     "boolean": {"type": "boolean"},
@@ -54,7 +57,7 @@ TYPES: dict[str, Schema] = {
     "name": _NAME,
     "path": _text("/.*|"),
     "digest": _text("sha256:[0-9a-f]{64}|"),
-    "taint key": _text(r"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?|"),
+    "taint key": _text(f"{_LABEL_KEY}|"),
     "duration": _DURATION | {"allOf": [{"pattern": "[1-9]"}]},
     "duration or zero": _DURATION,
     "count": {"type": "integer", "minimum": 0},
@@ -63,6 +66,8 @@ TYPES: dict[str, Schema] = {
     "strings": _list(_NAME),
     "expectations": _expectations(),
     "finding codes": _list({"enum": sorted({rule.code for rule in RULES})}),
+    # Each pool lengthens the admission policy's expressions, which the API server limits.
+    "pools": {"type": "array", "maxItems": 32},
     "string map": _OBJECT | {"additionalProperties": _STRING},
     "named objects": _list(_OBJECT | {"required": ["name"], "properties": {"name": _NAME}}),
     "resources": _record(requests=_AMOUNTS, limits=_AMOUNTS),
@@ -133,9 +138,31 @@ def read_values(text: str) -> list[Value]:
     return list(walk(yaml.compose(text), yaml.safe_load(text), ()))
 
 
+def _pool(values: list[Value]) -> Schema:
+    def same_as(group: str) -> dict[str, Schema]:
+        names = (value.path[1] for value in values if value.path[0] == group)
+        return {
+            name: {"$ref": f"#/properties/{group}/properties/{name}"}
+            for name in names
+            if name not in _NOT_FOR_A_POOL
+        }
+
+    return _record(
+        ("name", "nodeLabel"),
+        # With its prefix and a pod's suffix, the name fits into a host name.
+        name=_text("[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?"),
+        nodeLabel=_record(
+            ("key",), key=_text(_LABEL_KEY), values=_list(_text(_LABEL_VALUE)) | {"minItems": 1}
+        ),
+        image=_record(**same_as("image")),
+        **same_as("agent"),
+    )
+
+
 def schema(values: list[Value]) -> str:
-    # Helm hands `global` to every chart that is another's dependency.
-    root: Schema = {"$schema": "http://json-schema.org/draft-07/schema#"} | _record(**{"global": _OBJECT})
+    # As another chart's dependency, this one is handed `global`, and the `enabled` of that chart's condition.
+    handed_down = {"global": _OBJECT, "enabled": TYPES["boolean"]}
+    root: Schema = {"$schema": "http://json-schema.org/draft-07/schema#"} | _record(**handed_down)
     for value in values:
         group = root
         for name in value.path:
@@ -144,6 +171,8 @@ def schema(values: list[Value]) -> str:
             group = group["properties"].setdefault(name, _record())
         group.clear()
         group.update(value.schema)
+        if value.type == "pools":
+            group["items"] = _pool(values)
     return json.dumps(root, indent=2) + "\n"
 
 

@@ -39,9 +39,9 @@ agent:
   # How the agent sees every GPU without taking one. Empty lets Helm choose from what the cluster has.
   # @type "" | default | runtimeClass | nri | dra | gke
   gpuAccess: ""
-  # The RuntimeClass for `runtimeClass`.
-  # @type name
-  runtimeClassName: nvidia
+  # The RuntimeClass for `runtimeClass`. Empty for the GPU Operator's, or else `nvidia`.
+  # @type string
+  runtimeClassName: ""
   # The DeviceClass for `dra`.
   # @type name
   deviceClassName: gpu.nvidia.com
@@ -132,7 +132,7 @@ agent:
   # @type tolerations
   tolerations:
     - operator: Exists
-  # None by default, so that an agent never preempts a job.
+  # Empty for the chart's own class, with which no job preempts an agent and no agent a job.
   # @type string
   priorityClassName: ""
   # Further labels for the pods.
@@ -150,6 +150,9 @@ agent:
   # Their mounts.
   # @type named objects
   extraVolumeMounts: []
+  # [Nodes with settings of their own](install.md#pools): a `name`, a `nodeLabel`, and `image` or any value above but `nodes` and `gpuNodes`.
+  # @type pools
+  pools: []
 
 operator:
   # One replica holds the Lease and writes. Labels stay while none does.
@@ -196,7 +199,7 @@ startupTaint:
   keepOnFailure: false
 
 admissionPolicies:
-  # Confine each agent to its own report, and the operator to its labels, its taint and its DaemonSet.
+  # Confine each agent to its own report, and the operator to its labels, its taint and its DaemonSets.
   # @type boolean
   enabled: true
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from tests.lab.tools import ROOT
 from tests.lab.waiting import wait_for
 
 CHART = ROOT / "charts/gpurdma"
+RELEASED = ROOT / "tests/data/chart-0.1.0/gpurdma-0.1.0.tgz"
 NAMESPACE = "gpurdma"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-DAEMON_SET = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/gpurdma-agent"
+DAEMON_SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
+DAEMON_SET = f"{DAEMON_SETS}/gpurdma-agent"
 
 
 def install(
@@ -46,6 +48,22 @@ def apply_rights(plane: ControlPlane, component: str, namespace: str) -> str:
     return token
 
 
+def serve_kind(plane: ControlPlane, api_version: str, kind: str, plural: str) -> None:
+    """Stand in for another project's cluster-scoped API, with a CRD that takes any object."""
+    group, version = api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Cluster",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    crd = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+    plane.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
+    plane.await_served(f"/apis/{api_version}/{plural}")
+    wait_for(lambda: plural in plane.kubectl("api-resources"), "discovery")
+
+
 def pods_of(plane: ControlPlane, component: str, node: str = "") -> list[Any]:
     query = f"labelSelector=app.kubernetes.io/component={component}"
     query += f"&fieldSelector=spec.nodeName={node}" if node else ""
@@ -57,7 +75,22 @@ def await_pod(plane: ControlPlane, component: str, node: str = "") -> Any:
     return wait_for(lambda: pods_of(plane, component, node), f"a pod of the {component}", timeout=120)[0]
 
 
-def run_locally(plane: ControlPlane, pod: Mapping[str, Any], *more_arguments: str) -> Process:
+def end_pod(plane: ControlPlane, pod: Mapping[str, Any]) -> None:
+    """As its kubelet would, once it has been asked to."""
+    path = f"{PODS}/{pod['metadata']['name']}"
+    wait_for(lambda: "deletionTimestamp" in plane.request("GET", path)["metadata"], f"the deletion of {path}")
+    plane.request("DELETE", f"{path}?gracePeriodSeconds=0")
+
+
+def templates(plane: ControlPlane) -> str:
+    """The installed release's DaemonSets, as the operator reads them."""
+    config = plane.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/gpurdma-agent")
+    return str(config["data"]["daemonset.yaml"])
+
+
+def run_locally(
+    plane: ControlPlane, pod: Mapping[str, Any], *more_arguments: str, under: Sequence[str] = ()
+) -> Process:
     """What a kubelet would start, less the container. Mounts become folders, and the arguments follow them."""
     name, spec = pod["metadata"]["name"], pod["spec"]
     container, folder = spec["containers"][0], plane.directory / name
@@ -75,7 +108,7 @@ def run_locally(plane: ControlPlane, pod: Mapping[str, Any], *more_arguments: st
     if "ports" in container:
         arguments.append("--metrics-address=127.0.0.1")
     kubeconfig = plane.kubeconfig_for(NAMESPACE, spec["serviceAccountName"], name)
-    command = [sys.executable, "-m", "gpurdma", *arguments, *more_arguments]
+    command = [*under, sys.executable, "-m", "gpurdma", *arguments, *more_arguments]
     return Process(command, folder / "output.log", {"KUBECONFIG": str(kubeconfig)})
 
 
@@ -96,7 +129,7 @@ def leftovers(plane: ControlPlane) -> list[str]:
     """Every object, label and taint in the cluster that names gpurdma, but for the namespace and for Events."""
     kinds = (
         "customresourcedefinitions,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,configmaps,"
-        "secrets,services,deployments,replicasets,daemonsets,controllerrevisions,jobs,leases,"
+        "secrets,services,deployments,replicasets,daemonsets,controllerrevisions,jobs,leases,priorityclasses,"
         "validatingadmissionpolicies,validatingadmissionpolicybindings"
     )
     names = plane.kubectl("get", kinds, "--all-namespaces", "--output=name").split()

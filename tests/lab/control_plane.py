@@ -16,7 +16,7 @@ from typing import Any, Self
 from tests.lab.api import NODES, REPORTS, Api, ApiError
 from tests.lab.certificates import Authority
 from tests.lab.processes import Process, free_port
-from tests.lab.tools import ROOT, tool
+from tests.lab.tools import KUBERNETES_VERSION, ROOT, package, tool
 from tests.lab.waiting import wait_for
 
 # Without kubelets the first marks every Node unreachable. The second patches every Node, spoiling counts.
@@ -35,6 +35,8 @@ class ControlPlane:
         controllers: str = WITHOUT_KUBELETS,
         api_flags: Sequence[str] = (),
         etcd: str = "etcd",
+        version: str = KUBERNETES_VERSION,
+        gates: Sequence[str] = (),
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.address, self.port = directory.resolve(), address, free_port(address)
@@ -46,6 +48,7 @@ class ControlPlane:
         self.request = self.api.request
         self.processes: dict[str, Process] = {}
         self._controllers, self._api_flags, self._etcd_program = controllers, api_flags, etcd
+        self._version, self._gates = version, [f"--feature-gates={gate}=true" for gate in gates]
         self._etcd = f"http://127.0.0.1:{free_port()}"
 
     def __enter__(self) -> Self:
@@ -262,7 +265,11 @@ class ControlPlane:
     def _start(self, program: str, *flags: str) -> Process:
         # This etcd starts on arm64 only when told that it may.
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if os.uname().machine == "aarch64" else {}
-        self.processes[program] = Process([tool(program), *flags], self.directory / f"{program}.log", env)
+        if program.startswith("kube-"):
+            command = [package(f"kubernetes-server=={self._version}") / "bin" / program, *self._gates]
+        else:
+            command = [tool(program)]
+        self.processes[program] = Process([*command, *flags], self.directory / f"{program}.log", env)
         return self.processes[program]
 
     def _answers(self, path: str, token: str = "") -> bool:

@@ -6,12 +6,12 @@ app.kubernetes.io/name: gpurdma
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* Takes the root and a component's name. Nothing here names the version: only a real change rolls pods. */}}
+{{/* Takes the root, a component's name and its further labels. Nothing here names the version: only a real change rolls pods. */}}
 {{- define "gpurdma.podLabels" -}}
 {{- $root := first . -}}
-{{- $own := include "gpurdma.selector" (last .) | fromYaml -}}
+{{- $own := include "gpurdma.selector" (index . 1) | fromYaml -}}
 {{- $_ := set $own "app.kubernetes.io/instance" $root.Release.Name -}}
-{{- merge $own (dig (last .) "podLabels" dict $root.Values.AsMap) $root.Values.commonLabels | toYaml -}}
+{{- merge $own (last . | default dict) $root.Values.commonLabels | toYaml -}}
 {{- end }}
 
 {{/* Takes the root and a component's name. */}}
@@ -24,9 +24,10 @@ app.kubernetes.io/component: {{ . }}
 {{- merge $own $root.Values.commonLabels | toYaml -}}
 {{- end }}
 
+{{/* Takes the root and an image's values. */}}
 {{- define "gpurdma.image" -}}
-{{- with .Values.image -}}
-{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
+{{- with last . -}}
+{{ .repository }}:{{ .tag | default (first $).Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
 {{- end -}}
 {{- end }}
 
@@ -68,9 +69,9 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* What the operator and the prune job run as. It passes the restricted Pod Security level. */}}
+{{/* What the operator and the prune job run as. It passes the restricted Pod Security level, and names no UID, as OpenShift picks one. */}}
 {{- define "gpurdma.restrictedContainer" -}}
-image: {{ include "gpurdma.image" . | quote }}
+image: {{ include "gpurdma.image" (list . .Values.image) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 resources: {{ .Values.operator.resources | default dict | toJson }}

@@ -3,8 +3,7 @@
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [list, deletecollection]}
 {{- end }}
 {{- define "gpurdma.prune.namespaceRules" }}
-- {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpurdma-agent], verbs: [delete]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpurdma-operator], verbs: [get, delete]}
 {{- end }}
@@ -29,7 +28,7 @@ spec:
   backoffLimit: 3
   template:
     metadata:
-      labels: {{- include "gpurdma.podLabels" (list . "prune") | nindent 8 }}
+      labels: {{- include "gpurdma.podLabels" (list . "prune" dict) | nindent 8 }}
       {{- with .Values.operator.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from gpurdma.fleet.digests import NodeDigest
 from gpurdma.kube.client import AGENTS, ApiError, Client, Json
 from gpurdma.kube.placement import runs_on
+from gpurdma.model.labels import POOL_LABEL
 
 
 class Agents:
@@ -30,15 +31,17 @@ class Agents:
         if not self._daemonsets:
             return "there is no agent DaemonSet. Is the operator running?"
         as_json = {"metadata": {"name": node.name, "labels": node.labels}, "spec": {"taints": node.taints}}
-        if not any(runs_on(each["spec"]["template"]["spec"], as_json) for each in self._daemonsets):
+        wanting = (each for each in self._daemonsets if runs_on(each["spec"]["template"]["spec"], as_json))
+        if not (daemonset := next(wanting, None)):
             return None
         if not node.ready:
             return "the node is not Ready"
-        if node.name not in self._pods:
-            return (
-                f"its pod cannot be created. {self._refusal}" if self._refusal else "it has no agent pod yet"
-            )
-        return self._pods[node.name]
+        pool = daemonset["metadata"]["labels"].get(POOL_LABEL)
+        in_pool = f"in the pool {pool}, " if pool else ""
+        if node.name in self._pods:
+            return in_pool + self._pods[node.name]
+        refusal = self._warnings.get(daemonset["metadata"]["uid"])
+        return in_pool + (f"its pod cannot be created. {refusal}" if refusal else "it has no agent pod yet")
 
     @cached_property
     def _daemonsets(self) -> list[Json]:
@@ -53,13 +56,16 @@ class Agents:
         """For each node, the state of its pod, in words that are the same for pods in the same state."""
         from gpurdma.kube.pods import view_pod
 
-        states = {}
+        states: dict[str, str] = {}
         for namespace in self._namespaces:
             pods, _ = self._client.collect(f"/api/v1/namespaces/{namespace}/pods", view_pod, AGENTS)
             firsts: dict[str, str] = {}
             for pod in pods:
                 if not pod.reason:
-                    states[pod.node] = f"its pod in {namespace} is running, so look at that pod's log"
+                    # While a node changes pools, the pod that waits has more to say than the one that leaves.
+                    states.setdefault(
+                        pod.node, f"its pod in {namespace} is running, so look at that pod's log"
+                    )
                     continue
                 # A message may name its own pod, so the first one speaks for all with that reason.
                 detail = (
@@ -68,12 +74,6 @@ class Agents:
                 detail = firsts.setdefault(detail.partition(":")[0], detail)
                 states[pod.node] = f"its pod does not start. {detail.removesuffix(': ')}"
         return states
-
-    @cached_property
-    def _refusal(self) -> str | None:
-        return next(
-            filter(None, (self._warnings.get(each["metadata"]["uid"]) for each in self._daemonsets)), None
-        )
 
     @cached_property
     def _warnings(self) -> dict[str, str]:

@@ -135,7 +135,7 @@ def present_reports(nodes: Iterable[NodeDigest], reports: Iterable[ReportDigest]
 def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
     """Why the report's verdict no longer stands, or nothing."""
     if report.reason == DRIVER_CHANGING or driver_is_changing(node.labels):
-        return "No report since the GPU Operator began to change the driver"
+        return "No report since the GPU Operator or the Network Operator began to change a driver"
     if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
         return "No report since the node rebooted"
     return "Silent, so its labels were removed" if report.reason == STALE else ""

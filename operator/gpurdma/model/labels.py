@@ -9,12 +9,18 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS, GROUP
 PREFIX: Final = f"{GROUP}/"
 """Every label under it is the operator's to set and to remove."""
 PATH_LABEL: Final = f"{PREFIX}path"
-DRIVER_LABEL: Final = "nvidia.com/gpu.deploy.client"
-"""The GPU Operator's, by which it sends the driver's users away."""
+POOL_LABEL: Final = f"{PREFIX}pool"
+"""On a pool's DaemonSet and pods, and never on a Node."""
 
 
 def driver_is_changing(labels: Mapping[str, str]) -> bool:
-    return labels.get(DRIVER_LABEL, "true") != "true"
+    """By the labels of NVIDIA's operators. The chart takes the agent's pod off the node by the same three."""
+    return (
+        labels.get("nvidia.com/gpu.deploy.client", "true") != "true"
+        # With its DRA driver the GPU Operator sets no client label. Without it, this one is left empty.
+        or labels.get("nvidia.com/gpu.deploy.dra-validator") == "paused-for-driver-upgrade"
+        or labels.get("network.nvidia.com/operator.mofed.wait") == "true"
+    )
 
 
 def labels_for(verdict: Verdict | None) -> dict[str, str]:

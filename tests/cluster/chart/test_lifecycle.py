@@ -6,9 +6,10 @@ import pytest
 import yaml
 
 from tests.lab import chart
-from tests.lab.api import NODES, ApiError
-from tests.lab.chart import CHART, DAEMON_SET, NAMESPACE
-from tests.lab.control_plane import ControlPlane
+from tests.lab.api import NODES, REPORTS, ApiError
+from tests.lab.chart import CHART, DAEMON_SET, DAEMON_SETS, NAMESPACE
+from tests.lab.label_history import LabelHistory
+from tests.lab.operator_process import fetch
 from tests.lab.processes import free_port
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for, wait_until_equal
@@ -20,10 +21,8 @@ OTHER_IMAGE = "may not depart from the chart's image"
 
 
 @pytest.fixture
-def plane(tmp_path):
-    """One for each test: a release that a failure left behind would fail the next test too."""
-    with ControlPlane(tmp_path / "plane") as plane:
-        yield plane
+def plane(own_plane):
+    return own_plane
 
 
 def path_label(plane, node):
@@ -35,14 +34,14 @@ def agent_image(plane):
     return daemon_set and daemon_set["spec"]["template"]["spec"]["containers"][0]["image"]
 
 
-def run_operator(plane, image):
+def run_operator(plane, image, **options):
     def pod():
         return next(
             (p for p in chart.pods_of(plane, "operator") if p["spec"]["containers"][0]["image"] == image),
             None,
         )
 
-    return chart.run_locally(plane, wait_for(pod, f"a pod with {image}"), "--lease-duration=3s")
+    return chart.run_locally(plane, wait_for(pod, f"a pod with {image}"), "--lease-duration=3s", **options)
 
 
 def refusals(*operators):
@@ -56,6 +55,7 @@ def test_an_upgrade_changes_the_crd_and_the_agents_and_an_uninstall_leaves_nothi
     crd = older / "templates/crd.yaml"
     crd.write_text(crd.read_text().replace("    - gpurdma\n", ""))
     values = {"startupTaint": {"key": STARTING["key"]}, "metrics": {"port": free_port()}}
+    values["agent"] = {"pools": [{"name": "a", "nodeLabel": {"key": "pool", "values": ["a"]}}]}
     notes = chart.install(plane, values | {"image": {"tag": "old"}}, program=program, chart=older)
     assert "GPU access: default (chosen for this cluster" in notes
     assert plane.get(CRD)["spec"]["names"]["shortNames"] == ["capability"]
@@ -136,3 +136,113 @@ def test_rendered_manifests_apply_twice_and_the_operator_passes_the_restricted_l
         dry_run(pod["spec"] | {"hostPID": True})
     plane.kubectl("delete", "-f-", input=manifests)
     wait_until_equal(lambda: chart.leftovers(plane), [])
+
+
+@pytest.mark.parametrize(
+    ("program", "flag"), [("helm3", "--reuse-values"), ("helm", "--reset-then-reuse-values")]
+)
+def test_a_release_of_0_1_0_upgrades_with_its_values_and_loses_no_label(plane, program, flag):
+    values = yaml.safe_load((chart.RELEASED.parent / "filled.yaml").read_text())
+    # The lab has no Prometheus Operator and no kubelet to run a second replica.
+    values |= {"metrics": {"port": free_port()}, "image": {"tag": "old"}, "admissionPolicies": {}}
+    values["operator"]["replicas"] = 1
+    plane.apply(
+        {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "nvidia-cdi"},
+            "handler": "a",
+        }
+    )
+    chart.install(plane, values, program=program, chart=chart.RELEASED)
+    plane.add_node("gpu", {"example.com/accelerator": "h100", "kubernetes.io/arch": "amd64"})
+    publish(plane, "gpu")
+    with run_operator(plane, "localhost/gpurdma:old"):
+        wait_until_equal(lambda: path_label(plane, "gpu"), "dmabuf")
+        old_agent = chart.await_pod(plane, "agent", "gpu")
+    before = plane.get(DAEMON_SET)["metadata"]
+    assert "ownerReferences" not in before
+
+    with LabelHistory(plane) as history:
+        plane.helm("upgrade", "gpurdma", CHART, "-n", NAMESPACE, flag, "--set=image.tag=new", program=program)
+        with run_operator(plane, "localhost/gpurdma:new"):
+            chart.end_pod(plane, old_agent)
+            new_agent = chart.await_pod(plane, "agent", "gpu")
+            wait_for(lambda: plane.get(DAEMON_SET)["metadata"].get("ownerReferences"), "an owner")
+        assert history.paths("gpu") == ["dmabuf"]
+    assert plane.get(DAEMON_SET)["metadata"]["uid"] == before["uid"]
+    old, new = (agent["spec"]["containers"][0] for agent in (old_agent, new_agent))
+    assert (new["args"], new["image"]) == (old["args"], "localhost/gpurdma:new")
+
+
+def test_agents_go_with_the_release_without_a_hook_and_none_keeps_a_dead_token(plane):
+    values = {"metrics": {"port": free_port()}, "image": {"tag": "1"}}
+    values["agent"] = {"pools": [{"name": "a", "nodeLabel": {"key": "pool"}}]}
+    uninstall = ("uninstall", "gpurdma", "--namespace", NAMESPACE, "--no-hooks")
+    plane.add_node("gpu")
+    chart.install(plane, values)
+    with run_operator(plane, "localhost/gpurdma:1"):
+        orphan = chart.await_pod(plane, "agent", "gpu")
+    # As an uninstall of 0.1.0 leaves it.
+    plane.request("PATCH", DAEMON_SET, {"metadata": {"ownerReferences": None}})
+    plane.helm(*uninstall)
+    wait_until_equal(lambda: chart.pods_of(plane, "operator"), [])
+
+    chart.install(plane, values)
+    with run_operator(plane, "localhost/gpurdma:1"):
+        chart.end_pod(plane, orphan)
+        chart.await_pod(plane, "agent", "gpu")
+        wait_until_equal(lambda: len(plane.get(DAEMON_SETS)["items"]), 2)
+        plane.helm(*uninstall)
+        wait_until_equal(lambda: (plane.get(DAEMON_SETS)["items"], chart.pods_of(plane, "agent")), ([], []))
+
+
+def test_kustomize_sets_the_agents_image_with_the_operators(plane, tmp_path):
+    def deploy(tag):
+        images = [{"name": "localhost/gpurdma", "newName": "example.com/gpurdma", "newTag": tag}]
+        (tmp_path / "kustomization.yaml").write_text(
+            yaml.dump({"resources": ["chart.yaml"], "images": images})
+        )
+        plane.kubectl("apply", "--kustomize", tmp_path)
+
+    plane.kubectl("create", "namespace", NAMESPACE)
+    flags = (f"--namespace={NAMESPACE}", f"--set=metrics.port={(port := free_port())}")
+    (tmp_path / "chart.yaml").write_text(plane.helm("template", "gpurdma", CHART, *flags))
+    deploy("1")
+    plane.await_served(REPORTS)
+    with run_operator(plane, "example.com/gpurdma:1"):
+        wait_until_equal(lambda: agent_image(plane), "example.com/gpurdma:1")
+    deploy("2")
+    with run_operator(plane, "example.com/gpurdma:2") as operator:
+        # The rollout goes on only if the new pod is ready beside the old one.
+        wait_for(lambda: "until its rollout ends" in operator.output(), "the operator to wait")
+        wait_until_equal(lambda: fetch(f"http://127.0.0.1:{port}/readyz")[0], 200)
+        (new,) = (
+            pod
+            for pod in chart.pods_of(plane, "operator")
+            if pod["spec"]["containers"][0]["image"][-1] == "2"
+        )
+        ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        plane.request("PATCH", f"{chart.PODS}/{new['metadata']['name']}/status", {"status": ready})
+        wait_until_equal(lambda: agent_image(plane), "example.com/gpurdma:2")
+
+
+def test_as_on_openshift_the_agent_alone_is_privileged_and_the_operator_runs_under_a_nameless_uid(plane):
+    def may_be_privileged(component):
+        account = f"--as=system:serviceaccount:{NAMESPACE}:gpurdma-{component}"
+        asked = ("auth", "can-i", "use", "securitycontextconstraints/privileged", "-n", NAMESPACE, account)
+        return plane.kubectl(*asked, check=False).startswith("yes")
+
+    chart.serve_kind(
+        plane, "security.openshift.io/v1", "SecurityContextConstraints", "securitycontextconstraints"
+    )
+    chart.install(plane, {"metrics": {"port": free_port()}, "image": {"tag": "1"}})
+    wait_for(lambda: may_be_privileged("agent"), "the agent's right")
+    assert not may_be_privileged("operator")
+    assert "runAsUser" not in str(chart.await_pod(plane, "operator")["spec"])
+    plane.add_node("gpu")
+    publish(plane, "gpu")
+    nameless = ["unshare", "--user", "--map-user=1000670000", "env", "-uUSER", "-uLOGNAME", "HOME=/"]
+    with run_operator(plane, "localhost/gpurdma:1", under=nameless):
+        wait_until_equal(lambda: path_label(plane, "gpu"), "dmabuf")
+        chart.await_pod(plane, "agent", "gpu")

@@ -7,11 +7,13 @@ import pytest
 import yaml
 
 from tests.lab.api import NODES
-from tests.lab.chart import CHART
+from tests.lab.chart import CHART, serve_kind
 from tests.lab.control_plane import ControlPlane
+from tests.lab.rendering import agent_pods, objects_in
 from tests.lab.waiting import wait_for, wait_until_equal
 
 NAMESPACE = "placement"
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 ADMIN_ACCESS = {"resource.kubernetes.io/admin-access": "true"}
 RUNTIME_CLASS = {
     "apiVersion": "node.k8s.io/v1",
@@ -25,38 +27,24 @@ DEVICE_CLASS = {
     "metadata": {"name": "gpu.nvidia.com"},
     "spec": {},
 }
-CLUSTER_POLICIES = """
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: clusterpolicies.nvidia.com}
-spec:
-  group: nvidia.com
-  scope: Cluster
-  names: {kind: ClusterPolicy, plural: clusterpolicies}
-  versions:
-    - name: v1
-      served: true
-      storage: true
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-"""
+GPU_CLUSTER = {"apiVersion": "nvidia.com/v1alpha1", "kind": "GPUCluster", "metadata": {"name": "a"}}
 
 
-def gpu_operator(**cdi):
-    return {
-        "apiVersion": "nvidia.com/v1",
-        "kind": "ClusterPolicy",
-        "metadata": {"name": "a"},
-        "spec": {"cdi": cdi},
-    }
+def gpu_operator(**spec):
+    return {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "a"}, "spec": spec}
+
+
+def node_with(runtime):
+    status = {"nodeInfo": {"containerRuntimeVersion": f"{runtime}://1.0.0"}}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": runtime}, "status": status}
 
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
-    """The GPU Operator's CRD is there throughout: one that an uninstall left behind must count for nothing."""
+    """The GPU Operator's CRDs are there throughout: one that an uninstall left behind must count for nothing."""
     with ControlPlane(tmp_path_factory.mktemp("placement")) as plane:
-        plane.kubectl("apply", "-f-", input=CLUSTER_POLICIES)
-        plane.await_served("/apis/nvidia.com/v1/clusterpolicies")
-        wait_for(lambda: "clusterpolicies" in plane.kubectl("api-resources"), "discovery")
+        serve_kind(plane, "nvidia.com/v1", "ClusterPolicy", "clusterpolicies")
+        serve_kind(plane, "nvidia.com/v1alpha1", "GPUCluster", "gpuclusters")
         plane.kubectl("create", "namespace", NAMESPACE)
         plane.apply(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "admin", "labels": ADMIN_ACCESS}}
@@ -67,7 +55,7 @@ def plane(tmp_path_factory):
 @contextmanager
 def present(plane, *objects):
     for one in objects:
-        plane.apply(one)
+        plane.kubectl("create", "--validate=false", "-f-", input=json.dumps(one))
     try:
         yield
     finally:
@@ -75,17 +63,12 @@ def present(plane, *objects):
             plane.kubectl("delete", "-f-", input=json.dumps(one))
 
 
-def planned(plane, namespace=NAMESPACE, **agent):
-    """The objects that an install would create, by kind, and the agents' DaemonSet."""
-    flags = (
-        "--dry-run=server",
-        "--output=json",
-        f"--namespace={namespace}",
-        f"--set-json=agent={json.dumps(agent)}",
-    )
-    manifest = json.loads(plane.helm("install", "gpurdma", CHART, *flags))["manifest"]
-    objects = {one["kind"]: one for one in yaml.safe_load_all(manifest) if one}
-    return objects, yaml.safe_load(objects["ConfigMap"]["data"]["daemonset.yaml"])
+def planned(plane, namespace=NAMESPACE, **values):
+    """The objects that an install would create, and its notes."""
+    flags = ["--dry-run=server", "--output=json", f"--namespace={namespace}"]
+    flags += [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
+    release = json.loads(plane.helm("install", "gpurdma", CHART, *flags))
+    return objects_in(release["manifest"]), release["info"]["notes"]
 
 
 @pytest.mark.parametrize(
@@ -93,26 +76,96 @@ def planned(plane, namespace=NAMESPACE, **agent):
     [
         ([], NAMESPACE, "default", False),
         ([RUNTIME_CLASS], NAMESPACE, "runtimeClass", False),
-        ([gpu_operator(enabled=True)], NAMESPACE, "runtimeClass", True),
-        ([gpu_operator(nriPluginEnabled=True), RUNTIME_CLASS], NAMESPACE, "nri", True),
+        ([gpu_operator(), node_with("cri-o")], NAMESPACE, "runtimeClass", True),
+        ([gpu_operator(cdi={"enabled": False}), node_with("containerd")], NAMESPACE, "runtimeClass", True),
+        (
+            [gpu_operator(cdi={"enabled": False}), node_with("cri-o"), RUNTIME_CLASS],
+            NAMESPACE,
+            "default",
+            False,
+        ),
+        ([gpu_operator(cdi={"nriPluginEnabled": True}), RUNTIME_CLASS], NAMESPACE, "nri", True),
         ([DEVICE_CLASS], "admin", "dra", False),
+        ([DEVICE_CLASS, GPU_CLUSTER, RUNTIME_CLASS], "admin", "dra", True),
         ([DEVICE_CLASS], NAMESPACE, "default", False),
     ],
 )
 def test_with_no_value_helm_chooses_what_the_cluster_has(plane, objects, namespace, access, gpu_nodes_only):
     with present(plane, *objects):
-        chart_objects, daemon_set = planned(plane, namespace)
-    pod = daemon_set["spec"]["template"]["spec"]
+        made, _ = planned(plane, namespace)
+    pod = agent_pods(made)[""]
     assert f"--gpu-access={access}" in pod["containers"][0]["args"]
-    assert ("nvidia.com/gpu.present" in str(pod["affinity"])) == gpu_nodes_only
-    accepted = [daemon_set, *([chart_objects["ResourceClaimTemplate"]] if access == "dra" else [])]
+    assert ("gke-accelerator" in str(pod["affinity"])) == gpu_nodes_only
+    accepted = [one for (kind, _), one in made.items() if kind in ("DaemonSet", "ResourceClaimTemplate")]
     plane.kubectl("apply", "--dry-run=server", "--validate=strict", "-f-", input=yaml.dump_all(accepted))
+
+
+def test_with_no_value_each_vendors_node_gets_a_pod_that_it_can_start(plane):
+    renamed = RUNTIME_CLASS | {"metadata": {"name": "nvidia-container-runtime"}}
+    with present(plane, gpu_operator(operator={"runtimeClass": "nvidia-container-runtime"}), renamed):
+        plane.add_node("nvidia", {"nvidia.com/gpu.present": "true"})
+        plane.add_node("amd", {"feature.node.kubernetes.io/amd-gpu": "true"})
+        with agents(plane):
+            wait_until_equal(
+                lambda: {node: spec.get("runtimeClassName") for node, spec in running(plane).items()},
+                {"nvidia": "nvidia-container-runtime", "amd": None},
+            )
+
+
+@pytest.mark.parametrize(("tolerated", "warned"), [("nvidia.com/gpu", True), ("example.com/starting", False)])
+def test_a_start_up_taint_that_would_keep_the_driver_away_is_warned_of(plane, tolerated, warned):
+    with present(plane, gpu_operator(daemonsets={"tolerations": [{"key": tolerated, "operator": "Exists"}]})):
+        _, notes = planned(plane, startupTaint={"key": "example.com/starting"})
+    assert ("does not tolerate the start-up taint" in notes) == warned
+
+
+def running(plane):
+    pods = plane.get(f"{PODS}?labelSelector=app.kubernetes.io/component=agent")["items"]
+    return {
+        pod["spec"].get("nodeName"): pod["spec"] for pod in pods if "deletionTimestamp" not in pod["metadata"]
+    }
+
+
+@contextmanager
+def agents(plane, **agent):
+    made, _ = planned(plane, agent=agent)
+    kinds = ("ServiceAccount", "PriorityClass", "DaemonSet")
+    try:
+        with present(plane, *(one for kind in kinds for key, one in made.items() if key[0] == kind)):
+            yield
+    finally:
+        plane.request("DELETE", f"{PODS}?gracePeriodSeconds=0")
+        plane.request("DELETE", NODES)
+
+
+def test_no_job_preempts_an_agent_and_no_agent_a_job(plane):
+    def submit(name, node, **spec):
+        whole_node = {"name": "job", "image": "job", "resources": {"requests": {"cpu": "64"}}}
+        spec |= {"nodeSelector": {"kubernetes.io/hostname": node}, "containers": [whole_node]}
+        plane.request("POST", PODS, {"metadata": {"name": name}, "spec": spec})
+
+    def refusals():
+        pods = plane.get(PODS)["items"]
+        return str(
+            [condition.get("message") for pod in pods for condition in pod["status"].get("conditions", [])]
+        )
+
+    plane.add_node("full")
+    plane.add_node("free")
+    submit("early", "full")
+    wait_for(lambda: plane.get(f"{PODS}/early")["spec"].get("nodeName"), "the first job")
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}}
+    with present(plane, urgent | {"value": 1_000_000}), agents(plane):
+        wait_for(lambda: "preemptionPolicy=Never" in refusals() and "free" in running(plane), "the agents")
+        submit("late", "free", priorityClassName="urgent")
+        wait_for(lambda: plane.get(f"{PODS}/late")["status"].get("conditions"), "the scheduler's answer")
+        assert "nominatedNodeName" not in plane.get(f"{PODS}/late")["status"]
+        assert [pod for pod in plane.get(PODS)["items"] if "deletionTimestamp" in pod["metadata"]] == []
 
 
 def test_agents_follow_gpu_labels_and_the_users_affinity_and_leave_for_a_driver_upgrade(plane):
     def nodes_with_agents():
-        pods = plane.get(f"/api/v1/namespaces/{NAMESPACE}/pods")["items"]
-        return {pod["spec"].get("nodeName") for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+        return running(plane).keys()
 
     nvidia, client = {"nvidia.com/gpu.present": "true"}, "nvidia.com/gpu.deploy.client"
     plane.add_node("tainted", nvidia, [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}])
@@ -124,11 +177,7 @@ def test_agents_follow_gpu_labels_and_the_users_affinity_and_leave_for_a_driver_
     affinity = {
         "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     }
-    chart_objects, daemon_set = planned(plane, nodes="gpu", affinity=affinity)
-    account = {"name": "gpurdma-agent", "namespace": NAMESPACE}
-    with present(plane, chart_objects["ServiceAccount"] | {"metadata": account}, daemon_set):
+    with agents(plane, nodes="gpu", affinity=affinity):
         wait_until_equal(nodes_with_agents, {"tainted", "managed", "amd"})
         plane.kubectl("label", "--overwrite", "node/managed", f"{client}=paused-for-driver-upgrade")
         wait_until_equal(nodes_with_agents, {"tainted", "amd"})
-    plane.request("DELETE", NODES)
-    plane.kubectl("delete", "namespace", NAMESPACE, "--wait=false")

@@ -5,9 +5,10 @@ import copy
 import pytest
 import yaml
 
-from tests.lab import control_plane, tools
+from tests.lab import tools
 from tests.lab.api import NODES, REPORTS, ApiError
-from tests.lab.chart import DAEMON_SET, NAMESPACE, PODS, install
+from tests.lab.chart import DAEMON_SET, DAEMON_SETS, NAMESPACE, PODS, install, templates
+from tests.lab.control_plane import ControlPlane
 from tests.lab.waiting import wait_for
 
 TAINT = {"key": "example.com/starting", "effect": "NoSchedule"}
@@ -23,6 +24,7 @@ VALUES = {
             {"name": "config", "configMap": {"name": "config", "defaultMode": 256, "optional": False}},
         ],
         "extraVolumeMounts": [{"name": "config", "mountPath": "/config", "readOnly": False}],
+        "pools": [{"name": "rocm", "nodeLabel": {"key": "rocm"}, "image": {"tag": "rocm"}, "nics": ["bnxt"]}],
     },
 }
 
@@ -55,16 +57,13 @@ class Account:
 
 @pytest.fixture(scope="module", params=["1.30.3", tools.KUBERNETES_VERSION])
 def plane(request, tmp_path_factory):
-    server = tools.package(f"kubernetes-server=={request.param}") / "bin/kube-apiserver"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(control_plane, "tool", lambda name: server if name == server.name else tools.tool(name))
-        with control_plane.ControlPlane(tmp_path_factory.mktemp("policies"), controllers="") as plane:
-            assert plane.request("GET", "/version")["minor"].rstrip("+") == request.param.split(".")[1]
-            install(plane, VALUES)
-            for name in ("own", "other"):
-                plane.add_node(name, {"gpurdma.io/path": "none", "pool": "a"}, [FOREIGN_TAINT, TAINT])
-                plane.request("POST", REPORTS, report(name))
-            yield plane
+    with ControlPlane(tmp_path_factory.mktemp("policies"), controllers="", version=request.param) as plane:
+        assert plane.request("GET", "/version")["minor"].rstrip("+") == request.param.split(".")[1]
+        install(plane, VALUES)
+        for name in ("own", "other"):
+            plane.add_node(name, {"gpurdma.io/path": "none", "pool": "a"}, [FOREIGN_TAINT, TAINT])
+            plane.request("POST", REPORTS, report(name))
+        yield plane
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +75,7 @@ def agent(plane):
 
 @pytest.fixture(scope="module")
 def template(plane):
-    config = plane.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/gpurdma-agent")
-    return yaml.safe_load(config["data"]["daemonset.yaml"])
+    return next(yaml.safe_load_all(templates(plane)))
 
 
 @pytest.fixture(scope="module")
@@ -215,3 +213,40 @@ def test_the_operator_cannot_add_a_container_or_swap_a_volume(operator, template
     assert "not add a container" in operator.apply(changed(template, sidecar))
     host = {"volumes": [{"name": "tmp", "hostPath": {"path": "/"}}, *pod["volumes"][1:]]}
     assert "the chart's volumes" in operator.apply(changed(template, host))
+
+
+def test_each_pool_is_held_to_its_own_settings(plane, operator, template):
+    _, rocm = yaml.safe_load_all(templates(plane))
+    assert operator.apply(rocm) == ""
+    image = rocm["spec"]["template"]["spec"]["containers"][0]["image"]
+    assert "the chart's image" in operator.apply(changed(template, container={"image": image}))
+    assert "the chart's args" in operator.apply(changed(rocm, container={"args": ["agent"]}))
+
+
+def test_the_operator_deletes_a_pools_daemon_set_and_no_other(plane, operator, template):
+    for name, refused in (("gpurdma-agent-removed", False), ("nvidia-driver", True)):
+        plane.request("POST", DAEMON_SETS, template | {"metadata": {"name": name}})
+        assert ("but its DaemonSets" in operator.refusal("DELETE", f"{DAEMON_SETS}/{name}")) == refused
+
+
+def test_a_rewritten_image_must_be_the_one_that_the_operators_pods_run(plane, operator, template):
+    def refusal(image):
+        manifest = changed(template, container={"image": image})
+        manifest["metadata"]["labels"]["gpurdma.io/image"] = "operator"
+        return operator.apply(manifest)
+
+    def add_pod(name, image):
+        labels = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "operator"}
+        spec = {
+            "serviceAccountName": "gpurdma-operator",
+            "containers": [{"name": "operator", "image": image}],
+        }
+        plane.request("POST", PODS, {"metadata": {"name": name, "labels": labels}, "spec": spec})
+
+    with pytest.raises(ApiError, match="no params found"):
+        wait_for(lambda: refusal("mirror:1"), "the policy on images")
+    add_pod("evicted", "mirror:0")
+    plane.request("PATCH", f"{PODS}/evicted/status", {"status": {"phase": "Failed"}})
+    add_pod("running", "mirror:1")
+    wait_for(lambda: "all of its own pods" in refusal("mirror:2"), "the pods to be seen")
+    assert refusal("mirror:1") == ""

@@ -42,7 +42,7 @@ def test_a_changed_template_rolls_the_agents_and_a_broken_one_does_not(scene, te
     wait_for(lambda: "a" in agent_pods(scene))
 
     (tmp_path / "daemonset.yaml").write_text("kind: [")
-    wait_for(lambda: "is not one YAML document" in operator.output())
+    wait_for(lambda: "is not YAML" in operator.output())
     assert pod_spec(scene)["hostNetwork"]
     template(image="agent:2")
 

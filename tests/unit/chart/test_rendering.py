@@ -1,6 +1,5 @@
 """What `helm template` makes of the values."""
 
-import json
 import subprocess
 
 import pytest
@@ -11,21 +10,8 @@ from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.model.expectations import KEYS, Expect, parse_expect
 from scripts.generate_chart import generated_files
 from tests.lab.chart import CHART
+from tests.lab.rendering import helm_template, render
 from tests.lab.tools import ROOT, tool
-
-
-def helm_template(values, *flags, program="helm"):
-    command = [tool(program), "template", "gpurdma", CHART, "--kubeconfig=/dev/null", "--values=-", *flags]
-    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
-
-
-def render(values, *flags, program="helm"):
-    """Objects by kind and name. The agents' template counts as one."""
-    done = helm_template(values, *flags, program=program)
-    assert done.returncode == 0, done.stderr
-    objects = {(one["kind"], one["metadata"]["name"]): one for one in yaml.safe_load_all(done.stdout) if one}
-    template = yaml.safe_load(objects["ConfigMap", "gpurdma-agent"]["data"]["daemonset.yaml"])
-    return objects | {("DaemonSet", "gpurdma-agent"): template}
 
 
 def agent_pod(agent, *flags):
@@ -95,10 +81,12 @@ def test_each_gpu_access_brings_its_own_pieces_and_takes_no_gpu(access, expected
     assert "ports" not in container
 
 
-def test_the_claim_sees_every_gpu_and_takes_none():
-    claim = render({"agent": {"gpuAccess": "dra"}})["ResourceClaimTemplate", "gpurdma-agent"]
-    request = {"adminAccess": True, "allocationMode": "All", "deviceClassName": "gpu.nvidia.com"}
-    assert claim["spec"]["spec"]["devices"]["requests"] == [{"name": "gpus", "exactly": request}]
+def test_a_claim_template_gets_a_new_name_when_its_tolerations_begin_to_be_stored():
+    def claim(version):
+        pod = agent_pod({"gpuAccess": "dra"}, f"--kube-version={version}")
+        return pod["spec"]["resourceClaims"][0]["resourceClaimTemplateName"]
+
+    assert claim("1.34.0-eks-1") == claim("1.35.2") != claim("1.36.0")
 
 
 @pytest.mark.parametrize(
@@ -169,7 +157,7 @@ def test_a_wrong_expectation_or_code_is_refused_with_the_valid_ones(agent, named
 @pytest.mark.parametrize("program", ["helm3", "helm"])
 def test_the_values_of_the_first_release_still_render(program):
     def released(name):
-        values = yaml.safe_load((ROOT / f"tests/data/values-0.1.0/{name}.yaml").read_text())
+        values = yaml.safe_load((ROOT / f"tests/data/chart-0.1.0/{name}.yaml").read_text())
         return render(values, program=program)
 
     assert released("defaults") == render({}, program=program)

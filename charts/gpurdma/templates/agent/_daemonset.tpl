@@ -1,6 +1,7 @@
+{{/* Takes a pool. */}}
 {{- define "gpurdma.agentEnv" -}}
-{{- $agent := .Values.agent -}}
-{{- $access := include "gpurdma.gpuAccess" . -}}
+{{- $agent := . -}}
+{{- $access := $agent.gpuAccess -}}
 {{- $own := dict -}}
 {{- /* With NRI and DRA the devices come by CDI, and this variable would make a default runtime add them twice. */ -}}
 {{- if has $access (list "default" "runtimeClass") -}}
@@ -18,10 +19,24 @@
 {{- end }}
 {{- end }}
 
-{{/* The DaemonSet that the operator creates and keeps. docs/security.md explains each privilege. */}}
+{{/* The DaemonSets that the operator creates and keeps, as one YAML stream. */}}
+{{- define "gpurdma.daemonSets" -}}
+{{- range $index, $pool := include "gpurdma.pools" . | fromJsonArray -}}
+{{- if $index }}{{ print "\n---\n" }}{{ end -}}
+{{- include "gpurdma.daemonSet" (list $ $pool) -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes the root and a pool. docs/security.md explains each privilege. */}}
 {{- define "gpurdma.daemonSet" -}}
-{{- $agent := .Values.agent -}}
-{{- $access := include "gpurdma.gpuAccess" . -}}
+{{- $root := first . -}}
+{{- $agent := last . | deepCopy -}}
+{{- $access := $agent.gpuAccess -}}
+{{- $_ := set $agent "priorityClassName" ($agent.priorityClassName | default "gpurdma-agent") -}}
+{{- /* A selector cannot be changed, so that of `agent.*` matches the pools' pods too. Each pod's owner tells them apart. */ -}}
+{{- $selector := include "gpurdma.selector" "agent" | fromYaml -}}
+{{- with $agent.name }}{{ $_ := set $selector "gpurdma.io/pool" . }}{{ end -}}
+{{- $labels := include "gpurdma.podLabels" (list $root "agent" (merge (dict) $selector ($agent.podLabels | default dict))) -}}
 {{- $annotations := $agent.podAnnotations | default dict | deepCopy -}}
 {{- if eq $access "nri" -}}
 {{- $annotations = merge $annotations (dict "nvidia.cdi.k8s.io/container.agent" "management.nvidia.com/gpu=all") -}}
@@ -34,19 +49,19 @@
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: gpurdma-agent
-  namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "gpurdma.podLabels" (list . "agent") | nindent 4 }}
+  name: {{ $agent.daemonSet }}
+  namespace: {{ quote $root.Release.Namespace }}
+  labels: {{- nindent 4 $labels }}
 spec:
   selector:
-    matchLabels: {{- include "gpurdma.selector" "agent" | nindent 6 }}
+    matchLabels: {{- toYaml $selector | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
       maxUnavailable: {{ toJson $agent.maxUnavailable }}
   template:
     metadata:
-      labels: {{- include "gpurdma.podLabels" (list . "agent") | nindent 8 }}
+      labels: {{- nindent 8 $labels }}
       {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -55,25 +70,25 @@ spec:
       hostNetwork: true
       hostPID: true
       enableServiceLinks: false
-      {{- include "gpurdma.placement" (list . $agent (include "gpurdma.agentAffinity" . | fromJson)) | nindent 6 }}
+      {{- include "gpurdma.placement" (list $root $agent (include "gpurdma.agentAffinity" $agent | fromJson)) | nindent 6 }}
       {{- if eq $access "runtimeClass" }}
       runtimeClassName: {{ quote $agent.runtimeClassName }}
       {{- else if eq $access "dra" }}
       resourceClaims:
-        - {name: gpus, resourceClaimTemplateName: gpurdma-agent}
+        - {name: gpus, resourceClaimTemplateName: {{ include "gpurdma.claimName" (list $root $agent.deviceClassName) | quote }}}
       {{- end }}
       containers:
         - name: agent
-          image: {{ include "gpurdma.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          image: {{ include "gpurdma.image" (list $root $agent.image) | quote }}
+          imagePullPolicy: {{ $agent.image.pullPolicy }}
           args:
             - agent
             - --node-name=$(NODE_NAME)
             - --gpu-access={{ $access }}
             - --health-file=/tmp/alive
-            - --stale-after={{ .Values.staleAfter }}
-            - --log-format={{ .Values.log.format }}
-            - --log-level={{ .Values.log.level }}
+            - --stale-after={{ $root.Values.staleAfter }}
+            - --log-format={{ $root.Values.log.format }}
+            - --log-level={{ $root.Values.log.level }}
             {{- range list "root" "busyGpus" "timeout" "lookInterval" "heartbeatInterval" "reprobeInterval" "retryMin" "retryMax" "bootWait" "flapWindow" "flapHold" "restartAfter" }}
             - {{ printf "--%s=%s" (kebabcase .) (get $agent .) | quote }}
             {{- end }}
@@ -100,7 +115,7 @@ spec:
             {{- if not (dig "bandwidth" true $agent) }}
             - --no-bandwidth
             {{- end }}
-          env: {{- include "gpurdma.agentEnv" . | nindent 12 }}
+          env: {{- include "gpurdma.agentEnv" $agent | nindent 12 }}
           resources: {{ toJson $resources }}
           securityContext:
             privileged: true

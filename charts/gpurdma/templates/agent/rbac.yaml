@@ -4,4 +4,11 @@
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities/status], verbs: [patch]}
 {{- end }}
-{{ include "gpurdma.account" (dict "root" . "component" "agent" "clusterRules" (include "gpurdma.agent.clusterRules" .)) }}
+{{- define "gpurdma.agent.namespaceRules" }}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+{{- end }}
+{{- end }}
+{{ include "gpurdma.account" (dict "root" . "component" "agent"
+  "clusterRules" (include "gpurdma.agent.clusterRules" .)
+  "namespaceRules" (include "gpurdma.agent.namespaceRules" .)) }}

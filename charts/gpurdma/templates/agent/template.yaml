@@ -5,4 +5,4 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "gpurdma.labels" (list . "agent") | nindent 4 }}
 data:
-  daemonset.yaml: | {{- include "gpurdma.daemonSet" . | nindent 4 }}
+  daemonset.yaml: | {{- include "gpurdma.daemonSets" . | nindent 4 }}

@@ -11,10 +11,12 @@ spec:
     matchLabels: {{- include "gpurdma.selector" "operator" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "gpurdma.podLabels" (list . "operator") | nindent 8 }}
+      labels: {{- include "gpurdma.podLabels" (list . "operator" $operator.podLabels) | nindent 8 }}
       annotations:
         # A new pod has the new template at once. A running one gets it a minute or two later.
-        gpurdma.io/agent-template: {{ include "gpurdma.daemonSet" . | sha256sum | quote }}
+        gpurdma.io/agent-template: {{ include "gpurdma.daemonSets" . | sha256sum | quote }}
+        # Where the pod's image has been rewritten, the operator replaces this one in the agents' template alike.
+        gpurdma.io/chart-image: {{ include "gpurdma.image" (list . .Values.image) | quote }}
         {{- with $operator.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -6,8 +6,12 @@
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 {{- define "gpurdma.operator.namespaceRules" }}
-- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpurdma-agent], verbs: [create, patch]}
+{{- $daemonSets := list }}
+{{- range include "gpurdma.pools" . | fromJsonArray }}{{ $daemonSets = append $daemonSets .daemonSet }}{{ end }}
+# A removed pool's name is no longer known here. The policy gpurdma-operator-workloads narrows `delete`.
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch, delete]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: {{ toJson $daemonSets }}, verbs: [create, patch]}
+- {apiGroups: [""], resources: [serviceaccounts], resourceNames: [gpurdma-agent], verbs: [get]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

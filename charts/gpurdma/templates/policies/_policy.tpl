@@ -1,4 +1,4 @@
-{{/* A policy for one service account, with its binding. Takes root, name, component and the rest of its spec. */}}
+{{/* A policy for one service account, with its binding. Takes root, name, component and optionally paramRef. NAME.spec is the rest of its spec. */}}
 {{- define "gpurdma.policy" -}}
 {{- if .root.Values.admissionPolicies.enabled -}}
 apiVersion: admissionregistration.k8s.io/v1
@@ -21,6 +21,9 @@ metadata:
 spec:
   policyName: {{ .name }}
   validationActions: [Deny]
+  {{- with .paramRef }}
+  paramRef: {{ toJson . }}
+  {{- end }}
 {{- end -}}
 {{- end }}
 

@@ -46,7 +46,7 @@ StartupTaintOption = Annotated[
 
 def operator(
     agent_template: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Make and keep the DaemonSet in this manifest.")
+        Path | None, typer.Option(metavar="FILE", help="Make and keep the DaemonSets in this manifest.")
     ] = None,
     namespace: NamespaceOption = None,
     leader_elect: Annotated[bool, typer.Option("--leader-elect", help="Write only under a Lease.")] = False,
@@ -83,7 +83,7 @@ def operator(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     import asyncio
 
-    from gpurdma.controller.agents.daemonset import TemplateError
+    from gpurdma.controller.agents.templates import TemplateError
     from gpurdma.controller.manager import CannotListen, Operator
     from gpurdma.kube.credentials import ClusterError, find_credentials
 

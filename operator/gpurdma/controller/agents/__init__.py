@@ -1,1 +1,1 @@
-"""Runs the agents: their DaemonSet, and word of pods that do not start."""
+"""Runs the agents: their DaemonSets, and word of pods that do not start."""

@@ -2,8 +2,9 @@
 
 import asyncio
 
-from gpurdma.controller.agents.daemonset import DaemonSetKeeper, read_template
+from gpurdma.controller.agents.daemonset import DaemonSetKeeper
 from gpurdma.controller.agents.monitor import PodMonitor
+from gpurdma.controller.agents.templates import read_templates
 from gpurdma.controller.events import Recorder
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.settings import Settings
@@ -11,17 +12,17 @@ from gpurdma.kube.async_client import AsyncClient
 
 
 class AgentSetup:
-    """The agents' template as it was when the process started. A bad one raises TemplateError."""
+    """The agents' templates as they were when the process started. A bad one raises TemplateError."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.agent_template
         self.file = settings.agent_template
-        self.template = read_template(self.file)
-        self.namespace: str | None = self.template["metadata"].get("namespace")
+        self.templates = read_templates(self.file)
+        self.namespace: str | None = next(iter(self.templates.values()))["metadata"].get("namespace")
 
 
 class AgentController:
-    """Keeps the agents' DaemonSet and tells of pods that do not start, for as long as we lead."""
+    """Keeps the agents' DaemonSets and tells of pods that do not start, for as long as we lead."""
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class AgentController:
         recorder: Recorder,
         settings: Settings,
     ) -> None:
-        self._keeper = DaemonSetKeeper(client, setup.file, setup.template, namespace, settings.watch_timeout)
+        self._keeper = DaemonSetKeeper(client, setup.file, setup.templates, namespace, settings.watch_timeout)
         self._monitor = PodMonitor(client, cache, self._keeper, recorder, settings)
         self.liveness = [self._keeper.informer.health, self._monitor.informer.health]
         # A DaemonSet that is refused should fail `helm --wait`, but a restart would not mend it.

@@ -21,6 +21,8 @@ _REPEAT = 1800
 
 
 class PodMonitor:
+    """Records an Event on each Node whose agent's pod is stuck or cannot be created."""
+
     def __init__(
         self,
         client: AsyncClient,
@@ -34,18 +36,17 @@ class PodMonitor:
         self._namespace = f"/api/v1/namespaces/{keeper.namespace}"
         self._pods: dict[str, PodView] = {}
         self._told: dict[tuple[str, str], float] = {}
-        self._was_short = False
-        self._wanted: tuple[object, set[str]] = (None, set())
+        self._short: set[str] = set()
+        self._wanted: dict[str, tuple[object, set[str]]] = {}
         self._health = Health("looking for agents that do not start")
         self.count = 0
-        labels = keeper.template["spec"]["selector"]["matchLabels"]
         self.informer = Informer(
             client,
             f"{self._namespace}/pods",
             self._put,
             self._drop,
             seconds=settings.watch_timeout,
-            query={"labelSelector": ",".join(f"{name}={value}" for name, value in labels.items())},
+            query={"labelSelector": ",".join(f"{name}={value}" for name, value in keeper.selector.items())},
         )
 
     async def run(self) -> NoReturn:
@@ -77,30 +78,29 @@ class PodMonitor:
 
     async def _refused_pods(self) -> set[str]:
         """Pod Security, a quota or a missing runtime class refuses the pod, so there is none to look at."""
-        daemonset = self._keeper.live or {}
-        status = daemonset.get("status", {})
-        counts = status.get("desiredNumberScheduled", 0), status.get("currentNumberScheduled", 0)
-        was_short, self._was_short = self._was_short, counts[0] > counts[1]
+        short = {one["metadata"]["uid"]: one for one in self._keeper.live if _lacks_pods(one)}
         # Two looks in a row, as a new node lacks its pod for a moment too.
-        if not (was_short and self._was_short):
-            return set()
-        if not (cause := await self._last_warning(daemonset["metadata"]["uid"], ",reason=FailedCreate")):
-            return set()
-        covered = {pod.node for pod in self._pods.values()}
-        nodes = await self._wanting_a_pod(daemonset, counts[0]) - covered
-        for node in nodes:
-            self._tell(node, "FailedCreate", f"The agent's pod cannot be created. {cause}")
-        return nodes
+        lasting, self._short = self._short & short.keys(), set(short)
+        self._wanted = {uid: wanted for uid, wanted in self._wanted.items() if uid in short}
+        refused = set()
+        for uid in lasting:
+            if cause := await self._last_warning(uid, ",reason=FailedCreate"):
+                covered = {pod.node for pod in self._pods.values()}
+                for node in await self._wanting_a_pod(short[uid]) - covered:
+                    self._tell(node, "FailedCreate", f"The agent's pod cannot be created. {cause}")
+                    refused.add(node)
+        return refused
 
-    async def _wanting_a_pod(self, daemonset: Json, desired: int) -> set[str]:
+    async def _wanting_a_pod(self, daemonset: Json) -> set[str]:
         """We keep too little of a Node to tell, so they are listed again, and only when the answer may differ."""
+        uid, desired = daemonset["metadata"]["uid"], daemonset["status"]["desiredNumberScheduled"]
         key = daemonset["metadata"]["generation"], desired, frozenset(self._cache.nodes)
-        if self._wanted[0] != key:
+        if uid not in self._wanted or self._wanted[uid][0] != key:
             spec, names = daemonset["spec"]["template"]["spec"], set()
             async for page in self._client.pages(NODES):
                 names |= {node["metadata"]["name"] for node in page.pop("items") if runs_on(spec, node)}
-            self._wanted = key, names
-        return self._wanted[1]
+            self._wanted[uid] = key, names
+        return self._wanted[uid][1]
 
     async def _last_warning(self, uid: str, narrower: str = "") -> str | None:
         query = {"fieldSelector": f"involvedObject.uid={uid},type=Warning{narrower}"}
@@ -118,3 +118,8 @@ class PodMonitor:
 
     def _drop(self, name: str) -> None:
         self._pods.pop(name, None)
+
+
+def _lacks_pods(daemonset: Json) -> bool:
+    status = daemonset.get("status", {})
+    return bool(status.get("desiredNumberScheduled", 0) > status.get("currentNumberScheduled", 0))

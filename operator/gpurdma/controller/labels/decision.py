@@ -9,7 +9,6 @@ from gpurdma.controller.settings import Settings
 from gpurdma.kube.client import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict
-from gpurdma.model.labels import DRIVER_LABEL
 from gpurdma.model.vocabulary import CAPABLE_PATHS, DRIVER_CHANGING, STALE, NodePath
 
 _MOST_CONDITIONS = 8
@@ -55,7 +54,9 @@ def effective_verdict(
         return EffectiveVerdict("unknown", "NoReport", "The node has no report from its agent.")
     if node.driver_changing:
         # The label returns before the driver does, so the report itself has to remember this.
-        message = f"The GPU Operator is changing the driver ({DRIVER_LABEL}). The agent will report after it."
+        message = (
+            "The GPU Operator or the Network Operator is changing a driver. The agent will report after it."
+        )
         return EffectiveVerdict("unknown", DRIVER_CHANGING, message, mark=report.path != "unknown")
     # While silence proves nothing, labels are kept. None are given on the strength of an overdue report.
     if is_overdue(report, settings.stale_after, now) and (silence_counts or not _was_labelled(node)):
