@@ -166,7 +166,7 @@ def schema(values: list[Value]) -> str:
     for value in values:
         group = root
         for name in value.path:
-            if name not in group["properties"] and (name != value.path[-1] or value.is_required):
+            if value.is_required and name not in group.get("required", []):
                 group.setdefault("required", []).append(name)
             group = group["properties"].setdefault(name, _record())
         group.clear()

@@ -69,7 +69,7 @@ agent:
   # Whether to probe a GPU that is in use. `when-safe`: only if it has no result, has 4 GiB free and is not exclusive.
   # @type when-safe | never
   busyGpus: when-safe
-  # Accept registration as evidence also where a NIC's host-to-host loopback connects and then fails.
+  # Pass a GPU and a NIC on registration alone, where the NIC's host-to-host loopback fails too.
   # @type boolean
   acceptRegistration: false
   # What each node should have, such as `{gpus: 8, gbps: 400}`, as for `gpurdma probe --expect`. A node with less is not healthy.
