@@ -40,8 +40,8 @@ def some(names: list[str]) -> str:
 def print_data(data: object, output: Format) -> None:
     """Print as JSON or YAML. Both escape whatever is not plain ASCII."""
     if output is Format.YAML:
-        import yaml
+        from gpurdma.cli.render.yaml_output import print_yaml
 
-        yaml.dump(data, sys.stdout, yaml.CSafeDumper, sort_keys=False)
+        print_yaml(data)
     else:
         print(json.dumps(data, indent=2))

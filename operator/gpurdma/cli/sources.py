@@ -53,11 +53,10 @@ def load_fleet(source: str) -> "dict[str, ReportDigest]":
 
     fleet = {}
     for report in _from_file(source):
-        if not report.name or report.name in fleet:
-            fail(
-                f"{source}: "
-                + (f"it has two reports of {report.name}" if report.name else "a report has no name")
-            )
+        if not report.name:
+            fail(f"{source}: a report has no name")
+        if report.name in fleet:
+            fail(f"{source}: it has two reports of {report.name}")
         status = report.status or Status()
         if status.model_fields_set and "path" not in status.model_fields_set:
             status = judge(status)
@@ -116,7 +115,9 @@ def node_name(argument: str) -> str:
 def _names_a_node(source: str) -> bool:
     if source.endswith(_FILE_ENDINGS) or not NODE_NAME.fullmatch(node_name(source)):
         return False
-    return not Path(source).exists() or Path(source).is_dir()
+    with suppress(OSError):
+        return not Path(source).exists() or Path(source).is_dir()
+    return False
 
 
 @contextmanager

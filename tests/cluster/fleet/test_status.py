@@ -190,12 +190,13 @@ def test_a_pools_settings_make_a_config_map_that_the_cluster_takes(cluster, name
         status = {"status": judge(AMD_DMABUF_ONLY).to_json()}
         cluster.request("PATCH", f"{REPORTS}/{name}/status", status)
     add(cluster, "other")
-    code, output, errors = run("explain", "-l", "pool=amd", "--env", "rccl", "-o", "configmap")
+    # kubectl reads a bare y as true.
+    code, output, errors = run("explain", "-l", "pool=amd", "--env", "ucx", "-o", "configmap")
     assert (code, "there is no present report of new" in errors) == (3, True)
     (tmp_path / "map").write_text(output)
     cluster.kubectl("apply", "-n", namespace, "-f", str(tmp_path / "map"))
-    stored = cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/gpurdma-rccl")
-    assert stored["data"] == {"NCCL_DMABUF_ENABLE": "1"}
+    stored = cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/gpurdma-ucx")
+    assert stored["data"]["UCX_ROCM_COPY_DMABUF"] == "y"
     code, output, errors = run("explain", "-l", "pool", "--env", "rccl", "-o", "configmap")
     assert (code, output, "is unset on other but 1 on amd-0, amd-1" in errors) == (2, "", True)
 

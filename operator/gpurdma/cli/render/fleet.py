@@ -34,7 +34,7 @@ def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: 
 
 
 class FleetView:
-    """Prints a summary or a comparison. Unless it is to show `everything`, it keeps each section to a few groups."""
+    """Prints a summary or a comparison, with a few groups in each section or with `everything`."""
 
     def __init__(self, screen: Console, *, everything: bool, saved: bool = False) -> None:
         self._saved = saved
@@ -115,20 +115,8 @@ class FleetView:
 
     def _rates(self, summary: Summary) -> Iterator[Text]:
         def listed(rates: list[Rate], median: float) -> str:
-            return ", ".join(
-                " ".join(
-                    filter(
-                        None,
-                        [
-                            rate.node,
-                            rate.nic,
-                            f"{rate.gbps:g}",
-                            f"({rate.gbps / median:.0%})" if median else "",
-                        ],
-                    )
-                )
-                for rate in (rates if self._everything else rates[:_GROUPS_SHOWN])
-            )
+            shown = rates if self._everything else rates[:_GROUPS_SHOWN]
+            return ", ".join(_beside(rate, median) for rate in shown)
 
         if summary.bandwidth:
             yield Text("Bandwidth, in Gb/s", "bold")
@@ -190,6 +178,11 @@ class FleetView:
         room = self._screen.width - cell_len(lead)
         text = ", ".join(names) if self._everything else _as_many_as_fit(names, room, fewest)
         yield from hanging(self._screen, lead, text, lead_style=lead_style)
+
+
+def _beside(rate: Rate, median: float) -> str:
+    where = f"{rate.node} {rate.nic}" if rate.nic else rate.node
+    return f"{where} {rate.gbps:g}" + (f" ({rate.gbps / median:.0%})" if median else "")
 
 
 def _as_many_as_fit(names: list[str], room: int, fewest: int = 1) -> str:

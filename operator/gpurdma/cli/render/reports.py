@@ -16,7 +16,10 @@ def prepare(output: Format) -> None:
 
     def load() -> None:
         importlib.import_module("gpurdma.diagnosis.judge")
-        if renderer := {Format.TABLE: "gpurdma.cli.render.table", Format.YAML: "yaml"}.get(output):
+        if renderer := {
+            Format.TABLE: "gpurdma.cli.render.table",
+            Format.YAML: "gpurdma.cli.render.yaml_output",
+        }.get(output):
             importlib.import_module(renderer)
 
     threading.Thread(target=load).start()
