@@ -31,6 +31,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from tests.lab.sysfs import Tree
 from tests.lab.tools import CACHE, ROOT, once, package
 
 _SOURCES = ROOT / "tests" / "standins"
@@ -98,3 +99,11 @@ class StandIns:
         file = self.control / "journal"
         lines = file.read_text().splitlines() if file.exists() else []
         return [(int(process), text) for process, _, text in (line.partition(" ") for line in lines)]
+
+
+def play_rates(tree: Tree, standins: StandIns, gbps: float) -> None:
+    """Let every port be timed: give it traffic counters that stand still, and this rate."""
+    for port in tree.root.glob("sys/class/infiniband/*/ports/*"):
+        for counter in ("port_xmit_data", "port_rcv_data"):
+            tree.file(f"{port.relative_to(tree.root)}/counters/{counter}", "1000")
+    standins.set(gbps=str(gbps))

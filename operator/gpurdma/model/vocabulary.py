@@ -61,6 +61,8 @@ PROBE_LOCKS_BYTES: Final = 4 << 20
 """More than one worker ever locks: its host buffer, its queues and the GPU region."""
 TESTED_BYTES: Final = 256 << 10
 """The size of a registered region. Each direction moves half of it, two of the GPU's 64 KiB pages."""
+TIMED_BYTES: Final = 16 << 20
+"""The buffer of a timed stream: one message of 8 MiB to send, and room to receive it."""
 
 
 def is_interruption(error: str | None) -> bool:

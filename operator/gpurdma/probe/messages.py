@@ -2,9 +2,11 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from gpurdma.model.vocabulary import Mapping, Result, Stage
+from gpurdma.model.vocabulary import Mapping, Result, Route, Stage
 
-Test = Literal["export", "vmm-export", "control", "import", "dmabuf", "peermem", "vmm-dmabuf", "vmm-peermem"]
+Test = Literal[
+    "export", "vmm-export", "control", "import", "dmabuf", "peermem", "vmm-dmabuf", "vmm-peermem", "bandwidth"
+]
 
 
 def slot(test: Test, nic: str = "") -> str:
@@ -29,6 +31,8 @@ class Target(TypedDict):
     data_direct: bool
     gid_index: int
     """The GID with which an earlier worker's control passed."""
+    timed_routes: list[Route]
+    """It is timed by the first of these that passes. Empty for a NIC that is not to be timed."""
 
 
 class GpuTask(TypedDict):
@@ -54,8 +58,15 @@ class SurveyTask(TypedDict):
     kind: Literal["survey"]
 
 
+class Rates(TypedDict):
+    """Of one rail, in Gb/s. An early EFA has no writes."""
+
+    write: float | None
+    read: float
+
+
 class Event(TypedDict, total=False):
-    """A slot with the stage that now starts, a slot with its answer, or facts."""
+    """A slot with the stage that now starts, a slot with its answer, facts, or a request for a turn."""
 
     slot: str
     stage: Stage
@@ -64,3 +75,8 @@ class Event(TypedDict, total=False):
     host: dict[str, Any]
     nics: dict[str, dict[str, Any]]
     gpus: list[str]
+    turn: list[str]
+    """The NICs that remain to be timed. The prober answers with a line: the one to time now, or null."""
+    rates: dict[str, Rates]
+    untimed: dict[str, str]
+    """Why a NIC has no figure."""

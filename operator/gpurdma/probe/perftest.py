@@ -14,7 +14,9 @@ from typing import IO
 from gpurdma.model.observations import Gpu, Nic, Pair
 
 _LOOPBACK = "127.0.0.1"
-_MESSAGE_BYTES = 1 << 20
+_MESSAGE_BYTES = 8 << 20
+_STREAM = ["-s", str(_MESSAGE_BYTES), "-q", "4", "-n", "256"]
+"""The probe's messages and queue pairs, so that the two rates can be compared."""
 
 
 class PerftestUnfit(Exception):
@@ -65,16 +67,16 @@ class Perftest:
         self._bind = ["--bind_source_ip", _LOOPBACK] if "--bind_source_ip" in usage else []
 
     def into_host(self, nic: Nic) -> Run:
-        return self._run(nic, [])
+        return self._run(nic, [], [])
 
     def into_gpu(self, gpu: Gpu, nic: Nic, pair: Pair) -> Run:
-        """Through a dma-buf, with the mapping that the probe's result is for."""
+        """Through a dma-buf, with the mapping that the probe's result is for. From the same GPU, if it admits two."""
         flags = [flag.format(pci=gpu.pci) for flag in gpu.maker.perftest_flags]
         if pair.dmabuf and pair.dmabuf.mapping == "pcie":
             flags.append("--use_data_direct" if nic.data_direct else "--use_cuda_pcie_mapping")
-        return self._run(nic, flags)
+        return self._run(nic, flags, [] if gpu.exclusive else flags)
 
-    def _run(self, nic: Nic, server_flags: list[str]) -> Run:
+    def _run(self, nic: Nic, server_flags: list[str], client_flags: list[str]) -> Run:
         (device, _, rdma_port), port = nic.name.partition(":"), _free_port()
         command = [
             self._program,
@@ -87,13 +89,13 @@ class Perftest:
             "-F",
             "--report_gbits",
         ]
-        command += ["-s", str(_MESSAGE_BYTES), "-n", "32", *(["-c", "SRD"] if nic.driver == "efa" else [])]
+        command += [*_STREAM, *(["-c", "SRD"] if nic.driver == "efa" else [])]
         deadline = time.monotonic() + self._timeout
         with tempfile.TemporaryFile() as served, tempfile.TemporaryFile() as measured:
             with _running([*command, *self._bind, *server_flags], served) as server:
                 while server.poll() is None and not _listening(port) and time.monotonic() < deadline:
                     time.sleep(0.02)
-                with _running([*command, _LOOPBACK], measured) as client:
+                with _running([*command, *client_flags, _LOOPBACK], measured) as client:
                     try:
                         codes = [each.wait(max(0, deadline - time.monotonic())) for each in (client, server)]
                     except subprocess.TimeoutExpired:

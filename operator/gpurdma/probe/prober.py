@@ -1,18 +1,24 @@
-"""Tests a machine: one worker for each GPU, in parallel."""
+"""Tests a machine: one worker for each GPU, in parallel, and then one for each rail that was slow."""
 
+import logging
 import threading
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from gpurdma.diagnosis.bandwidth import slow_rails
 from gpurdma.host import scanning
 from gpurdma.model.observations import Gpu
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import SHARES_SWITCH, WORKER_STUCK
+from gpurdma.model.vocabulary import MISMATCH, ROUTES, SHARES_SWITCH, WORKER_STUCK
 from gpurdma.probe.messages import Event, GpuTask, SurveyTask, Target
-from gpurdma.probe.results import Record, with_records
+from gpurdma.probe.results import Record, with_rates, with_records
 from gpurdma.probe.supervisor import Supervisor
+from gpurdma.probe.turns import Turns
+
+log = logging.getLogger(__name__)
 
 Progress = Callable[[str, str | None], None]
 """Given a GPU's address, and what its worker now starts or None at its end. Called from several threads."""
@@ -21,6 +27,8 @@ _MOST_AT_ONCE = 8
 """The agent's memory limit has room for this many."""
 _MOST_WORKERS_FOR_A_GPU = 4
 _LONGEST_TRANSFER_SECONDS = 10
+_REPEATS_SECONDS = 60
+"""No further repeat is begun after this long."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,9 @@ class ProbeSettings:
     """Whether idle rails are timed."""
 
 
-def _targets(planned: Status, gpu: Gpu) -> list[Target]:
+def _targets(planned: Status, gpu: Gpu, *, timed: bool) -> list[Target]:
+    # On such a kernel a dma-buf lies in host memory, and its rate is not the rail's.
+    routes = ROUTES[1:] if gpu.maker.migrates_dmabuf and planned.host.p2pdma is False else ROUTES
     nics = {nic.name: nic for nic in planned.nics or () if nic.testable}
     pairs = [pair for pair in planned.pairs or () if pair.gpu == gpu.pci and pair.nic in nics]
     # Rails first: a far pair may raise a fault that spoils whatever follows.
@@ -47,9 +57,15 @@ def _targets(planned: Status, gpu: Gpu) -> list[Target]:
             shares_switch=pair.distance in SHARES_SWITCH,
             data_direct=bool(nics[pair.nic].data_direct),
             gid_index=0,
+            timed_routes=list(routes) if timed and pair.nic in (gpu.rails or ()) else [],
         )
         for pair in pairs
     ]
+
+
+def _turns(planned: Status) -> Turns:
+    """The ports of one card are functions of one PCI slot, and share its link."""
+    return Turns({nic.name: (nic.pci or "").rpartition(".")[0] or nic.name for nic in planned.nics or ()})
 
 
 class Prober:
@@ -90,7 +106,10 @@ class Prober:
         spare: Collection[str] = (),
         progress: Progress = lambda gpu, doing: None,
     ) -> Status:
-        """Test the planned pairs of the GPUs in `only`. One in `spare` is opened only if it is idle."""
+        """Test the planned pairs of the GPUs in `only`. One in `spare` is opened only if it is idle.
+
+        Figures that `planned` has stand where no new one is made, and new ones are compared with them.
+        """
         gpus = [gpu for gpu in planned.gpus or () if only is None or gpu.pci in only]
         tasks = {
             gpu.pci: self._task(planned, gpu, runtime, spare=gpu.pci in spare)
@@ -98,11 +117,11 @@ class Prober:
             if (runtime := gpu.maker.runtime) and not gpu.lost
         }
         records = {pci: Record() for pci in tasks}
-        room = threading.Semaphore(_MOST_AT_ONCE)
+        room, turns = threading.Semaphore(_MOST_AT_ONCE), _turns(planned)
 
         def examine(pci: str) -> None:
             with room:
-                self._examine(tasks[pci], records[pci], progress)
+                self._examine(tasks[pci], records[pci], turns, progress)
             progress(pci, None)
 
         # Daemon threads, so that a process which is told to end need not wait for a deadline.
@@ -112,7 +131,28 @@ class Prober:
         for thread in threads:
             thread.join()
         tried = {pci: [target["nic"] for target in task["targets"]] for pci, task in tasks.items()}
-        return self._with_settings(with_records(planned, records, tried))
+        observed = self._with_settings(with_records(planned, records, tried))
+        repeats = self._repeat_slow_rails(
+            with_rates(observed, records, alone=False), tasks, records, progress
+        )
+        return with_rates(with_rates(observed, records, alone=False), repeats, alone=True)
+
+    def _repeat_slow_rails(
+        self, timed: Status, tasks: Mapping[str, GpuTask], records: Mapping[str, Record], progress: Progress
+    ) -> dict[str, Record]:
+        """Each alone, in a new worker. Its first figure is taken out of `records`, whether or not it gets another."""
+        repeats = {pci: Record() for pci in records}
+        deadline = time.monotonic() + _REPEATS_SECONDS
+        for pair in slow_rails(timed):
+            record = records.get(pair.gpu)
+            if record and record.rates.pop(pair.nic, None) and time.monotonic() < deadline:
+                task = record.resumed(tasks[pair.gpu])
+                rail = [target for target in task["targets"] if target["nic"] == pair.nic]
+                self._work(
+                    {**task, "targets": rail, "spare": True}, repeats[pair.gpu], _turns(timed), progress
+                )
+                progress(pair.gpu, None)
+        return repeats
 
     def _task(self, planned: Status, gpu: Gpu, runtime: str, *, spare: bool) -> GpuTask:
         return GpuTask(
@@ -120,23 +160,33 @@ class Prober:
             root=str(self._settings.root.absolute()),
             pci=gpu.pci,
             runtime=runtime,
-            targets=_targets(planned, gpu),
+            targets=_targets(planned, gpu, timed=self._settings.bandwidth),
             spare=spare or self._settings.busy_gpus == "never",
             patience=min(self._settings.timeout / 2, _LONGEST_TRANSFER_SECONDS),
             settled={},
         )
 
-    def _examine(self, task: GpuTask, record: Record, progress: Progress) -> None:
-        """A crash or a hang costs one result: another worker takes up the rest."""
+    def _work(self, task: GpuTask, record: Record, turns: Turns, progress: Progress) -> str | None:
+        """One worker, to its end."""
+        pci = task["pci"]
 
-        def hear(event: Event) -> None:
+        def hear(event: Event) -> str | None:
             record.hear(event)
             if "stage" in event:
-                progress(task["pci"], f"{event['slot']}: {event['stage']}")
+                progress(pci, f"{event['slot']}: {event['stage']}")
+            for nic, why in event.get("untimed", {}).items():
+                level = logging.WARNING if why == MISMATCH else logging.INFO
+                log.log(level, "GPU %s with %s has no bandwidth figure: %s", pci, nic, why)
+            return turns.take(pci, event["turn"]) if "turn" in event else None
 
+        with turns.taking_part(pci):
+            return self._supervisor.run(task, hear)
+
+    def _examine(self, task: GpuTask, record: Record, turns: Turns, progress: Progress) -> None:
+        """A crash or a hang costs one result: another worker takes up the rest."""
         for _ in range(_MOST_WORKERS_FOR_A_GPU):
-            error = self._supervisor.run(record.resumed(task), hear)
-            if not error or not record.blame(error) or error == WORKER_STUCK:
+            error = self._work(record.resumed(task), record, turns, progress)
+            if not error or record.reached_timing or not record.blame(error) or error == WORKER_STUCK:
                 return
             export = record.answers.get("export")
             if export and export.get("stage") != "export":

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.base import now
-from gpurdma.model.observations import Attempt, Attempts, Gpu, Nic, Pair
+from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import Stage
-from gpurdma.probe.messages import Answer, Event, GpuTask, Target, Test, slot
+from gpurdma.probe.messages import Answer, Event, GpuTask, Rates, Target, Test, slot
 
 _SKIPPED = Attempt(result="skipped")
 
@@ -21,6 +22,7 @@ class Record:
     host: dict[str, Any] = field(default_factory=dict)
     nics: dict[str, dict[str, Any]] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
+    rates: dict[str, Rates] = field(default_factory=dict)
     at: tuple[str, Stage] | None = ("export", "load")
     """The slot and the stage in progress."""
 
@@ -29,6 +31,7 @@ class Record:
         told += [(self.nics.setdefault(nic, {}), facts) for nic, facts in event.get("nics", {}).items()]
         for known, facts in told:
             known.update((name, value) for name, value in facts.items() if value is not None)
+        self.rates |= event.get("rates", {})
         if "stage" in event:
             self.at = event["slot"], event["stage"]
         if "answer" in event:
@@ -49,6 +52,10 @@ class Record:
             return False
         self.answers[at[0]] = {"result": "failed", "stage": at[1], "error": error}
         return True
+
+    @property
+    def reached_timing(self) -> bool:
+        return bool(self.at and self.at[0].startswith(slot("bandwidth")))
 
     def attempt(self, test: Test, nic: str = "") -> Attempt | None:
         answer = self.answers.get(slot(test, nic))
@@ -105,3 +112,30 @@ def with_records(planned: Status, records: Mapping[str, Record], tried: Mapping[
         ],
         last_probe_time=now(),
     )
+
+
+def _figure(gbps: float | None) -> float | None:
+    """Three digits are all that a fifth of a second can show."""
+    if gbps is None:
+        return None
+    return round(gbps) if gbps >= 100 else float(f"{gbps:.3g}")
+
+
+def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) -> Status:
+    """A pair that was not timed keeps what it has."""
+    nics = {nic.name: nic for nic in status.nics or ()}
+
+    def timed(pair: Pair) -> Pair:
+        rates = records[pair.gpu].rates.get(pair.nic) if pair.gpu in records else None
+        if not rates:
+            return pair
+        bandwidth = Bandwidth(
+            write_gbps=_figure(rates["write"]),
+            read_gbps=_figure(rates["read"]),
+            expected_gbps=expected_gbps(nics[pair.nic], pair),
+            alone=alone,
+            measured_at=now(),
+        )
+        return pair.but(bandwidth=bandwidth)
+
+    return status.but(pairs=[timed(pair) for pair in status.pairs or ()])

@@ -18,6 +18,9 @@ from gpurdma.probe.messages import Event, GpuTask, SurveyTask
 
 log = logging.getLogger(__name__)
 
+Listener = Callable[[Event], str | None]
+"""What it returns for a request for a turn goes back to the worker. Its time is not charged to the worker."""
+
 _DYING_SECONDS = 5
 _MOST_OUTPUT_BYTES = 8192
 
@@ -40,7 +43,7 @@ class Supervisor:
         with self._lock, suppress(OSError):
             self._waiting.append(_start())
 
-    def run(self, task: GpuTask | SurveyTask, on_event: Callable[[Event], None]) -> str | None:
+    def run(self, task: GpuTask | SurveyTask, on_event: Listener) -> str | None:
         """Gives None after a clean end, else the error that stands for what happened."""
         with self._lock:
             # A worker in an uninterruptible call holds the driver. More would only queue up behind it.
@@ -56,7 +59,7 @@ class Supervisor:
                 return words.CRASHED
             self._running.append(worker)
         try:
-            in_time = self._follow(worker, json.dumps(task).encode(), on_event)
+            in_time = self._follow(worker, _line(task), on_event)
         finally:
             self._end(worker)
         if not in_time:
@@ -66,9 +69,7 @@ class Supervisor:
                 return signal.Signals(-worker.returncode).name
         return None if worker.returncode == 0 else words.CRASHED
 
-    def _follow(
-        self, worker: subprocess.Popen[bytes], task: bytes, on_event: Callable[[Event], None]
-    ) -> bool:
+    def _follow(self, worker: subprocess.Popen[bytes], task: bytes, on_event: Listener) -> bool:
         assert worker.stdin
         assert worker.stdout
         assert worker.stderr
@@ -88,18 +89,18 @@ class Supervisor:
                     if pipe.fileobj is worker.stdin:
                         if not (task := _unsent(pipe.fd, task)):
                             pipes.unregister(worker.stdin)
-                            worker.stdin.close()
                     elif not (data := os.read(pipe.fd, 65536)):
                         pipes.unregister(pipe.fileobj)
                     elif pipe.fileobj is worker.stderr:
                         said = (said + data)[-_MOST_OUTPUT_BYTES:]
                     else:
                         *lines, events = (events + data).split(b"\n")
+                        # Start-up hooks of the interpreter can print before the worker has taken the pipe.
+                        for event in (json.loads(line) for line in lines if line.startswith(b'{"')):
+                            reply = on_event(event)
+                            if "turn" in event:
+                                _unsent(worker.stdin.fileno(), _line(reply))
                         deadline, overdue = time.monotonic() + self._timeout, False
-                        for line in lines:
-                            # Start-up hooks of the interpreter can print before the worker has taken the pipe.
-                            if line.startswith(b'{"'):
-                                on_event(json.loads(line))
                 if overdue or (ended and not ready):
                     break
         for remark in said.decode(errors="replace").splitlines():
@@ -136,6 +137,10 @@ class Supervisor:
 def _start() -> subprocess.Popen[bytes]:
     command, pipe = [sys.executable, "-P", "-m", "gpurdma.probe.worker"], subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+
+
+def _line(message: object) -> bytes:
+    return json.dumps(message).encode() + b"\n"
 
 
 def _unsent(fd: int, data: bytes) -> bytes:

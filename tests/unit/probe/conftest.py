@@ -23,8 +23,9 @@ def make_rig(tmp_path):
 
 
 @pytest.fixture
-def rig(make_rig):
-    return make_rig()
+def rig(make_rig, request):
+    """One GPU, or as many as an indirect parameter says."""
+    return make_rig(getattr(request, "param", 1))
 
 
 @pytest.fixture

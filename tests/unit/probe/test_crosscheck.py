@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.lab.rig import gpurdma
+from tests.lab.standins import play_rates
 from tests.lab.tools import ROOT
 
 
@@ -34,6 +35,13 @@ def test_the_page_to_send_back_holds_a_report_that_explain_reads(rig):
     assert "| 0000:13:00.0 | mlx5_0 | passes | 388.71 Gb/s (host: 388.71) | agree |" in page
     assert rig.standins.journal("perftest")[1].endswith("--use_cuda_bus_id=0000:13:00.0 --use_cuda_dmabuf")
     assert gpurdma("explain", "-", stdin=page.split("```")[1].removeprefix("json")).returncode == 0
+
+
+def test_the_two_rates_stand_side_by_side(rig):
+    play_rates(rig.tree, rig.standins, gbps=390)
+    cells = crosscheck(rig).stdout.splitlines()[4].split(" | ")
+    assert float(cells[2].removeprefix("passes, ").removesuffix(" Gb/s")) == pytest.approx(390, rel=0.03)
+    assert cells[3].startswith("388.71 Gb/s")
 
 
 def test_perftest_is_never_run_on_a_gpu_in_use(rig):

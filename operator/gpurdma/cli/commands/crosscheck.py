@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import typer
 
@@ -23,11 +23,15 @@ from gpurdma.probe.prober import Prober, ProbeSettings
 
 
 class Comparison(TypedDict):
+    """One rail, as the probe and as perftest found it. The rates are those of writes."""
+
     gpu: str
     nic: str
     probe: str
     perftest: str
     result: Literal["agree", "disagree", "not compared"]
+    probeGbps: NotRequired[float]
+    perftestGbps: NotRequired[float]
 
 
 def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest) -> Comparison:
@@ -35,6 +39,8 @@ def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest) -> Comp
     row = Comparison(
         gpu=gpu.pci, nic=nic.name, probe=grids.outcome_word(outcome), perftest="", result="not compared"
     )
+    if pair.bandwidth and pair.bandwidth.write_gbps:
+        row["probeGbps"] = pair.bandwidth.write_gbps
     if not gpu.maker.perftest_flags or gpu.mig:
         return row | {"perftest": "not run: it needs a whole NVIDIA GPU"}
     if outcome is Outcome.UNKNOWN or gpu.busy is not False or not nic.testable:
@@ -43,11 +49,18 @@ def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest) -> Comp
     if (control := perftest.into_host(nic)).gbps is None:
         return row | {"perftest": f"fails with host memory too: {control.complaint}"}
     run = perftest.into_gpu(gpu, nic, pair)
+    if run.gbps is not None:
+        row["perftestGbps"] = run.gbps
     said = f"fails: {run.complaint}" if run.gbps is None else f"{run.gbps:g} Gb/s (host: {control.gbps:g})"
     return row | {
         "perftest": said,
         "result": "agree" if outcome.passed == (run.gbps is not None) else "disagree",
     }
+
+
+def _cells(row: Comparison) -> list[str]:
+    ours = f"{row['probe']}, {row['probeGbps']:g} Gb/s" if "probeGbps" in row else row["probe"]
+    return [row["gpu"], row["nic"], ours, row["perftest"], row["result"]]
 
 
 def crosscheck(
@@ -82,9 +95,7 @@ def crosscheck(
     if output in (Format.JSON, Format.YAML):
         print_data({"version": __version__, "comparisons": rows, "report": report}, output)
     else:
-        grid = grids.Grid(
-            ["GPU", "NIC", "Probe", "ib_write_bw", "Result"], [list(map(str, r.values())) for r in rows]
-        )
+        grid = grids.Grid(["GPU", "NIC", "Probe", "ib_write_bw", "Result"], list(map(_cells, rows)))
         print(f"## gpurdma {__version__}: {status.path} ({status.reason})\n\n{markdown.table(grid)}\n")
         print(f"<details><summary>Report</summary>\n\n```json\n{json.dumps(report)}\n```\n\n</details>")
     results = {row["result"] for row in rows}

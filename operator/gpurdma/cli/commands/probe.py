@@ -38,6 +38,7 @@ def probe(
     ] = False,
     busy_gpus: BusyGpusOption = BusyGpus.WHEN_SAFE,
     accept_registration: AcceptRegistrationOption = False,
+    no_bandwidth: Annotated[bool, typer.Option("--no-bandwidth", help="Do not time the idle rails.")] = False,
     expect: ExpectOption = None,
     ignore_finding: IgnoreFindingOption = None,
     strict: StrictOption = False,
@@ -63,7 +64,8 @@ def probe(
             from gpurdma.diagnosis.rails import plan
             from gpurdma.probe.prober import Prober, ProbeSettings
         expected, ignored = read_expect(expect), read_ignored(ignore_finding)
-        prober = Prober(ProbeSettings(root, timeout, busy_gpus.value, accept_registration), supervisor)
+        settings = ProbeSettings(root, timeout, busy_gpus.value, accept_registration, not no_bandwidth)
+        prober = Prober(settings, supervisor)
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)
         with showing_progress([each.pci for each in planned.gpus or ()]) as progress:

@@ -1,4 +1,4 @@
-"""Reads a task from standard input, and writes events to standard output, one a line."""
+"""Reads a task from standard input, and writes events to standard output. Each is a line of JSON."""
 
 import ctypes
 import gc
@@ -47,7 +47,7 @@ def main() -> None:
         # Started ahead of its task. Most GPUs need this module, and importing it loads no driver.
         with suppress(ImportError):
             importlib.import_module("gpurdma.gpu.cuda")
-    if not (given := sys.stdin.buffer.read()):
+    if not (given := sys.stdin.buffer.readline()):
         return
     task: GpuTask | SurveyTask = json.loads(given)
     if task["kind"] == "survey":

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from gpurdma.gpu.protocol import Memory, Runtime, Usage
 from gpurdma.model import vocabulary as words
 from gpurdma.model.failure import Failure
-from gpurdma.probe.messages import Answer, GpuTask, Target, Test, slot
+from gpurdma.probe.messages import Answer, GpuTask, Rates, Target, Test, slot
 from gpurdma.probe.worker.journal import Journal
+from gpurdma.probe.worker.traffic import has_counters
 
 if TYPE_CHECKING:
     from gpurdma.probe.worker.nic_tests import NicTests
@@ -43,6 +44,7 @@ class GpuTests:
         self._task, self._journal, self._handles = task, journal, handles
         self._nics: dict[str, NicTests] = {}
         self._context = ExitStack()
+        self._rates: dict[str, Rates] = {}
         journal.begin("export", "load")
         runtime = importlib.import_module(f"gpurdma.gpu.{task['runtime']}").RUNTIME
         journal.reach("init")
@@ -62,10 +64,14 @@ class GpuTests:
                 for nic in self._nics:
                     self._both_routes(nic, "export", "dmabuf", "peermem")
                 self._second_allocator()
+                self._time_rails()
+        # Beside its own context, the probe can miss a job that came with it.
+        if self._rates and self._gpu.usage().busy is False:
+            self._journal.tell({"rates": self._rates})
 
     def _may_open(self) -> bool:
         self._journal.begin("export", "init")
-        usage = self._gpu.usage()
+        usage = self._usage = self._gpu.usage()
         self._journal.tell({"gpu": self._gpu.facts | {"busy": usage.busy, "exclusive": usage.exclusive}})
         reason = reason_to_keep_off(usage, spare=self._task["spare"])
         if reason and "export" not in self._journal.answers:
@@ -171,3 +177,28 @@ class GpuTests:
                 return sum(self._journal.passed(slot(route, nic)) for route in words.ROUTES)
 
             self._both_routes(max(self._nics, key=passes), "vmm-export", "vmm-dmabuf", "vmm-peermem")
+
+    def _time_rails(self) -> None:
+        """Last, so that nothing which goes wrong here can cost a result.
+
+        While the probe holds a GPU in exclusive mode, a job is refused. Under MIG, other instances share the link.
+        """
+        idle = self._usage.busy is False and self._usage.exclusive is False and not self._gpu.facts.get("mig")
+        if not idle or not self._nics:
+            return
+        from gpurdma.probe.worker.timing import Rail, Timing
+
+        journal, rails = self._journal, {}
+        for target in self._task["targets"]:
+            nic = target["nic"]
+            route = next(
+                (route for route in target["timed_routes"] if journal.passed(slot(route, nic))), None
+            )
+            tests = self._nics.get(nic)
+            if route and tests and journal.passed(slot("control", nic)) and has_counters(tests.port.sysfs):
+                rails[nic] = Rail(tests, route, journal.answers[slot(route, nic)].get("mapping", "default"))
+        if rails:
+            journal.begin(slot("bandwidth"), "allocate")
+            allocated = journal.answer_of(partial(self._allocate, self._gpu.allocate(words.TIMED_BYTES)))
+            if allocated["result"] == "ok":
+                self._rates = Timing(journal, self._gpu, self._memory, self._task["patience"]).run(rails)

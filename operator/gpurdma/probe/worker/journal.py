@@ -1,6 +1,7 @@
 """Tells the prober each stage as it starts, so that a killed worker is blamed on the right call."""
 
 import json
+import select
 import sys
 from collections.abc import Callable
 from typing import TextIO
@@ -42,6 +43,14 @@ class Journal:
     def settle(self, slot: str, answer: Answer) -> None:
         self.answers[slot] = answer
         self.tell({"slot": slot, "answer": answer})
+
+    def await_turn(self, nics: list[str], give_up: Callable[[], bool]) -> str | None:
+        self.tell({"turn": nics})
+        while not select.select([sys.stdin], [], [], 0.05)[0]:
+            if give_up():
+                return None
+        nic: str | None = json.loads(sys.stdin.buffer.readline())
+        return nic
 
     def passed(self, slot: str) -> bool:
         return slot in self.answers and self.answers[slot]["result"] == "ok"

@@ -1,0 +1,110 @@
+"""Times an idle GPU's rails, from GPU memory to GPU memory. Importing this loads pyverbs."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from gpurdma.gpu.protocol import Memory, Runtime
+from gpurdma.model import vocabulary as words
+from gpurdma.model.failure import Failure
+from gpurdma.probe.messages import Rates, slot
+from gpurdma.probe.worker.journal import Journal
+from gpurdma.probe.worker.nic_tests import NicTests
+from gpurdma.probe.worker.traffic import is_quiet
+from gpurdma.verbs.endpoint import Operation, Region
+from gpurdma.verbs.stream import DEPTH, QUEUE_PAIRS, stream
+
+_HALVES = (words.TIMED_BYTES // 2, words.TIMED_BYTES // 8, words.TIMED_BYTES // 32)
+"""The smaller ones are for a memlock limit or a BAR that has no room for the first."""
+_LONGEST_STREAM_SECONDS = 2
+_QUIET_BEFORE_SECONDS, _QUIET_AFTER_SECONDS = 0.1, 0.05
+_LOOK_SECONDS = 0.05
+_JOB_BYTES = 64 << 20
+
+
+class Rail(NamedTuple):
+    """A NIC, and the way in which GPU memory has just passed on it."""
+
+    tests: NicTests
+    route: words.Route
+    mapping: words.Mapping
+
+
+class _JobWatch:
+    """Notices a job on a GPU that the probe itself is using, and that was idle before."""
+
+    def __init__(self, gpu: Runtime) -> None:
+        self._gpu, self._ours = gpu, gpu.usage()
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._arrived = self._ours.processes > 1
+
+    def arrived(self) -> bool:
+        if not self._arrived and time.monotonic() >= self._next_look:
+            usage = self._gpu.usage()
+            grown = (usage.used_bytes or 0) - (self._ours.used_bytes or 0)
+            self._arrived = usage.processes > self._ours.processes or grown > _JOB_BYTES
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+        return self._arrived
+
+
+class Timing:
+    """Streams from the second half of one buffer into its first, on one rail after another."""
+
+    def __init__(self, journal: Journal, gpu: Runtime, memory: Memory, patience: float) -> None:
+        self._journal, self._memory = journal, memory
+        self._seconds = min(patience, _LONGEST_STREAM_SECONDS)
+        self._job = _JobWatch(gpu)
+        self._pattern = os.urandom(_HALVES[0])
+
+    def run(self, rails: Mapping[str, Rail]) -> dict[str, Rates]:
+        """Each rail waits for its turn. One that cannot be timed is left out, and a job ends it all."""
+        waiting, timed = list(rails), {}
+        while waiting and not self._job.arrived():
+            if not (nic := self._journal.await_turn(waiting, self._job.arrived)):
+                break
+            waiting.remove(nic)
+            self._journal.begin(slot("bandwidth", nic), "register")
+            try:
+                timed[nic] = self._time(rails[nic])
+            except Failure as failure:
+                self._journal.tell({"untimed": {nic: failure.symbol}})
+        return {} if self._job.arrived() else timed
+
+    def _time(self, rail: Rail) -> Rates:
+        port = rail.tests.port
+        operations: tuple[Operation, ...] = ("write", "read") if port.can_write else ("read",)
+        if not is_quiet(port.sysfs, _QUIET_BEFORE_SECONDS):
+            raise Failure("PortBusy")
+        with ExitStack() as held:
+            region, half = self._register(held, rail)
+            self._memory.fill(bytes(half) + self._pattern[:half])
+            rates = {operation: self._stream(rail, operation, region, half) for operation in operations}
+        if not is_quiet(port.sysfs, _QUIET_AFTER_SECONDS):
+            raise Failure("PortBusy")
+        return Rates(write=rates.get("write"), read=rates["read"])
+
+    def _register(self, held: ExitStack, rail: Rail) -> tuple[Region, int]:
+        for half in _HALVES:
+            registration = rail.tests.registered(self._memory, 2 * half, rail.route, rail.mapping)
+            try:
+                return held.enter_context(registration), half
+            except Failure as failure:
+                if failure.symbol != "ENOMEM":
+                    raise
+        raise Failure("ENOMEM")
+
+    def _stream(self, rail: Rail, operation: Operation, target: Region, half: int) -> float:
+        source = target.at(half)
+        near, far = (source, target) if operation == "write" else (target, source)
+        self._memory.fill(bytes(half))
+        with rail.tests.loopback(near, far, queue_pairs=QUEUE_PAIRS, depth=DEPTH) as (endpoint, _):
+            self._journal.reach(operation)
+            rate = stream(endpoint, operation, half, self._seconds, self._job.arrived)
+        if rate.gbps is None:
+            raise Failure(words.GPU_BUSY if self._job.arrived() else "QueueRanDry")
+        self._journal.reach("compare")
+        if self._memory.read_back(rate.longest) != self._pattern[: rate.longest]:
+            raise Failure(words.MISMATCH)
+        return rate.gbps

@@ -1,0 +1,118 @@
+"""Times a connection by keeping its queues full.
+
+Python posts fast enough for any link. The danger is losing the CPU, and the cure is a long queue: a tenth of a second of
+work, at the rate seen so far. That rate is never above the link's, so the queue starts short, grows within a few
+polls, and ends in time however slow the link is.
+
+The figure is the slope of bytes against time, over a stretch in which the NIC never lacked work. A poll says how far
+the NIC has come whenever it is made, so a process that is stopped for a while only has fewer points on the same line.
+"""
+
+import time
+from collections.abc import Callable
+from statistics import linear_regression
+from typing import NamedTuple
+
+from gpurdma.model.failure import Failure
+from gpurdma.model.vocabulary import NO_COMPLETION
+from gpurdma.verbs.endpoint import Batch, Endpoint, Operation
+
+QUEUE_PAIRS = 4
+DEPTH = 512
+"""With messages of 8 MiB, the queues hold 0.17 s at 800 Gb/s."""
+
+_QUEUE_SECONDS = 0.1
+_SHORTEST_MESSAGE = 32 << 10
+_FEWEST_BATCHES, _USUAL_BATCHES, _LONGEST_CHAIN = 8, 64, 16
+_STRETCH_SECONDS, _STRETCH_POINTS = 0.2, 40
+_FIRST_NAP, _NAP = 0.0005, 0.004
+_SLOW_POLL_SECONDS = 0.002
+
+
+class Rate(NamedTuple):
+    """What a stream showed."""
+
+    gbps: float | None
+    """None if the queue kept running dry: the rate would then be this process's, and not the link's."""
+    moved: int
+    longest: int
+    """The longest message. That much of the target has been overwritten."""
+
+
+class _Queues:
+    """The work that an endpoint's queue pairs hold."""
+
+    def __init__(self, endpoint: Endpoint, operation: Operation, room: int) -> None:
+        self._endpoint, self._operation = endpoint, operation
+        self._room = min(room, endpoint.port.longest_message)
+        self._requests = [0] * endpoint.queue_pairs
+        self.queued = self.moved = self.longest = 0
+
+    def collect(self) -> bool:
+        ended = self._endpoint.completed()
+        for batch in ended:
+            self._requests[batch.queue_pair] -= batch.requests
+            self.queued -= batch.requests * batch.length
+            self.moved += batch.requests * batch.length
+        return bool(ended)
+
+    def top_up(self, wanted: float) -> int:
+        """Gives the bytes that it added. Sizes are powers of two, so that few kinds of batch are built."""
+        share = max(_SHORTEST_MESSAGE, 1 << int(wanted / _USUAL_BATCHES).bit_length() >> 1)
+        length = min(share, self._room)
+        chain = min(share // length, _LONGEST_CHAIN)
+        before = self.queued
+        while self.queued < max(wanted, _FEWEST_BATCHES * length):
+            emptiest = self._requests.index(min(self._requests))
+            if self._requests[emptiest] + chain > self._endpoint.depth:
+                break
+            self._endpoint.post(Batch(self._operation, length, requests=chain, queue_pair=emptiest))
+            self._requests[emptiest] += chain
+            self.queued += chain * length
+            self.longest = max(self.longest, length)
+        return self.queued - before
+
+
+def stream(
+    endpoint: Endpoint,
+    operation: Operation,
+    room: int,
+    seconds: float,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Rate:
+    """Repeat `operation` on the first `room` bytes of both regions, until there is a figure or for `seconds`.
+
+    The queues are empty when it returns. `should_stop` is asked at each poll, and True leaves no figure.
+    """
+    queues, start = _Queues(endpoint, operation, room), time.monotonic()
+    times: list[float] = []
+    moved: list[int] = []
+    gbps, wanted, added = None, 0.0, queues.top_up(0)
+    while gbps is None and time.monotonic() < start + seconds and not should_stop():
+        time.sleep(_NAP if times else _FIRST_NAP)
+        polled = time.monotonic()
+        advanced = queues.collect()
+        now = time.monotonic()
+        if queues.queued <= added:
+            # All that was queued before the last top-up has ended, perhaps before that top-up was made.
+            times, moved = [], []
+        elif advanced and now - polled < _SLOW_POLL_SECONDS:
+            times.append(now)
+            moved.append(queues.moved)
+        if len(times) >= _STRETCH_POINTS and times[-1] - times[0] >= _STRETCH_SECONDS:
+            gbps = linear_regression(times, moved).slope * 8 / 1e9
+        else:
+            wanted = max(wanted, _QUEUE_SECONDS * queues.moved / (now - start))
+            added = queues.top_up(wanted)
+    _drain(queues, seconds)
+    return Rate(gbps, queues.moved, queues.longest)
+
+
+def _drain(queues: _Queues, seconds: float) -> None:
+    """A queue pair that is destroyed with work in flight leaves errors in the port's counters."""
+    deadline = time.monotonic() + seconds
+    while queues.queued:
+        time.sleep(_NAP)
+        overdue = time.monotonic() > deadline
+        if not queues.collect() and overdue:
+            raise Failure(NO_COMPLETION)

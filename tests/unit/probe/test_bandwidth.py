@@ -1,0 +1,195 @@
+"""Timing rails, on a stand-in NIC whose clock plays a rate. A figure is that clock's, whatever the CPU's load."""
+
+import itertools
+import os
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from gpurdma.model.observations import Bandwidth
+from tests.lab.reports import MOVED
+from tests.lab.standins import play_rates
+from tests.lab.sysfs import gpu_address
+
+GPU = gpu_address(0)
+
+
+def about(gbps):
+    return pytest.approx(gbps, rel=0.03)
+
+
+def rates(status):
+    return [pair.bandwidth and (pair.bandwidth.write_gbps, pair.bandwidth.alone) for pair in status.pairs]
+
+
+@pytest.fixture
+def make_rig(make_rig):
+    def make(*counts, **layout):
+        rig = make_rig(*counts, **layout)
+        play_rates(rig.tree, rig.standins, gbps=390)
+        return rig
+
+    return make
+
+
+@contextmanager
+def live_file(path, content):
+    """Each reader gets what `content` gives at that moment."""
+
+    def renew():
+        os.mkfifo(path.with_name("next"))
+        path.with_name("next").replace(path)
+
+    def serve():
+        while not ended.is_set():
+            with path.open("w") as reader:
+                renew()
+                reader.write(str(content()))
+
+    ended, server = threading.Event(), threading.Thread(target=serve, daemon=True)
+    renew()
+    server.start()
+    yield
+    ended.set()
+    last = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    server.join()
+    os.close(last)
+
+
+def test_writes_and_reads_are_timed_within_the_bounds_that_spare_a_job(rig):
+    rig.standins.set(read_gbps=350)
+    status = rig.probe()
+    timed = status.pairs[0].bandwidth
+    assert (timed.write_gbps, timed.read_gbps, timed.expected_gbps) == (about(390), about(350), 400)
+    assert (timed.alone, status.healthy, status.findings) == (False, True, [])
+    assert abs((status.last_probe_time - timed.measured_at).total_seconds()) <= 1
+    assert sum(int(entry.split()[1]) for entry in rig.standins.journal("allocate")) <= 32 << 20
+    assert rig.standins.journal("streamed") == ["streamed mlx5_0, 0 left"] * 8
+    assert len(rig.standins.journal("context")) == 1
+
+
+@pytest.mark.parametrize(("abilities", "writes"), [("read write", about(97)), ("read", None)])
+def test_efa_rails_of_one_gpu_take_turns(make_rig, abilities, writes):
+    rig = make_rig(1, 2, efa=True)
+    rig.standins.set(gbps=97, efa=abilities)
+    timed = [(pair.bandwidth.write_gbps, pair.bandwidth.read_gbps) for pair in rig.probe().pairs]
+    assert timed == [(writes, about(97))] * 2
+
+
+def test_a_link_at_a_hundredth_of_its_rate_is_repeated_alone_and_named(make_rig):
+    rig = make_rig(3)
+    rig.standins.set("mlx5_1", gbps=4)
+    status = rig.probe()
+    assert rates(status) == [(about(390), False), (about(4), True), (about(390), False)]
+    assert (status.path, status.healthy) == ("dmabuf", False)
+    assert [(finding.code, "mlx5_1" in finding.devices) for finding in status.findings] == [
+        ("LowBandwidth", True)
+    ]
+    assert rig.standins.journal("stream ")[24:] == ["stream mlx5_1"] * 8
+
+
+def test_a_rail_that_was_slow_only_once_is_no_fault(rig):
+    rig.standins.set("mlx5_0", gbps_once=100)
+    status = rig.probe()
+    assert (rates(status), status.findings) == ([(about(390), True)], [])
+
+
+def test_a_slow_rail_that_cannot_be_repeated_has_no_figure(rig):
+    rig.standins.set(gbps=0)
+    rig.standins.set("mlx5_0", gbps_once=100)
+    status = rig.probe()
+    assert (rates(status), status.findings, len(rig.standins.journal("context"))) == ([None], [], 2)
+
+
+@pytest.mark.parametrize("rig", [3], indirect=True)
+def test_a_new_figure_is_compared_with_those_that_were_kept(rig, prober, planned):
+    rig.standins.set("mlx5_0", gbps=280)
+    kept = Bandwidth(write_gbps=390, read_gbps=390, alone=False)
+    status = prober.run(planned.but(pairs=[pair.but(bandwidth=kept) for pair in planned.pairs]), only=[GPU])
+    assert rates(status) == [(about(280), True), (390, False), (390, False)]
+
+
+def test_peer_memory_is_timed_within_a_pods_memlock_limit(rig):
+    rig.standins.set(dmabuf=95, most_registered=6 << 20)
+    status = rig.probe()
+    assert (status.path, rates(status)) == ("peermem", [(about(390), False)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments"),
+    [
+        pytest.param({}, ["--no-bandwidth"], id="turned off"),
+        pytest.param({"used_mib": 3000}, [], id="a busy GPU"),
+        pytest.param({"nvml": 9}, [], id="a GPU that may be busy"),
+        pytest.param({"exclusive": 1}, [], id="a GPU that would refuse a job meanwhile"),
+        pytest.param({"mig": "bi"}, [], id="a GPU whose other instance is busy"),
+    ],
+)
+def test_what_is_tested_and_not_timed(rig, settings, arguments):
+    rig.standins.set(**settings)
+    (pair,) = rig.probe(*arguments).pairs
+    assert (pair.dmabuf, pair.bandwidth, rig.standins.journal("stream")) == (MOVED, None, [])
+
+
+def test_only_rails_are_timed(make_rig):
+    status = make_rig(2).probe("--all-pairs")
+    assert [pair.distance for pair in status.pairs if pair.bandwidth] == ["PIX", "PIX"]
+
+
+@pytest.mark.parametrize(
+    ("counter", "from_the_start"),
+    [
+        ("ports/1/counters/port_rcv_data", True),
+        ("device/net/ens1/statistics/tx_bytes", True),
+        ("ports/1/counters/port_xmit_data", False),
+    ],
+)
+def test_a_busy_port_is_left_alone_and_one_that_turns_busy_has_no_figure(rig, counter, from_the_start):
+    rig.tree.file(f"sys/class/infiniband/mlx5_0/{counter}", "0")
+    traffic = itertools.count(step=10**8)
+
+    def count():
+        return next(traffic) if from_the_start or rig.standins.journal("stream") else 0
+
+    with live_file(rig.tree.sys / "class/infiniband/mlx5_0" / counter, count):
+        (pair,) = rig.probe().pairs
+    assert (pair.dmabuf, pair.bandwidth) == (MOVED, None)
+    assert bool(rig.standins.journal("stream")) != from_the_start
+
+
+@pytest.mark.parametrize(("sign", "busy"), [("USED_MIB", 600), ("PROCESSES", 1)])
+def test_a_job_that_arrives_ends_the_timing(make_rig, sign, busy):
+    rig = make_rig(1, 2)
+    with live_file(rig.standins.control / sign, lambda: busy if rig.standins.journal("stream") else 0):
+        status = rig.probe()
+    assert (status.path, rates(status)) == ("dmabuf", [None, None])
+    assert rig.standins.journal("streamed") == ["streamed mlx5_0, 0 left"] * 4
+
+
+def test_a_job_that_came_with_the_probes_own_context_voids_the_figures(rig):
+    with live_file(rig.standins.control / "USED_MIB", lambda: 600 if rig.standins.journal("context") else 0):
+        assert rates(rig.probe()) == [None]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        pytest.param({"gbps": 0}, id="the queue runs dry"),
+        pytest.param({"create_deep_qp": 12}, id="no room for the queues"),
+        pytest.param({"create_deep_qp": "crash"}, id="a crash"),
+        pytest.param({"most_registered": 512 << 10}, id="no room for the buffer"),
+    ],
+)
+def test_failing_to_time_a_rail_changes_nothing_else(rig, settings):
+    rig.standins.set(**settings)
+    status = rig.probe()
+    assert (status.path, status.healthy, status.findings, rates(status)) == ("dmabuf", True, [], [None])
+    assert len(rig.standins.journal("context")) == 1
+
+
+def test_a_stream_whose_bytes_are_wrong_has_no_figure_and_draws_a_warning(rig):
+    rig.standins.set(truncate_streams=1)
+    done = rig.run("-o", "json")
+    assert "writeGbps" not in done.stdout
+    assert done.stderr == f"GPU {GPU} with mlx5_0 has no bandwidth figure: Mismatch\n"
