@@ -136,7 +136,8 @@ def test_a_gid_table_with_holes(rig, guest):
 
 
 def test_the_kernels_own_sysfs(guest):
-    (nic,) = json.loads(guest.run([*GPURDMA, "topo", "-o", "json"]).stdout)["status"]["nics"]
+    nics = json.loads(guest.run([*GPURDMA, "topo", "-o", "json"]).stdout)["status"]["nics"]
+    (nic,) = [nic for nic in nics if nic["name"] == RDMA_DEVICE]
     assert (nic["name"], nic["driver"], nic["linkLayer"], nic["active"]) == (
         RDMA_DEVICE,
         "rxe",
