@@ -8,7 +8,7 @@ TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverb
 	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount
 NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
-.PHONY: help demo test-unit test test-node test-gpu bench lint generate image release packages node-packages venv
+.PHONY: help demo test-unit test test-node test-gpu bench lint generate image release packages perftest node-packages venv
 
 help: ## List the targets
 	@sed -n 's/^\([a-z%-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
@@ -34,6 +34,8 @@ test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 	$(BIN)/pytest -m gpu $(ARGS)
 
 bench: node-packages bench-scale ## The operator at 500 and 5,000 nodes
+
+bench-bandwidth: perftest
 
 bench-%: $(VENV) ## Any benchmark in tests/bench, by its name
 	@# As in the image.
@@ -67,6 +69,9 @@ release: $(VENV) ## Build the wheel, the sdist and the packaged chart into dist/
 
 packages:
 	@scripts/install-packages $(TEST_PACKAGES)
+
+perftest:
+	@scripts/install-packages $(TEST_PACKAGES) perftest
 
 node-packages:
 	@scripts/install-packages $(TEST_PACKAGES) $(NODE_PACKAGES)

@@ -40,6 +40,27 @@ with gpu.context():
 print(json.dumps(seen))
 """
 
+TIMING_BUFFER = """
+import json, os, sys
+from pathlib import Path
+from gpurdma.gpu.cuda import Cuda
+from gpurdma.model.vocabulary import TIMED_BYTES
+
+gpu = Cuda(Path("/"), sys.argv[1])
+idle = gpu.usage()
+gpu.load(), gpu.start()
+with gpu.context():
+    bare = gpu.usage()
+    with gpu.allocate(2 << 20), gpu.allocate_vmm(2 << 20), gpu.allocate(TIMED_BYTES) as memory:
+        data = os.urandom(TIMED_BYTES)
+        memory.fill(data)
+        with memory.export(TIMED_BYTES, "default") as dmabuf:
+            size = os.lseek(dmabuf.fd, 0, os.SEEK_END)
+            intact, full = memory.read_back(TIMED_BYTES) == data, gpu.usage()
+seen = {"size": size, "offset": dmabuf.offset, "intact": intact, "taken": full.used_bytes - bare.used_bytes}
+print(json.dumps(seen | {"processes": full.processes, "busy": [idle.busy, gpu.usage().busy]}))
+"""
+
 JOB = """
 import ctypes, sys
 from pathlib import Path
@@ -85,11 +106,30 @@ def job(pci, leaving_free):
 def test_both_allocators_export_and_the_facts_are_the_drivers(pci):
     (gpu,) = probe(pci)[1].gpus
     banner = Path("/proc/driver/nvidia/version").read_text()
-    assert [gpu.name, gpu.driver] == nvidia_smi("name,driver_version")
+    assert [gpu.name, gpu.driver, gpu.uuid, gpu.serial or "[N/A]"] == nvidia_smi(
+        "name,driver_version,uuid,serial"
+    )
     assert gpu.kernel_module == ("open" if "Open" in banner else "proprietary")
     assert gpu.bar1_mib >= 256
     assert (gpu.busy, gpu.dmabuf_supported, gpu.rdma_supported) == (False, True, True)
     assert gpu.export.to_json() == gpu.vmm_export.to_json() == {"result": "ok", "stage": "export"}
+
+
+def test_a_sound_gpu_has_no_fault(pci):
+    status = probe(pci)[1]
+    (gpu,) = status.gpus
+    assert (gpu.lost, gpu.nvml_error, gpu.ecc_errors, gpu.needs_reset) == (None,) * 4
+    assert gpu.exclusive is False
+    assert not [finding.code for finding in status.findings if finding.fault]
+
+
+def test_the_timing_buffer_exports_whole_and_the_gpu_is_idle_again_at_once(pci):
+    """A figure is kept only if the probe counts as one process, and leaves nothing that looks like a job."""
+    seen = json.loads(subprocess.check_output([sys.executable, "-c", TIMING_BUFFER, pci]))
+    print(seen)
+    assert (seen["size"], seen["offset"], seen["intact"], seen["busy"]) == (16 << 20, 0, True, [False, False])
+    assert 16 << 20 <= seen["taken"] <= 32 << 20
+    assert seen["processes"] <= 1
 
 
 @pytest.mark.skipif(
