@@ -69,6 +69,12 @@ TYPES: dict[str, Schema] = {
     # Each pool lengthens the admission policy's expressions, which the API server limits.
     "pools": {"type": "array", "maxItems": 32},
     "string map": _OBJECT | {"additionalProperties": _STRING},
+    # One of the last three would make the alerts of different nodes the same alert.
+    "alert labels": _OBJECT
+    | {
+        "additionalProperties": _STRING,
+        "propertyNames": _text("[A-Za-z_][A-Za-z0-9_]*") | {"not": {"enum": ["alertname", "node", "code"]}},
+    },
     "named objects": _list(_OBJECT | {"required": ["name"], "properties": {"name": _NAME}}),
     "resources": _record(requests=_AMOUNTS, limits=_AMOUNTS),
     "affinity": _record(nodeAffinity=_OBJECT, podAffinity=_OBJECT, podAntiAffinity=_OBJECT),

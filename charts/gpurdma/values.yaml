@@ -236,6 +236,9 @@ metrics:
     # The labels that your Prometheus selects by.
     # @type string map
     labels: {}
+    # Labels for every alert, by which Alertmanager routes it, such as `{team: gpu}`. A `severity` replaces the alert's own.
+    # @type alert labels
+    alertLabels: {}
   dashboard:
     # A ConfigMap with the Grafana dashboard.
     # @type boolean

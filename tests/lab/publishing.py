@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from gpurdma.diagnosis.judge import judge
 from gpurdma.model.base import format_time, now
+from gpurdma.model.resource import Status
 from tests.lab.api import NODES, REPORTS, ApiError
 from tests.lab.control_plane import ControlPlane
-from tests.lab.reports import Example, example
+from tests.lab.reports import Example, changed, example
 
 _ticks = itertools.count()
 
@@ -29,15 +31,20 @@ def _heartbeat(clock_error: float = 0) -> dict[str, str]:
 def publish(
     plane: ControlPlane,
     node: str,
-    kind: Example = "dmabuf",
+    kind: Example | Status = "dmabuf",
     *,
     gpus: int = 2,
     owned: bool = True,
     **changes: Any,
 ) -> None:
-    """For the Node's present boot. `changes` replace fields of the stored status."""
+    """For the Node's present boot. Observations are judged first. `changes` replace fields of the stored status."""
     owner = plane.request("GET", f"{NODES}/{node}")
-    status = _status(kind, gpus, owner["status"]["nodeInfo"]["bootID"] or None) | _heartbeat() | changes
+    boot_id = owner["status"]["nodeInfo"]["bootID"] or None
+    if isinstance(kind, Status):
+        status = judge(changed(kind, host={"boot_id": boot_id})).to_json()
+    else:
+        status = _status(kind, gpus, boot_id)
+    status = status | _heartbeat() | changes
     reference = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": owner["metadata"]["uid"]}
     metadata = {"name": node, "ownerReferences": [reference] if owned else []}
     try:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.base import now
-from gpurdma.model.observations import Attempt, Attempts, Gpu, Host, Nic, Pair
+from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Host, Nic, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import Stage
 from tests.lab.sysfs import gpu_address
@@ -77,6 +77,12 @@ def changed(
         nics=each(status.nics, nic or {}),
         pairs=each(status.pairs, {"vmm": None, **pair} if pair else {}),
     )
+
+
+def timed(status: Status, gbps: float, only: int | None = None) -> Status:
+    """With this rate on every pair, or on the one at index `only`."""
+    rate = Bandwidth(write_gbps=gbps + 5, read_gbps=gbps, expected_gbps=400, alone=True)
+    return changed(status, pair={"bandwidth": rate}, only=only)
 
 
 def example(kind: Example, gpus: int = 8, nics_per_gpu: int = 1, boot_id: str | None = None) -> Status:

@@ -1,3 +1,5 @@
+# An alert about a node reads its own past from ALERTS, so that only a repair or the node's removal ends it. It holds
+# while no operator describes the fleet, and while the node has no verdict, as during a reboot.
 groups:
   - name: gpurdma
     rules:
@@ -9,10 +11,53 @@ groups:
             max by (node, path) (max_over_time(gpurdma_node_path{path=~"dmabuf|peermem"}[1d]))
             unless on (node, path) gpurdma_node_path
           )
+          or (
+            max by (node) (gpurdma_node_path{path!~"dmabuf|peermem"})
+            and on (node) max_over_time(ALERTS{alertname="GpuRdmaNodeLostPath", alertstate="firing"}[1d])
+          )
+          or (
+            max by (node) (ALERTS{alertname="GpuRdmaNodeLostPath", alertstate="firing"})
+            unless on (node) gpurdma_node_path unless on () gpurdma_nodes
+          )
         for: 20m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} has lost its GPUDirect RDMA path."
+          description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
+
+      - alert: GpuRdmaNodeUnhealthy
+        expr: |
+          max by (node, code) (gpurdma_node_fault)
+          or (
+            max by (node, code) (ALERTS{alertname="GpuRdmaNodeUnhealthy", alertstate="firing"})
+            and on (node) gpurdma_node_path{path="unknown"}
+          )
+          or (
+            max by (node, code) (ALERTS{alertname="GpuRdmaNodeUnhealthy", alertstate="firing"})
+            unless on (node) gpurdma_node_path unless on () gpurdma_nodes
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is not healthy: {{ $labels.code }}."
+          description: "`kubectl gpurdma explain {{ $labels.node }}` names the device and gives the fix."
+
+      # It may have been built that way, as with a NIC that serves only the front end.
+      - alert: GpuRdmaNodeNotCapable
+        expr: |
+          max by (node, code) (gpurdma_node_incapable) unless on (node) gpurdma_node_fault
+          or (
+            max by (node, code) (ALERTS{alertname="GpuRdmaNodeNotCapable", alertstate="firing"})
+            and on (node) gpurdma_node_path{path="unknown"}
+          )
+          or (
+            max by (node, code) (ALERTS{alertname="GpuRdmaNodeNotCapable", alertstate="firing"})
+            unless on (node) gpurdma_node_path unless on () gpurdma_nodes
+          )
+        for: 20m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.node }} has GPUs and an RDMA NIC, and no GPUDirect RDMA: {{ $labels.code }}."
           description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
 
       - alert: GpuRdmaReportStale

@@ -7,11 +7,14 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from gpurdma.controller.labels.decision import EffectiveVerdict
+from gpurdma.controller.labels.views import ReportView
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
 from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.model.vocabulary import NodePath, Severity
+from gpurdma.model.labels import HEALTHY_LABEL
+from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath, Severity
 
 _CODES = {rule.code for rule in RULES}
 _SEVERITIES = get_args(Severity)
@@ -44,24 +47,22 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     paths: dict[tuple[str, ...], float] = {}
     ages: dict[tuple[str, ...], float] = {}
     findings: Counter[tuple[str, ...]] = Counter()
+    judged = []
     for name, report in leader.cache.reporting():
-        paths[name, leader.reconciler.verdict(leader.cache.nodes[name], report).path] = 1
+        verdict = leader.reconciler.verdict(leader.cache.nodes[name], report)
+        paths[name, verdict.path] = 1
+        if verdict.path != "unknown":
+            judged.append((name, verdict, report))
         if report.heard_at is not None:
             ages[name,] = round(now - report.heard_at)
-        # Codes that we do not know share a series: a node could invent any number of them.
-        findings.update(
-            {
-                (code if code in _CODES else "Other", level)
-                for code, level in report.findings
-                if level in _SEVERITIES
-            }
-        )
+        findings.update({(_known(code), level) for code, level in report.findings if level in _SEVERITIES})
     totals = Counter(path for _, path in paths)
     by_path: dict[tuple[str, ...], float] = {(path,): totals[path] for path in get_args(NodePath)}
     yield _gauge("gpurdma_nodes", "Nodes with a report, by path.", ["path"], by_path)
     yield _gauge("gpurdma_nodes_with_finding", "Nodes by finding.", ["code", "severity"], findings)
     yield _gauge("gpurdma_node_path", "1 for the path that a node has.", ["node", "path"], paths)
     yield _gauge("gpurdma_node_report_age_seconds", "Time since a node's agent last wrote.", ["node"], ages)
+    yield from _describe_health(judged)
     mass = int(leader.reconciler.silence.is_mass)
     yield GaugeMetricFamily(
         "gpurdma_mass_silence", "1 while most agents are silent and labels are kept.", mass
@@ -69,6 +70,39 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     if leader.agents:
         count = leader.agents.not_starting
         yield GaugeMetricFamily("gpurdma_agents_not_starting", "Nodes whose agent does not start.", count)
+
+
+def _describe_health(judged: list[tuple[str, EffectiveVerdict, ReportView]]) -> Iterator[Metric]:
+    """Of the nodes whose verdict holds, so these series come and go with the labels."""
+    healthy = GaugeMetricFamily("gpurdma_node_healthy", "The label gpurdma.io/healthy.", labels=["node"])
+    faults = GaugeMetricFamily(
+        "gpurdma_node_fault", "1 for each cause of a node that is not healthy.", labels=["node", "code"]
+    )
+    incapable = GaugeMetricFamily(
+        "gpurdma_node_incapable",
+        "1 for the reason why a node with GPUs and an RDMA NIC is not capable.",
+        labels=["node", "code"],
+    )
+    rails = GaugeMetricFamily(
+        "gpurdma_node_slowest_rail_gbps", "The rate of a node's slowest rail.", labels=["node"]
+    )
+    for name, verdict, report in judged:
+        if label := verdict.labels.get(HEALTHY_LABEL):
+            healthy.add_metric([name], int(label == "true"))
+        if label == "false":
+            # A `partial` node is not healthy even without a fault.
+            for code in dict.fromkeys(map(_known, report.fault_codes or [verdict.reason])):
+                faults.add_metric([name, code], 1)
+        if verdict.path not in CAPABLE_PATHS and report.gpus and report.has_rdma_nic:
+            incapable.add_metric([name, _known(verdict.reason)], 1)
+        if report.slowest_rail is not None:
+            rails.add_metric([name], report.slowest_rail)
+    yield from (healthy, faults, incapable, rails)
+
+
+def _known(code: str) -> str:
+    """Codes that we do not know share a series: a node could invent any number of them."""
+    return code if code in _CODES else "Other"
 
 
 def _gauge(name: str, help: str, labels: list[str], values: Mapping[tuple[str, ...], float]) -> Metric:

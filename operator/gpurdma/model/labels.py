@@ -9,6 +9,7 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS, GROUP
 PREFIX: Final = f"{GROUP}/"
 """Every label under it is the operator's to set and to remove."""
 PATH_LABEL: Final = f"{PREFIX}path"
+HEALTHY_LABEL: Final = f"{PREFIX}healthy"
 POOL_LABEL: Final = f"{PREFIX}pool"
 """On a pool's DaemonSet and pods, and never on a Node."""
 

@@ -27,6 +27,77 @@ tests:
     alert_rule_test:
       - {alertname: GpuRdmaNodeLostPath, eval_time: 29m, exp_alerts: []}
 
+  - name: a lost path fires for as long as the node is not capable, through a time with no operator
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x1560}
+      - {series: 'gpurdma_nodes{path="none"}', values: 1x1519 stale _x4 1x40}
+      - {series: 'gpurdma_node_path{node="broke", path="dmabuf"}', values: 1x9 stale}
+      - {series: 'gpurdma_node_path{node="broke", path="none"}', values: _x10 1x1509 stale _x4 1x40}
+      - {series: 'gpurdma_node_path{node="mended", path="dmabuf"}', values: 1x9 stale _x1490 1x60}
+      - {series: 'gpurdma_node_path{node="mended", path="partial"}', values: _x10 1x1490 stale}
+      - {series: 'gpurdma_node_path{node="removed", path="dmabuf"}', values: 1x9 stale}
+      - {series: 'gpurdma_node_path{node="removed", path="none"}', values: _x10 1x1490 stale}
+      - {series: 'gpurdma_node_path{node="fell-back", path="dmabuf"}', values: 1x9 stale}
+      - {series: 'gpurdma_node_path{node="fell-back", path="peermem"}', values: _x10 1x1550}
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertstate="firing"})
+        eval_time: 1490m
+        exp_samples:
+          - {labels: '{node="broke"}', value: 1}
+          - {labels: '{node="mended"}', value: 1}
+          - {labels: '{node="removed"}', value: 1}
+      - expr: sum by (node) (count_over_time(ALERTS{alertstate="firing"}[49m30s]))
+        eval_time: 1560m
+        exp_samples: [{labels: '{node="broke"}', value: 50}]
+
+  - name: a node that joins broken fires with each fault, through a reboot and a new leader, until its repair
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x90}
+      - {series: 'gpurdma_nodes{path="none"}', values: 1x44 stale _ 1x45}
+      - {series: 'gpurdma_node_path{node="new", path="partial"}', values: 1x19 stale _x14 1x9 stale _ 1x23 stale}
+      - {series: 'gpurdma_node_path{node="new", path="unknown"}', values: _x20 1x14 stale}
+      - {series: 'gpurdma_node_path{node="new", path="dmabuf"}', values: _x71 1x20}
+      - {series: 'gpurdma_node_incapable{node="new", code="GpuLost"}', values: 1x19 stale _x14 1x9 stale _ 1x23 stale}
+      - {series: 'gpurdma_node_fault{node="new", code="GpuLost", pod="old"}', values: 1x19 stale _x14 1x9 stale}
+      - {series: 'gpurdma_node_fault{node="new", code="GpuLost", pod="new"}', values: _x47 1x23 stale}
+      - {series: 'gpurdma_node_fault{node="new", code="SlowRail"}', values: 1x19 stale}
+      - {series: 'gpurdma_node_path{node="blip", path="dmabuf"}', values: 1x90}
+      - {series: 'gpurdma_node_fault{node="blip", code="LowBandwidth"}', values: 1x5 stale}
+      - {series: 'gpurdma_node_path{node="removed", path="dmabuf"}', values: 1x14 stale}
+      - {series: 'gpurdma_node_fault{node="removed", code="SlowRail"}', values: 1x14 stale}
+    promql_expr_test:
+      - expr: &minutes sum by (alertname, node, code) (count_over_time(ALERTS{alertstate="firing"}[2h]))
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="GpuRdmaNodeUnhealthy", node="new", code="GpuLost"}', value: 61}
+          - {labels: '{alertname="GpuRdmaNodeUnhealthy", node="new", code="SlowRail"}', value: 25}
+          - {labels: '{alertname="GpuRdmaNodeUnhealthy", node="removed", code="SlowRail"}', value: 5}
+    alert_rule_test:
+      - alertname: GpuRdmaNodeUnhealthy
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {node: new, code: GpuLost, severity: warning}
+            exp_annotations:
+              summary: "new is not healthy: GpuLost."
+              description: "`kubectl gpurdma explain new` names the device and gives the fix."
+
+  - name: a node that joins with the hardware and no path fires, and one without the hardware does not
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x90}
+      - {series: 'gpurdma_nodes{path="none"}', values: 1x44 stale _ 1x45}
+      - {series: 'gpurdma_node_path{node="cpu", path="none"}', values: 1x90}
+      - {series: 'gpurdma_node_path{node="new", path="none"}', values: 1x29 stale _x4 1x9 stale _ 1x12 stale}
+      - {series: 'gpurdma_node_path{node="new", path="unknown"}', values: _x30 1x4 stale}
+      - {series: 'gpurdma_node_path{node="new", path="dmabuf"}', values: _x60 1x30}
+      - {series: 'gpurdma_node_incapable{node="new", code="IommuTranslation"}', values: 1x29 stale _x4 1x9 stale _ 1x12 stale}
+    promql_expr_test:
+      - expr: *minutes
+        eval_time: 90m
+        exp_samples: [{labels: '{alertname="GpuRdmaNodeNotCapable", node="new", code="IommuTranslation"}', value: 40}]
+
   - name: one stale report
     interval: 1m
     input_series:

@@ -6,11 +6,14 @@ import subprocess
 import urllib.parse
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.lab.chart import CHART
 from tests.lab.operator_process import NAMESPACE, fetch
 from tests.lab.processes import Process, free_port
+from tests.lab.publishing import publish
+from tests.lab.reports import healthy, timed
 from tests.lab.tools import ROOT, tool
 from tests.lab.waiting import wait_for, wait_until_equal
 
@@ -50,11 +53,24 @@ def test_the_chart_ships_them_only_on_request(control_plane):
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
 
 
+def test_routing_labels_reach_every_alert_and_cannot_hide_its_node(control_plane):
+    on = "metrics.rules.enabled=true"
+    rules = rendered(control_plane, on, "metrics.rules.alertLabels.team=gpu")["PrometheusRule", "gpurdma"]
+    expected = yaml.safe_load(RULES.read_text())
+    for rule in expected["groups"][0]["rules"]:
+        rule["labels"]["team"] = "gpu"
+    assert rules["spec"] == expected
+    for wrong in ("node", "on-call"):
+        with pytest.raises(RuntimeError, match=f"'{wrong}'"):
+            rendered(control_plane, on, f"metrics.rules.alertLabels.{wrong}=x")
+
+
 def test_each_panel_shows_the_fleet(scene, template, tmp_path):
     scene.add("a", "b")
     scene.add("legacy", kind="peermem")
     scene.add("broken", kind="broken")
-    scene.add("rebooted")
+    scene.add("rebooted", "half", kind="partial")
+    publish(scene.plane, "b", timed(timed(healthy(4), 380), 120, only=2))
     scene.reboot("rebooted", "second-boot")
     operator = scene.start_idle(template())
     scraping = {"job_name": "gpurdma", "static_configs": [{"targets": [f"127.0.0.1:{operator.port}"]}]}
@@ -83,27 +99,40 @@ def test_each_panel_shows_the_fleet(scene, template, tmp_path):
     }
     expected = {
         "Capable nodes": {(): 3},
-        "Nodes that are not capable": {(): 1},
+        "Nodes that are not capable": {(): 2},
         "Nodes without a verdict": {(): 1},
         "Agents that do not start": {(): 0},
         "Most agents silent": {(): 0},
-        "Nodes by path": {("dmabuf",): 2, ("peermem",): 1, ("partial",): 0, ("none",): 1, ("unknown",): 1},
-        "Nodes by finding": {("ProprietaryKernelModule",): 1, ("IommuTranslation",): 1},
+        "Nodes by path": {("dmabuf",): 2, ("peermem",): 1, ("partial",): 1, ("none",): 1, ("unknown",): 1},
+        "Nodes by finding": {
+            ("ProprietaryKernelModule",): 1,
+            ("IommuTranslation",): 1,
+            ("RailPortDown",): 2,
+            ("LowBandwidth",): 1,
+        },
+        "Nodes that are not healthy": {("LowBandwidth", "b"): 1, ("RailPortDown", "half"): 1},
+        "Slowest rails": {("b",): 120},
         "Nodes without dma-buf": {
             ("legacy", "peermem"): 1,
             ("broken", "none"): 1,
             ("rebooted", "unknown"): 1,
+            ("half", "partial"): 1,
         },
         "Queue depth": {(): 0},
         "API errors": {("network",): 0},
     }
     for title, answer in expected.items():
         wait_until_equal(lambda title=title: ask(queries[title]), answer)
-    assert len(ask(queries["Oldest reports"])) == 5
+    assert len(ask(queries["Oldest reports"])) == 6
+    assert operator.samples("gpurdma_node_healthy") == {("a",): 1, ("legacy",): 1, ("b",): 0, ("half",): 0}
+    assert operator.samples("gpurdma_node_incapable").keys() == {
+        ("IommuTranslation", "broken"),
+        ("RailPortDown", "half"),
+    }
     scene.add("late")
     wait_for(lambda: ask(queries["Node patches"]).get((), 0) > 0)
     assert queries.keys() == {*expected, "Oldest reports", "Node patches"}
 
-    exported = set(re.findall(r"^gpurdma_\w+", operator.get("/metrics")[1], re.MULTILINE))
+    exported = set(re.findall(r"^# TYPE (gpurdma_\w+)", operator.get("/metrics")[1], re.MULTILINE))
     assert set(re.findall(r"gpurdma_\w+", RULES.read_text())) <= exported
     assert set(re.findall(r"gpurdma_\w+", (ROOT / "docs/operations.md").read_text())) == exported

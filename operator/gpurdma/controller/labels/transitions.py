@@ -5,11 +5,10 @@ from typing import get_args
 
 from gpurdma.controller.labels.decision import Decision, EffectiveVerdict
 from gpurdma.controller.labels.views import UNREADABLE, NodeView
-from gpurdma.model.labels import PATH_LABEL, PREFIX
+from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
 from gpurdma.model.vocabulary import NodePath
 
 _BEST_FIRST: tuple[str, ...] = get_args(NodePath)
-_HEALTHY_LABEL = f"{PREFIX}healthy"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +40,9 @@ def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple
         # After a restart the labels are our memory, unless a node pool declared them.
         label = node.labels.get(PATH_LABEL)
         ours = label in _BEST_FIRST and node.starting_since is None and verdict.reason != "NoReport"
-        last = Announced(node.uid, label if ours else None, node.labels.get(_HEALTHY_LABEL) if ours else None)
+        last = Announced(node.uid, label if ours else None, node.labels.get(HEALTHY_LABEL) if ours else None)
     why = f"{verdict.reason}: {verdict.message}" if verdict.message else verdict.reason
-    healthy = last.healthy if verdict.path == "unknown" else verdict.labels.get(_HEALTHY_LABEL)
+    healthy = last.healthy if verdict.path == "unknown" else verdict.labels.get(HEALTHY_LABEL)
     unreadable = verdict.reason == UNREADABLE
     news = []
     if last.path not in (None, verdict.path):

@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus, has_rdma_nic, slowest_rail
+from gpurdma.controller.labels.raw import mapping, mappings, word
 from gpurdma.kube.client import Json
 from gpurdma.kube.heartbeat import heard_at, seconds
 from gpurdma.model.conclusions import Verdict
@@ -51,6 +53,11 @@ class ReportView:
     """The code and the message of the first finding that is a fault."""
     findings: tuple[tuple[str, str], ...] = ()
     """Code and severity."""
+    fault_codes: tuple[str, ...] = ()
+    gpus: int = 0
+    failing_gpus: tuple[FailingGpu, ...] = ()
+    has_rdma_nic: bool = False
+    slowest_rail: float | None = None
     owners: tuple[str, ...] = ()
     boot_id: str = ""
     heartbeat: str = ""
@@ -85,24 +92,29 @@ def view_report(
     report: Mapping[str, Any], before: ReportView | None, now: float, clock_offset: float = 0
 ) -> ReportView:
     """Takes any status at all: the schema that it passed may be a newer version's."""
-    metadata, status = report["metadata"], _mapping(report.get("status"))
+    metadata, status = report["metadata"], mapping(report.get("status"))
     verdict = _readable_verdict(status)
-    heartbeat = _text(status.get("lastHeartbeatTime"))
+    heartbeat = word(status.get("lastHeartbeatTime"))
     same_heartbeat = before and (before.uid, before.heartbeat) == (metadata["uid"], heartbeat)
     earlier = before.heard_at if before and same_heartbeat else None
-    listed = status.get("findings")
-    findings = [_mapping(finding) for finding in listed[:64]] if isinstance(listed, list) else []
+    findings = mappings(status.get("findings"))[:64]
+    faults = [finding for finding in findings if finding.get("fault") is True]
     return ReportView(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
         labels=_shared(labels_for(verdict)),
         path=verdict.path,
-        reason=_text(verdict.reason),
+        reason=word(verdict.reason),
         message=clipped(verdict.message or "", 400),
-        fault=next((_in_words(finding) for finding in findings if finding.get("fault") is True), ""),
-        findings=tuple((_text(finding.get("code")), _text(finding.get("severity"))) for finding in findings),
+        fault=_in_words(faults[0]) if faults else "",
+        findings=tuple((word(finding.get("code")), word(finding.get("severity"))) for finding in findings),
+        fault_codes=tuple(word(fault.get("code")) for fault in faults),
+        gpus=len(mappings(status.get("gpus"))),
+        failing_gpus=failing_gpus(status),
+        has_rdma_nic=has_rdma_nic(status),
+        slowest_rail=slowest_rail(status),
         owners=tuple(one["uid"] for one in metadata.get("ownerReferences") or [] if one["kind"] == "Node"),
-        boot_id=_text(_mapping(status.get("host")).get("bootID")),
+        boot_id=word(mapping(status.get("host")).get("bootID")),
         heartbeat=heartbeat,
         heard_at=_heard_at(report, earlier, now, clock_offset) if status else None,
     )
@@ -119,7 +131,7 @@ def _heard_at(report: Mapping[str, Any], earlier: float | None, now: float, cloc
 
 
 def _in_words(finding: Mapping[str, Any]) -> str:
-    return clipped(f"{_text(finding.get('code'))}: {finding.get('message', '')}".removesuffix(": "), 400)
+    return clipped(f"{word(finding.get('code'))}: {finding.get('message', '')}".removesuffix(": "), 400)
 
 
 def _readable_verdict(status: Mapping[str, Any]) -> Verdict:
@@ -133,14 +145,6 @@ def _readable_verdict(status: Mapping[str, Any]) -> Verdict:
         path = clipped(repr(given["path"]), 80)
         return Verdict(reason=UNREADABLE, message=f"This operator does not know the path {path}. Upgrade it.")
     return Verdict.model_validate({key: value for key, value in given.items() if key not in wrong})
-
-
-def _mapping(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {}
-
-
-def _text(value: object) -> str:
-    return value[:64] if isinstance(value, str) else ""
 
 
 def _shared(labels: Mapping[str, str]) -> Mapping[str, str]:

@@ -1,0 +1,78 @@
+"""What the operator reads of GPUs and rails, straight from a stored status."""
+
+import random
+
+import pytest
+
+from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus, slowest_rail
+from gpurdma.controller.labels.views import view_report
+from gpurdma.diagnosis.bandwidth import rates, timed_rails
+from gpurdma.diagnosis.judge import judge
+from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.model.expectations import Expect
+from gpurdma.model.observations import Bandwidth, Pair
+from tests.lab.reports import changed, example, healthy, timed
+from tests.lab.sysfs import gpu_address
+
+ALL_PORTS_DOWN = changed(healthy(4), nic={"active": False})
+NO_RDMA = changed(healthy(4), gpu={"rails": None}).but(nics=[], pairs=[])
+
+
+@pytest.mark.parametrize(
+    ("status", "failing"),
+    [
+        pytest.param(example("partial"), [0], id="one rail is down"),
+        pytest.param(changed(healthy(4), gpu={"ecc_errors": 3}, only=2), [2], id="one GPU is faulty"),
+        pytest.param(changed(ALL_PORTS_DOWN, gpu={"lost": True}, only=1), [1], id="lost where none passes"),
+        pytest.param(changed(healthy(1), gpu={"ecc_errors": 3}), [0], id="the only GPU is faulty"),
+        pytest.param(timed(timed(healthy(4), 380), 100, only=1), [], id="a slow rail still passes"),
+        pytest.param(ALL_PORTS_DOWN, [], id="every port is down"),
+        pytest.param(example("broken"), [], id="the IOMMU stops them all"),
+        pytest.param(NO_RDMA, [], id="built without RDMA"),
+        pytest.param(NO_RDMA.but(expect=Expect(path="dmabuf")), [], id="RDMA was expected"),
+    ],
+)
+def test_a_gpu_fails_only_for_a_cause_of_its_own(status, failing):
+    assert failing_gpus(judge(status).to_json()) == tuple(FailingGpu(gpu_address(n), "") for n in failing)
+
+
+def test_the_slowest_rail_is_among_the_pairs_that_the_diagnosis_counts():
+    chance, seen = random.Random(1), set()
+    for _ in range(200):
+        status = healthy(3)
+        names = [nic.name for nic in status.nics]
+
+        def figure():
+            return chance.choice([None, chance.randrange(400)])
+
+        pairs = [
+            Pair(
+                gpu=gpu.pci,
+                nic=name,
+                distance=chance.choice(["PIX", "SYS", "SYS"]),
+                bandwidth=chance.choice([None, Bandwidth(write_gbps=figure(), read_gbps=figure())]),
+            )
+            for gpu in status.gpus
+            for name in names
+        ]
+        gpus = [gpu.but(rails=chance.sample(names, chance.randint(1, 3))) for gpu in status.gpus]
+        status = status.but(gpus=gpus, pairs=pairs)
+        expected = min((min(rates(pair).values()) for pair in timed_rails(Machine(status))), default=None)
+        assert slowest_rail(status.to_json()) == expected
+        seen.add(expected)
+    assert None in seen
+    assert len(seen) > 100
+
+
+@pytest.mark.parametrize("odd", [None, 7, "text", [7], [[]], {"a": 1}])
+def test_a_status_of_another_shape_says_nothing(odd):
+    gpu = {"pci": odd, "path": odd, "rails": odd, "uuid": odd}
+    pair = {"gpu": odd, "nic": odd, "distance": odd, "bandwidth": odd}
+    finding = {"fault": True, "code": "GpuLost", "devices": odd}
+    for lists in (
+        dict.fromkeys(["gpus", "nics", "pairs", "findings"], odd),
+        {"gpus": [gpu], "pairs": [pair], "findings": [finding]},
+    ):
+        status = {"path": "partial", "healthy": False, **lists}
+        view = view_report({"metadata": {"uid": "u", "resourceVersion": "1"}, "status": status}, None, 0)
+        assert (view.path, view.failing_gpus, view.slowest_rail) == ("partial", (), None)
