@@ -120,7 +120,8 @@ class Reconciler:
         unmarked = None
         if report and decision.verdict.mark:
             current = await self._read_report(name)
-            if not current or current["metadata"]["resourceVersion"] != report.version:
+            # The answer has also told us the server's time, and so may have changed the report's age.
+            if not current or cache.reports[name] != report:
                 cache.queue.add(name)
                 return
             unmarked = await self._mark(current, decision.verdict)
