@@ -33,7 +33,7 @@ test-node: node-packages ## The image and the chart under a real kubelet, in a g
 test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 	$(BIN)/pytest -m gpu $(ARGS)
 
-bench: node-packages bench-scale ## The operator at 500 and 5,000 nodes
+bench: node-packages bench-scale ## The operator at 5,000 nodes
 
 bench-bandwidth: perftest
 

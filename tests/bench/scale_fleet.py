@@ -16,11 +16,13 @@ from gpurdma.kube.client import METADATA
 from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import labels_for
 from tests.lab.api import MERGE_PATCH, NODES, REPORTS
+from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import ControlPlane
 from tests.lab.reports import example
 
 STATUS = example("dmabuf", gpus=8, boot_id="boot")
 LABELS = labels_for(STATUS)
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
 
 def node_body(name: str) -> dict[str, Any]:
@@ -44,6 +46,31 @@ def node_body(name: str) -> dict[str, Any]:
     }
 
 
+def pod_status(container: dict[str, Any], starts: bool) -> dict[str, Any]:
+    """As a kubelet writes it."""
+    since = format_time(now())
+    kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
+    digest = hashlib.sha256(container["image"].encode()).hexdigest()
+    state = {
+        "name": container["name"],
+        "image": container["image"],
+        "imageID": f"{container['image']}@sha256:{digest}",
+        "containerID": f"containerd://{digest}",
+        "ready": starts,
+        "state": {"running": {"startedAt": since}} if starts else {"waiting": {"reason": "ErrImagePull"}},
+        "resources": container["resources"],
+        "volumeMounts": [
+            {"name": one["name"], "mountPath": one["mountPath"]} for one in container["volumeMounts"]
+        ],
+    }
+    return {
+        "phase": "Running" if starts else "Pending",
+        "conditions": [{"type": kind, "status": "True", "lastTransitionTime": since} for kind in kinds],
+        "containerStatuses": [state],
+        "startTime": since,
+    }
+
+
 async def each(names: Iterable[str], act: Callable[[str], Awaitable[object]]) -> None:
     """As many at a time as the operator has writers."""
     remaining = iter(names)
@@ -56,10 +83,12 @@ async def each(names: Iterable[str], act: Callable[[str], Awaitable[object]]) ->
 
 
 class BenchFleet:
-    def __init__(self, plane: ControlPlane, size: int, token: str) -> None:
+    def __init__(self, plane: ControlPlane, size: int, token: str, pod: dict[str, Any]) -> None:
         self.names = [f"gpu-{number:04}" for number in range(size)]
         self.versions: dict[str, str] = {}
-        self._plane, self._token = plane, token
+        self._plane, self._token, self._pod = plane, token, pod
+        self._labelled = False
+        self._degraded: set[str] = set()
         self.http = aiohttp.ClientSession(
             plane.url,
             connector=aiohttp.TCPConnector(
@@ -83,28 +112,42 @@ class BenchFleet:
                 "POST", REPORTS, report | {"metadata": {"name": name, "ownerReferences": [owner]}}
             )
             await self.report(name, status)
+            spec = self._pod["spec"] | {"nodeName": name}
+            await self._write(
+                "POST", PODS, {"metadata": self._pod["metadata"] | {"name": name}, "spec": spec}
+            )
+            # The last pod does not start. That the operator says so shows that it has read them all.
+            state = pod_status(spec["containers"][0], starts=name != self.names[-1])
+            await self._write("PATCH", f"{PODS}/{name}/status?fieldManager=kubelet", {"status": state})
 
         await each(self.names, add)
 
-    async def bare_loop(self, whole_answers: bool) -> None:
+    async def bare_loop(self) -> None:
         """The operator's patches under the operator's token, with nothing to list, watch or decide."""
-        accept = "application/json" if whole_answers else METADATA
 
         async def label(name: str) -> None:
             patch = {"metadata": {"resourceVersion": self.versions[name], "labels": LABELS}}
             path = f"{NODES}/{name}?fieldManager={MANAGER}"
-            await self._write("PATCH", path, patch, Authorization=f"Bearer {self._token}", Accept=accept)
+            await self._write("PATCH", path, patch, Authorization=f"Bearer {self._token}")
 
         await each(self.names, label)
 
-    async def unlabel(self) -> None:
+    async def reset(self) -> None:
+        """Every report as it was at first, and no label. The caller is about to label the Nodes."""
+
         async def strip(name: str) -> None:
             node = await self._write(
                 "PATCH", f"{NODES}/{name}", {"metadata": {"labels": dict.fromkeys(LABELS)}}
             )
             self.versions[name] = node["resourceVersion"]
 
-        await each(self.names, strip)
+        await each(self._degraded, lambda name: self.report(name, {"path": "dmabuf", "dmabuf": True}))
+        await each(self.names if self._labelled else (), strip)
+        self._labelled, self._degraded = True, set()
+
+    async def degrade(self, name: str) -> None:
+        self._degraded.add(name)
+        await self.report(name, {"path": "peermem", "dmabuf": False})
 
     async def report(self, name: str, changes: dict[str, Any] | None = None) -> None:
         """A heartbeat, with any changes to the status."""
