@@ -8,6 +8,7 @@ from tests.lab.waiting import wait_for, wait_until_equal
 DMABUF = {
     "path": "dmabuf",
     "capable": "true",
+    "healthy": "true",
     "dmabuf": "true",
     "peermem": "true",
     "gpus-capable": "2",

@@ -47,8 +47,9 @@ def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple
     news = []
     if last.path not in (None, verdict.path):
         news.append(_path_news(str(last.path), verdict.path, why))
-    # An upgrade of the agents gives every sound node its first `true`, which is no news either.
-    if last.path is not None and healthy != last.healthy and (last.healthy, healthy) != (None, "true"):
+    # An upgrade of the agents gives every sound node its first `true`, and a path that is lost takes it along.
+    implied = (last.healthy, healthy) == (None, "true") or (healthy is None and last.path != verdict.path)
+    if last.path is not None and healthy != last.healthy and not implied:
         news.append(_health_news(healthy, verdict, why))
     if unreadable and not last.unreadable:
         news.append(News(UNREADABLE, verdict.message))
