@@ -95,15 +95,16 @@ def _with_hidden_nics(seen: Status, known: Status, cards: Cards) -> Status:
 
 
 def _renamed(known: Status, seen: Status, cards: Cards) -> Status:
+    """A device that 0.1.0 took for a NIC, and that is none, hands nothing on."""
     current = {_port(nic, cards): nic.name for nic in seen.nics or ()}
-    taken = set(current.values())
     names = {
-        nic.name: current.get(_port(nic, cards)) or (nic.pci if nic.name in taken else None) or nic.name
+        nic.name: current.get(_port(nic, cards)) or (nic.name in current.values() and nic.pci) or nic.name
         for nic in known.nics or ()
+        if nic.name.partition(":")[0] not in (seen.host.other_rdma_devices or ())
     }
     return known.but(
-        gpus=[gpu.but(rails=[names.get(name, name) for name in gpu.rails or ()]) for gpu in known.gpus or ()],
-        nics=[nic.but(name=names[nic.name]) for nic in known.nics or ()],
+        gpus=[gpu.but(rails=[names[n] for n in gpu.rails or () if n in names]) for gpu in known.gpus or ()],
+        nics=[nic.but(name=names.get(nic.name, nic.name)) for nic in known.nics or ()],
         pairs=[pair.but(nic=names.get(pair.nic, pair.nic)) for pair in known.pairs or ()],
     )
 

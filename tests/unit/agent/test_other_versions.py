@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.agent_simulation import HOUR
+from tests.lab.agent_simulation import HOUR, Simulation, failure
+from tests.lab.shapes import data_direct_tray
 from tests.lab.sysfs import gpu_address
 
 A, B = gpu_address(0), gpu_address(1)
@@ -50,3 +51,17 @@ def test_after_a_roll_back_an_attempt_that_cannot_be_read_costs_only_its_own_pai
     node.busy = {A, B}
     node.restart(stored, never_open_busy=True)
     assert (node.run().path, node.report.gpus_capable) == ("unknown", 1)
+
+
+def test_a_device_that_the_older_version_took_for_a_nic_is_forgotten(tmp_path):
+    node = Simulation(data_direct_tray(tmp_path))
+    stored = node.run().to_json()
+    pair = stored["pairs"][0]
+    nic = next(nic for nic in stored["nics"] if nic["name"] == pair["nic"])
+    smi, skipped = nic["name"].replace("mlx5_", "smi"), {"result": "skipped"}
+    stored["nics"].append(nic | {"name": smi, "control": failure("open", "NotVisible")})
+    stored["pairs"].append(pair | {"nic": smi, "dmabuf": skipped, "peermem": skipped})
+    stored["gpus"][0]["rails"].append(smi)
+    node.busy = {gpu["pci"] for gpu in stored["gpus"]}
+    node.restart(stored)
+    assert (node.run().gpus[0].rails, node.paths, len(node.opened)) == ([nic["name"]], ["dmabuf"], 4)
