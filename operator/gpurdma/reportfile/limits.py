@@ -7,7 +7,7 @@ from gpurdma.model.text import clipped
 
 MAX_BYTES = 512 << 20
 MAX_JSON_VALUES = 16_000_000
-MAX_YAML_NODES = 4_000_000
+MAX_YAML_NODES = 6_000_000
 """PyYAML holds half a kilobyte for each key and value while it loads."""
 MAX_DEPTH = 32
 MAX_REPORTS = 10_000
