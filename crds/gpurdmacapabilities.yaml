@@ -1091,9 +1091,11 @@ spec:
                 type: string
                 description: The last spec.probeRequest that was served.
               agent:
+                description: What the agent resumes from after a restart.
                 properties:
                   drops:
                     items:
+                      description: The last time that a port went down.
                       properties:
                         nic:
                           description: The NIC whose port went down.
@@ -1117,6 +1119,7 @@ spec:
                     description: Ports that went down lately.
                   kept:
                     items:
+                      description: A GPU whose results stand for a while, although probes cannot test it.
                       properties:
                         gpu:
                           description: The GPU whose earlier results stand.
@@ -1145,5 +1148,4 @@ spec:
                     type: integer
                     description: How often the agent has ended itself in vain, to be given the driver's libraries.
                 type: object
-                description: What the agent resumes from after a restart.
             type: object

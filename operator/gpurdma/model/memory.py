@@ -11,6 +11,8 @@ from gpurdma.model.base import Count, Model, Word, at_most
 
 
 class Drop(Model):
+    """The last time that a port went down."""
+
     nic: Word = Field(description="The NIC whose port went down.")
     at: int = Field(description="When it last went down, in seconds since boot.")
     up_since: int | None = Field(None, description="When it came back. Absent while it is down.")
@@ -18,11 +20,15 @@ class Drop(Model):
 
 
 class Kept(Model):
+    """A GPU whose results stand for a while, although probes cannot test it."""
+
     gpu: Word = Field(description="The GPU whose earlier results stand.")
     since: int = Field(description="When a probe first could not test it, in seconds since boot.")
 
 
 class AgentMemory(Model):
+    """The clocks and counts that a new agent takes over."""
+
     drops: Annotated[list[Drop], at_most(maxItems=256)] | None = Field(
         None, description="Ports that went down lately."
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.api import NODES
+from tests.lab.standins import play_rates
 from tests.lab.waiting import wait_for
 
 DRIVER_LABEL = "nvidia.com/gpu.deploy.client"
@@ -67,8 +68,10 @@ def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(no
 
 
 def test_expectations_change_the_health_and_open_no_gpu(node):
+    play_rates(node.tree, node.standins, gbps=390)
     node.start("--expect=gpus=8,gbps=400", "--no-bandwidth")
-    node.await_status("healthy", False)
+    node.await_status("path", "dmabuf")
+    assert (node.status["healthy"], node.status["pairs"][0].get("bandwidth")) == (False, None)
     node.start("--expect=gpus=8", "--ignore-finding=NotAsExpected")
     node.await_status("healthy", True)
     assert (node.status["expect"], node.status["ignoredFindings"]) == ({"gpus": 8}, ["NotAsExpected"])
