@@ -83,7 +83,7 @@ async def each(names: Iterable[str], act: Callable[[str], Awaitable[object]]) ->
 
 
 class BenchFleet:
-    def __init__(self, plane: ControlPlane, size: int, token: str, pod: dict[str, Any]) -> None:
+    def __init__(self, plane: ControlPlane, size: int, token: str, pod: dict[str, Any] | None = None) -> None:
         self.names = [f"gpu-{number:04}" for number in range(size)]
         self.versions: dict[str, str] = {}
         self._plane, self._token, self._pod = plane, token, pod
@@ -112,6 +112,8 @@ class BenchFleet:
                 "POST", REPORTS, report | {"metadata": {"name": name, "ownerReferences": [owner]}}
             )
             await self.report(name, status)
+            if self._pod is None:
+                return
             spec = self._pod["spec"] | {"nodeName": name}
             await self._write(
                 "POST", PODS, {"metadata": self._pod["metadata"] | {"name": name}, "spec": spec}
