@@ -28,13 +28,13 @@ def _rail_nics(machine: Machine, gpu: Gpu) -> list[Nic]:
     return [machine.nics[name] for name in sorted(set(names)) if name in machine.nics]
 
 
-def _home(machine: Machine) -> Collection[Distance]:
+def _home(machine: Machine) -> Collection[Distance | None]:
     """The distances at which this node is built to give a GPU a NIC of its own. Empty if it has none such."""
     distances = [{pair.distance for pair in pairs} for pairs in machine.rails.values()]
     if any(not own.isdisjoint(SHARES_SWITCH) for own in distances):
         return SHARES_SWITCH
     under_a_host_bridge = 2 * sum("PHB" in own for own in distances) > len(distances)
-    return ("PHB",) if under_a_host_bridge and not machine.host.virtual_topology else ()
+    return ["PHB"] if under_a_host_bridge and not machine.host.virtual_topology else []
 
 
 def own_rails(machine: Machine) -> dict[str, list[Nic]]:
