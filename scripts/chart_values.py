@@ -62,6 +62,7 @@ TYPES: dict[str, Schema] = {
     "duration or zero": _DURATION,
     "count": {"type": "integer", "minimum": 0},
     "count or percentage": _text("100%|[1-9][0-9]?%") | {"type": ["integer", "string"], "minimum": 1},
+    "optional percent": {"type": "integer", "minimum": 1, "maximum": 100},
     "port": {"type": "integer", "minimum": 1024, "maximum": 65535},
     "strings": _list(_NAME),
     "expectations": _expectations(),

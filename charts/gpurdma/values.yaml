@@ -198,6 +198,19 @@ startupTaint:
   # @type boolean
   keepOnFailure: false
 
+deviceTaints:
+  # Keep new DRA claims off each GPU that fails, with a [DeviceTaintRule](keep-jobs-off.md).
+  # @type optional boolean
+  enabled: false
+  # The most that is tainted, in percent of the fleet's GPUs, rounded up.
+  # @type optional percent
+  maxPercent: 10
+
+nodeCondition:
+  # Keep the Node condition [`GpuRdmaProblem`](keep-jobs-off.md), for remediation controllers.
+  # @type optional boolean
+  enabled: false
+
 admissionPolicies:
   # Confine each agent to its own report, and the operator to its labels, its taint and its DaemonSets.
   # @type boolean

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -113,11 +113,15 @@ def run_locally(
 
 
 def uninstall(plane: ControlPlane, *, program: str = "helm") -> None:
-    """Helm waits for the prune job, so its pod is run and then marked as done."""
+    arguments = ("uninstall", "gpurdma", "--namespace", NAMESPACE, "--timeout=3m")
+    with_hook(plane, "prune", lambda: plane.helm(*arguments, program=program))
+
+
+def with_hook(plane: ControlPlane, component: str, run_helm: Callable[[], object]) -> None:
+    """Helm waits for the hook's job, so its pod is run and then marked as done."""
     with ThreadPoolExecutor(1) as thread:
-        arguments = ("uninstall", "gpurdma", "--namespace", NAMESPACE, "--timeout=3m")
-        helm = thread.submit(plane.helm, *arguments, program=program)
-        pod = await_pod(plane, "prune")
+        helm = thread.submit(run_helm)
+        pod = await_pod(plane, component)
         with run_locally(plane, pod) as prune:
             if prune.wait(timeout=150):
                 raise RuntimeError(f"prune failed:\n{prune.output()}")

@@ -60,6 +60,14 @@ groups:
           summary: "{{ $labels.node }} has GPUs and an RDMA NIC, and no GPUDirect RDMA: {{ $labels.code }}."
           description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
 
+      - alert: GpuRdmaDeviceTaintsCapped
+        expr: max(gpurdma_failing_gpus{state="capped"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} failing GPUs are not tainted, as the cap has been reached."
+          description: Jobs can get them. `kubectl gpurdma status` shows what so many have in common.
+
       - alert: GpuRdmaReportStale
         expr: |
           max by (node) (gpurdma_node_report_age_seconds) > on () group_left () max(gpurdma_stale_after_seconds)

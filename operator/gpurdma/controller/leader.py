@@ -7,6 +7,7 @@ from gpurdma.controller.events import Recorder
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.informer import ReportInformer
 from gpurdma.controller.labels.reconciler import WORKERS, Reconciler
+from gpurdma.controller.remedies.controller import RemedyController
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import NODES
@@ -30,9 +31,10 @@ class Leader:
         self._reports = ReportInformer(client, cache, settings.watch_timeout)
         self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
         self.agents = setup and AgentController(setup, namespace, client, cache, recorder, settings)
+        self.remedies = RemedyController(client, cache, self.reconciler, recorder, settings, self.sees_all)
         self.healths = [self._nodes.health, self._reports.health]
         self._loops = [self._nodes.run, self._reports.run, recorder.run, self.reconciler.listen_for_silence]
-        self._loops += [self.reconciler.work] * WORKERS
+        self._loops += [self.reconciler.work] * WORKERS + self.remedies.loops
         if self.agents:
             self.healths += self.agents.liveness
 

@@ -105,6 +105,7 @@ class Operator:
 
     def _unready(self) -> list[str]:
         applying = self._leader.agents.readiness if self._leader and self._leader.agents else []
+        applying = applying + (self._leader.remedies.readiness if self._leader else [])
         problems = [f"{one.activity}: {one.problem}" for one in self._healths() + applying if one.problem]
         if not problems and self._leader and not self._leader.sees_all():
             problems.append("the lists are not complete")

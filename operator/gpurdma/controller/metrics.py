@@ -31,7 +31,8 @@ def measure(client: AsyncClient, settings: Settings, leader: Leader | None) -> I
     yield errors
     if leader is None:
         return
-    yield GaugeMetricFamily("gpurdma_queue_depth", "Nodes that wait for a look.", len(leader.cache.queue))
+    waiting = len(leader.cache.queue) + leader.remedies.waiting
+    yield GaugeMetricFamily("gpurdma_queue_depth", "Nodes that wait for a look.", waiting)
     yield CounterMetricFamily(
         "gpurdma_node_patches", "Patches that Nodes accepted.", leader.reconciler.patches
     )
@@ -66,6 +67,13 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     mass = int(leader.reconciler.silence.is_mass)
     yield GaugeMetricFamily(
         "gpurdma_mass_silence", "1 while most agents are silent and labels are kept.", mass
+    )
+    plan = leader.remedies.plan
+    yield _gauge(
+        "gpurdma_failing_gpus",
+        "With device taints on, failing GPUs by whether they are tainted.",
+        ["state"],
+        {("tainted",): plan.tainted, ("capped",): plan.capped, ("unlisted",): plan.unlisted} if plan else {},
     )
     if leader.agents:
         count = leader.agents.not_starting

@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from gpurdma.controller.labels.decision import label_patch, lifting
 from gpurdma.controller.labels.views import view_node
+from gpurdma.controller.remedies.removal import remove_remedies
 from gpurdma.kube.client import AGENTS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.election import LEASE_NAME, Tenure, leases
@@ -41,6 +42,7 @@ def prune(client: Client, namespace: str | None, startup_taint: str | None, time
     with ThreadPoolExecutor(_WRITERS) as writers:
         list(writers.map(lambda one: _clean(client, one[0], one[1], startup_taint), dirty))
     yield f"Nodes cleaned: {len(dirty)}"
+    yield from remove_remedies(client)
     for lease in held:
         _delete(client, lease)
 

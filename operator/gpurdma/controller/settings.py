@@ -12,6 +12,10 @@ class Settings:
     startup_taint: str | None = None
     startup_timeout: float = 900
     keep_taint_on_failure: bool = False
+    node_condition: bool = False
+    device_taints: bool = False
+    device_taints_max_percent: int = 10
+    device_taints_owner: str | None = None
     agent_template: Path | None = None
     agent_start_timeout: float = 300
     namespace: str | None = None

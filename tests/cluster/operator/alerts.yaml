@@ -111,6 +111,16 @@ tests:
         eval_time: 60m
         exp_samples: [{labels: '{alertname="GpuRdmaReportStale", node="silent"}', value: 1}]
 
+  - name: failing GPUs beyond the cap fire, and tainted ones do not
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x60}
+      - {series: 'gpurdma_failing_gpus{state="tainted"}', values: 8x60}
+      - {series: 'gpurdma_failing_gpus{state="capped"}', values: 0x29 3x30}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 29m, exp_samples: []}
+      - {expr: *fired, eval_time: 60m, exp_samples: [{labels: '{alertname="GpuRdmaDeviceTaintsCapped"}', value: 1}]}
+
   - name: most agents silent is one alert, not one for each node
     interval: 1m
     input_series:

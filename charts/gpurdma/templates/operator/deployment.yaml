@@ -50,6 +50,16 @@ spec:
             - --keep-taint-on-failure
             {{- end }}
             {{- end }}
+            {{- if (.Values.deviceTaints).enabled }}
+            - --device-taints
+            - --device-taints-owner=gpurdma-device-taints
+            {{- with .Values.deviceTaints.maxPercent }}
+            - --device-taints-max-percent={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- if (.Values.nodeCondition).enabled }}
+            - --node-condition
+            {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
           startupProbe:

@@ -67,6 +67,18 @@ def operator(
     keep_taint_on_failure: Annotated[
         bool, typer.Option("--keep-taint-on-failure", help="Lift the taint only from capable nodes.")
     ] = False,
+    node_condition: Annotated[
+        bool, typer.Option("--node-condition", help="Keep the Node condition GpuRdmaProblem.")
+    ] = False,
+    device_taints: Annotated[
+        bool, typer.Option("--device-taints", help="Keep a DeviceTaintRule for each GPU that fails.")
+    ] = False,
+    device_taints_max_percent: Annotated[
+        int, typer.Option(min=1, max=100, help="Taint at most this share of the fleet's GPUs.")
+    ] = Settings.device_taints_max_percent,
+    device_taints_owner: Annotated[
+        str | None, typer.Option(metavar="CLUSTERROLE", help="The rules are deleted with this ClusterRole.")
+    ] = None,
     agent_start_timeout: Annotated[
         float, duration_option("Report an agent's pod that is still pending after this.")
     ] = Settings.agent_start_timeout,
@@ -93,6 +105,10 @@ def operator(
         startup_taint=startup_taint,
         startup_timeout=startup_timeout,
         keep_taint_on_failure=keep_taint_on_failure,
+        node_condition=node_condition,
+        device_taints=device_taints,
+        device_taints_max_percent=device_taints_max_percent,
+        device_taints_owner=device_taints_owner,
         agent_template=agent_template,
         agent_start_timeout=agent_start_timeout,
         namespace=namespace,

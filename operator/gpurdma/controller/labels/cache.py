@@ -96,4 +96,13 @@ def _is_older(version: str, other: str) -> bool:
 
 
 def _substance(report: ReportView) -> tuple[object, ...]:
-    return report.uid, report.labels, report.reason, report.owners, report.boot_id, report.heard_at is None
+    grounds = report.uid, report.owners, report.boot_id, report.heard_at is None
+    return (
+        grounds,
+        report.labels,
+        report.reason,
+        report.message,
+        report.fault,
+        report.gpus,
+        report.failing_gpus,
+    )

@@ -55,11 +55,19 @@ class Reconciler:
         self._health = Health("labelling")
         self.silence = Silence(settings.stale_after, time.monotonic())
         self.patches = 0
+        self.followers: list[Callable[[str], None]] = []
+        """Each is told a node's name after a look at it."""
 
     def verdict(self, node: NodeView, report: ReportView | None) -> EffectiveVerdict:
         now = time.monotonic()
         counts = self.silence.counts(now) and self._sees_all()
         return effective_verdict(node, report, self._settings, now, silence_counts=counts)
+
+    def labelled_verdict(self, name: str) -> EffectiveVerdict | None:
+        """The verdict of a cached node, or None until its labels agree. What follows this lasts as labels do."""
+        node = self._cache.nodes[name]
+        verdict = self.verdict(node, self._cache.reports.get(name))
+        return verdict if verdict.labels == node.labels else None
 
     async def work(self) -> NoReturn:
         while True:
@@ -77,6 +85,8 @@ class Reconciler:
                 self._cache.queue.finish(name, failed=True)
             else:
                 self._cache.queue.finish(name, failed=False)
+                for follower in self.followers:
+                    follower(name)
 
     async def listen_for_silence(self) -> NoReturn:
         stale_after = self._settings.stale_after

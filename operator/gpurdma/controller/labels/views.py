@@ -7,7 +7,7 @@ The server's stamps are converted once, by its `clock_offset` at the time.
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -20,8 +20,17 @@ from gpurdma.model.labels import driver_is_changing, labels_for, own_labels
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import NodePath
 
+PROBLEM = "GpuRdmaProblem"
 UNREADABLE = "ReportUnreadable"
 _VERDICT_KEYS = tuple(field.alias or name for name, field in Verdict.model_fields.items())
+
+
+class Problem(NamedTuple):
+    """What a Node's condition GpuRdmaProblem says."""
+
+    status: str
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +45,7 @@ class NodeView:
     driver_changing: bool = False
     starting_since: float | None = None
     """Set while the node has the start-up taint."""
+    problem: Problem | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +95,15 @@ def view_node(
         boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
         driver_changing=driver_is_changing(labels),
         starting_since=since,
+        problem=view_problem(node),
     )
+
+
+def view_problem(node: Json) -> Problem | None:
+    for condition in node.get("status", {}).get("conditions") or ():
+        if condition["type"] == PROBLEM:
+            return Problem(*(sys.intern(condition.get(field, "")) for field in Problem._fields))
+    return None
 
 
 def view_report(

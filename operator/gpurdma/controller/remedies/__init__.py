@@ -1,0 +1,1 @@
+"""What keeps jobs off broken hardware, beyond the labels: device taints and a Node condition."""

@@ -1,0 +1,229 @@
+"""Device taints and the Node condition, under the chart's rights and policies and before the real scheduler."""
+
+import pytest
+
+from tests.lab import chart
+from tests.lab.api import NODES, REPORTS, ApiError
+from tests.lab.dra import DRIVER, RULES, SLICES, eight_gpus, plane_with_taints, resource_slice, tainted
+from tests.lab.operator_process import ACCOUNT, NAMESPACE
+from tests.lab.operator_scene import Scene
+from tests.lab.publishing import publish
+from tests.lab.reports import changed, healthy, timed
+from tests.lab.sysfs import gpu_address
+from tests.lab.waiting import wait_for, wait_until_equal
+
+FLAGS = ("--device-taints", "--device-taints-owner=gpurdma-device-taints", "--node-condition")
+CLAIMS = f"/apis/resource.k8s.io/v1/namespaces/{NAMESPACE}/resourceclaims"
+STRATEGIC = "application/strategic-merge-patch+json"
+SOUND = healthy(8)
+RAIL_DOWN = changed(SOUND, nic={"active": False}, only=2)
+LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "device-taint"}
+SELECTOR = {"driver": DRIVER, "pool": "a", "device": "gpu-0"}
+TAINT = {"key": "gpurdma.io/failing", "effect": "NoSchedule"}
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with plane_with_taints(tmp_path_factory.mktemp("remedies")) as plane:
+        on = {"enabled": True}
+        chart.install(plane, {"deviceTaints": on, "nodeCondition": on, "operator": {"replicas": 0}})
+        plane.request("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+        plane.service_account(NAMESPACE, "default")
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def token(plane):
+    """Once both policies are in force."""
+    token = plane.token(chart.NAMESPACE, ACCOUNT)
+    plane.add_node("a")
+    wait_for(lambda: "Policy" in refusal(plane, token, "POST", RULES, rule(selector={})))
+    wait_for(lambda: "Policy" in refusal(plane, token, "PATCH", f"{NODES}/a/status", {"status": None}))
+    plane.request("DELETE", NODES)
+    return token
+
+
+@pytest.fixture
+def scene(plane, token, tmp_path):
+    with Scene(plane, token, tmp_path) as scene:
+        yield scene
+    logs = "".join(operator.output() for operator in scene.operators)
+    print(logs[-20_000:])
+    for collection in (REPORTS, NODES, SLICES, RULES):
+        plane.request("DELETE", collection)
+    assert "Traceback" not in logs
+
+
+def rule(selector=SELECTOR, taint=TAINT, labels=LABELS):
+    return {
+        "metadata": {"name": "rule", "labels": labels},
+        "spec": {"deviceSelector": selector, "taint": taint},
+    }
+
+
+def refusal(plane, token, method, path, body=None, **options):
+    try:
+        plane.request(method, f"{path}?dryRun=All", body, token=token, **options)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return error.message
+    return ""
+
+
+def add(scene, name, status):
+    scene.plane.add_node(name, boot_id="first-boot")
+    scene.plane.request("POST", SLICES, resource_slice(name, eight_gpus()))
+    publish(scene.plane, name, status)
+
+
+def conditions(scene, name):
+    return {one["type"]: one for one in scene.node(name)["status"]["conditions"]}
+
+
+def await_state(scene, name, condition, *devices):
+    def state():
+        problem = conditions(scene, name).get("GpuRdmaProblem")
+        return problem and (problem["status"], problem["reason"]), tainted(scene.plane)
+
+    wait_until_equal(state, (condition, list(devices)))
+
+
+def test_claims_get_the_other_seven_gpus_and_the_eighth_after_its_repair(scene):
+    def claim(name, count):
+        request = {"name": "gpu", "exactly": {"deviceClassName": DRIVER, "count": count}}
+        scene.plane.request(
+            "POST", CLAIMS, {"metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}}
+        )
+        scene.add_pod(name, resourceClaims=[{"name": "gpu", "resourceClaimName": name}])
+
+    def given(name):
+        scene.await_binding(name)
+        allocation = scene.plane.get(f"{CLAIMS}/{name}")["status"]["allocation"]
+        return sorted(result["device"] for result in allocation["devices"]["results"])
+
+    def complaint(name):
+        return str(scene.pod(name)["status"].get("conditions"))
+
+    scene.plane.request(
+        "POST", "/apis/resource.k8s.io/v1/deviceclasses", {"metadata": {"name": DRIVER}, "spec": {}}
+    )
+    add(scene, "a", RAIL_DOWN)
+    scene.start_idle(*FLAGS)
+    await_state(scene, "a", ("True", "RailPortDown"), "a/gpu-5")
+
+    claim("seven", 7)
+    assert given("seven") == [f"gpu-{n}" for n in range(8) if n != 5]
+    claim("eighth", 1)
+    wait_for(lambda: "cannot allocate all claims" in complaint("eighth"))
+
+    publish(scene.plane, "a", SOUND)
+    await_state(scene, "a", ("False", "Healthy"))
+    assert given("eighth") == ["gpu-5"]
+    wait_for(lambda: "GpuUntainted" in [event["reason"] for event in scene.events("a")])
+    (event,) = [event for event in scene.events("a") if event["reason"] == "GpuTainted"]
+    assert event["message"].startswith(f"GPU {gpu_address(2)} ({DRIVER} gpu-5) fails")
+
+
+def test_both_last_as_long_as_the_labels_and_are_put_right(scene):
+    failing = ("True", "RailPortDown"), "a/gpu-5"
+    add(scene, "a", RAIL_DOWN)
+    ready = conditions(scene, "a")["Ready"]
+    operator = scene.start_idle(*FLAGS)
+    await_state(scene, "a", *failing)
+
+    operator.kill()
+    scene.proxy.requests.clear()
+    scene.start_idle(*FLAGS)
+    assert scene.proxy.writes() == []
+
+    (name,) = [one["metadata"]["name"] for one in scene.plane.get(RULES)["items"]]
+    scene.plane.request("PATCH", f"{RULES}/{name}", {"spec": {"deviceSelector": {"device": None}}})
+    long_ago = "2020-01-01T00:00:00Z"
+    edited = {"type": "GpuRdmaProblem", "reason": "Edited", "lastTransitionTime": long_ago}
+    scene.plane.request(
+        "PATCH", f"{NODES}/a/status", {"status": {"conditions": [edited]}}, content_type=STRATEGIC
+    )
+    await_state(scene, "a", *failing)
+
+    publish(scene.plane, "a", timed(timed(SOUND, 380), 100, only=1))
+    await_state(scene, "a", ("True", "LowBandwidth"))
+    problem = conditions(scene, "a")["GpuRdmaProblem"]
+    assert (problem["lastTransitionTime"], "mlx5_1" in problem["message"]) == (long_ago, True)
+
+    for lapse in (
+        lambda: scene.reboot("a", "second-boot"),
+        lambda: publish(scene.plane, "a", "unknown"),
+        lambda: publish(scene.plane, "a", "broken"),
+        lambda: scene.plane.request("DELETE", f"{REPORTS}/a"),
+    ):
+        publish(scene.plane, "a", RAIL_DOWN)
+        await_state(scene, "a", *failing)
+        lapse()
+        await_state(scene, "a", None)
+    assert conditions(scene, "a") == {"Ready": ready}
+
+    publish(scene.plane, "a", RAIL_DOWN)
+    await_state(scene, "a", *failing)
+    scene.plane.request("DELETE", f"{NODES}/a")
+    wait_until_equal(lambda: tainted(scene.plane), [])
+
+
+def test_taints_stop_at_the_cap_and_a_repair_makes_room(scene):
+    def await_gpus(**states):
+        wait_until_equal(
+            lambda: operator.samples("gpurdma_failing_gpus"), {(k,): n for k, n in states.items()}
+        )
+
+    for name in "abc":
+        add(scene, name, RAIL_DOWN)
+    scene.add("no-slice", kind="partial")
+    operator = scene.start_idle(*FLAGS, "--device-taints-max-percent=5")
+    await_gpus(tainted=2, capped=1, unlisted=1)
+    assert tainted(scene.plane) == ["a/gpu-5", "b/gpu-5"]
+
+    publish(scene.plane, "a", SOUND)
+    wait_until_equal(lambda: tainted(scene.plane), ["b/gpu-5", "c/gpu-5"])
+    await_gpus(tainted=2, capped=0, unlisted=1)
+
+
+def test_the_policy_admits_only_a_rule_for_one_device(scene, token):
+    def creating(**changes):
+        return refusal(scene.plane, token, "POST", RULES, rule(**changes))
+
+    assert creating() == ""
+    partial = [{key: value for key, value in SELECTOR.items() if key != part} for part in SELECTOR]
+    for selector in (None, {}, *partial):
+        assert "must name a driver, a pool and a device" in creating(selector=selector)
+    for taint in ({"effect": "NoExecute"}, {"key": "other"}):
+        assert "must be gpurdma.io/failing:NoSchedule" in creating(taint=TAINT | taint)
+    assert "carry its labels" in creating(labels={})
+    scene.plane.request("POST", RULES, rule(labels={}))
+    assert "carry its labels" in refusal(scene.plane, token, "DELETE", f"{RULES}/rule")
+    assert "cannot patch" in refusal(scene.plane, token, "PATCH", f"{RULES}/rule", {})
+
+
+def test_the_policy_admits_only_the_one_condition(scene, token):
+    def patching(patch, kind=STRATEGIC):
+        return refusal(scene.plane, token, "PATCH", f"{NODES}/a/status", patch, content_type=kind)
+
+    def condition(name, **fields):
+        return {"status": {"conditions": [{"type": name, **fields}]}}
+
+    scene.plane.add_node("a")
+    ours = condition("GpuRdmaProblem", status="True")
+    assert patching(ours) == ""
+    for refused in (
+        patching(ours, "application/merge-patch+json"),
+        patching(condition("Ready", status="False")),
+        patching(condition("Ready", **{"$patch": "delete"})),
+        patching(condition("Another", status="True")),
+    ):
+        assert "no condition but GpuRdmaProblem" in refused
+    for patch in (
+        {"metadata": {"labels": {"pool": "b"}}},
+        {"metadata": {"annotations": {"a": "b"}}},
+        {"status": {"allocatable": {"cpu": "0"}}},
+        {"status": {"addresses": [{"type": "Hostname", "address": "b"}]}},
+    ):
+        assert "nothing through a Node's status" in patching(patch)

@@ -1,0 +1,122 @@
+"""Which devices are tainted, what a rule can say, and what the chart grants for it."""
+
+import json
+
+import pytest
+
+from gpurdma.controller.labels.decision import EffectiveVerdict
+from gpurdma.controller.labels.hardware import FailingGpu
+from gpurdma.controller.remedies.condition import problem_for
+from gpurdma.controller.remedies.plan import plan_taints
+from gpurdma.controller.remedies.resources import DeviceSelector, Taint, version_serving, view_slice
+from tests.lab.dra import DRIVER, device, eight_gpus, resource_slice
+from tests.lab.rendering import render
+from tests.lab.sysfs import gpu_address
+
+PCI = gpu_address(2)
+GPU = FailingGpu(PCI, "GPU-2")
+
+
+def taint(node, name, pci=PCI):
+    return Taint(DeviceSelector(DRIVER, node, name), pci)
+
+
+def plan(failing, *slices, undecided=(), existing=(), limit=10):
+    return plan_taints(failing, undecided, filter(None, map(view_slice, slices)), existing, limit)
+
+
+def names(planned):
+    return sorted(f"{one.node}/{one.selector.device}" for one in planned.taints)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"pciBusID": PCI, "uuid": "MIG-1"},
+        {"pciAddr": PCI.upper()},
+        {"uuid": "GPU-2"},
+        {f"{DRIVER}/uuid": "GPU-2"},
+        {"uuid": "MIG-1", "parentUUID": "GPU-2"},
+    ],
+)
+def test_each_device_of_a_gpu_is_found_by_address_or_uuid_and_counts_once(attributes):
+    devices = [device("one", **attributes), device("two", **attributes), device("sound", uuid="GPU-3")]
+    planned = plan({"a": [GPU]}, resource_slice("a", devices), resource_slice("b", devices), limit=1)
+    assert (names(planned), planned.tainted) == (["a/one", "a/two"], 1)
+
+
+def test_a_gpu_without_a_uuid_matches_no_device_without_one():
+    planned = plan({"a": [FailingGpu(PCI, "")]}, resource_slice("a", [device("bare"), device("b", uuid="")]))
+    assert (names(planned), planned.unlisted) == ([], 1)
+
+
+def test_a_node_cannot_taint_through_another_nodes_pool():
+    assert names(plan({"a": [GPU], "b": [GPU]}, resource_slice("a", eight_gpus(), pool="b"))) == []
+
+
+def test_a_taint_outlasts_its_slice_and_follows_its_gpu_to_a_new_number():
+    had = [taint("a", "gpu-5")]
+    assert names(plan({"a": [GPU]}, existing=had)) == ["a/gpu-5"]
+    swapped = [device("gpu-0", pciBusID=PCI), device("gpu-5", pciBusID=gpu_address(7))]
+    slices = resource_slice("a", swapped, generation=2), resource_slice("a", eight_gpus())
+    assert names(plan({"a": [GPU]}, *slices, existing=had)) == ["a/gpu-0"]
+
+
+def test_at_the_cap_a_tainted_gpu_keeps_its_place_and_an_unlisted_one_takes_none():
+    failing = {node: [GPU] for node in "abcd"}
+    slices = [resource_slice(node, eight_gpus()) for node in "bcd"]
+    planned = plan(failing, *slices, existing=[taint("d", "gpu-5")], limit=2)
+    assert (names(planned), planned.capped, planned.unlisted) == (["b/gpu-5", "d/gpu-5"], 1, 1)
+
+
+def test_an_undecided_node_keeps_its_taints_whatever_the_cap_and_any_other_loses_them():
+    had = [taint(node, "gpu-5") for node in ("x", "y", "mended")]
+    planned = plan({"a": [GPU]}, resource_slice("a", eight_gpus()), undecided="xy", existing=had, limit=1)
+    assert (names(planned), planned.capped) == (["x/gpu-5", "y/gpu-5"], 1)
+
+
+@pytest.mark.parametrize("part", ["driver", "pool", "device"])
+@pytest.mark.parametrize("empty", ["", None])
+def test_a_partial_selector_cannot_be_made_and_is_not_taken_for_ours(part, empty):
+    rule = taint("a", "gpu-5").rule("resource.k8s.io/v1", [])
+    assert Taint.of_rule(rule) == taint("a", "gpu-5")
+    rule["spec"]["deviceSelector"][part] = empty
+    assert Taint.of_rule(rule) is None
+    with pytest.raises(ValueError, match="more than one device"):
+        DeviceSelector(**rule["spec"]["deviceSelector"])
+
+
+def test_the_longest_names_still_make_distinct_names_of_rules():
+    made = {taint(f"{'n' * 149}.{'n' * 100}.{end}", "d" * 63).name for end in "ab"}
+    assert len(made) == 2
+    assert all(len(name) <= 253 and ".." not in name for name in made)
+
+
+def test_each_kind_is_asked_for_in_the_most_stable_version_that_has_it():
+    def serving(*plurals):
+        return {"resources": [{"name": plural} for plural in plurals]}
+
+    both = serving("resourceslices", "devicetaintrules")
+    discovery = {"v1": serving("resourceslices"), "v1beta2": both, "v1beta1": None, "v1alpha3": both}
+    assert version_serving("resourceslices", discovery) == "resource.k8s.io/v1"
+    assert version_serving("devicetaintrules", discovery) == "resource.k8s.io/v1beta2"
+
+
+def test_a_nodes_own_words_are_no_reason_and_stay_text():
+    verdict = EffectiveVerdict("partial", "Made up", "one\ntwo", {"gpurdma.io/healthy": "false"})
+    assert problem_for(verdict) == ("True", "Other", "Made up: one\\ntwo")
+
+
+@pytest.mark.parametrize(
+    ("values", "granted"),
+    [
+        ({}, []),
+        ({"deviceTaints": None, "nodeCondition": None}, []),
+        ({"deviceTaints": {"enabled": True}}, ["devicetaintrules", "resourceslices"]),
+        ({"nodeCondition": {"enabled": True}}, ["nodes/status"]),
+    ],
+)
+def test_rights_are_granted_only_for_what_is_on(values, granted):
+    objects = render(values | {"prune": {"hook": "always"}})
+    roles = json.dumps([one["rules"] for (kind, _), one in objects.items() if kind == "ClusterRole"])
+    assert [one for one in ("devicetaintrules", "resourceslices", "nodes/status") if one in roles] == granted
