@@ -146,8 +146,13 @@ def on_a_clock(folder: Path) -> None:
     print(f"{RAILS} rails at once on a stand-in of {LINK_GBPS} Gb/s: median (range) of {ROUNDS} runs")
     for throttled, name in ((False, "left to run"), (True, "stopped 30%")):
         shares, cores = zip(*(streams(standins, throttled=throttled) for _ in range(ROUNDS)), strict=True)
+        # A NIC moves the bytes itself. The stand-in spends this process's CPU on one copy.
+        standins.set(stream_copies=0)
+        without_copy = [streams(standins, throttled=throttled)[1] for _ in range(ROUNDS)]
+        standins.set(stream_copies=None)
         reported = [probe(tree, standins, throttled=throttled)[0] for _ in range(ROUNDS)]
         print(f"  {name}: slowest stream {spread(shares)} of the link, on {spread(cores, 2)} cores")
+        print(f"  {name}: without the stand-in's copying, on {spread(without_copy, 2)} cores")
         print(f"  {name}: lowest figure of `gpurdma probe` {spread(reported)}")
     runs = [(probe(tree, standins), probe(tree, standins, "--no-bandwidth")) for _ in range(ROUNDS)]
     print(f"  a probe without timing takes {spread([bare[1] for _, bare in runs], 2)} s")

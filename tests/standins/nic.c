@@ -36,8 +36,8 @@ struct queue {
 struct pair {
 	struct ibv_qp_ex ex;
 	unsigned access, peer, qkey, peer_qkey, operations, send_psn, receive_psn, mtu;
-	unsigned depth, queued, unsignalled;
-	bool addressed, used, swallows, truncates, signals_all;
+	unsigned depth, queued, unsignalled, most_copied;
+	bool addressed, used, swallows, signals_all;
 	double write_gbps, read_gbps;
 	struct ibv_send_wr request;
 	struct ibv_sge piece;
@@ -110,7 +110,7 @@ static enum ibv_wc_status move_bytes(struct pair *pair, struct queue *queue, str
 		return IBV_WC_REM_ACCESS_ERR;
 	char *to = writes ? remote : local;
 	if (to != queue->copied_to || piece->length > queue->copied)
-		memcpy(to, writes ? local : remote, piece->length - (pair->truncates ? 64 : 0));
+		memcpy(to, writes ? local : remote, piece->length < pair->most_copied ? piece->length : pair->most_copied);
 	queue->copied = to == queue->copied_to && queue->copied > piece->length ? queue->copied : piece->length;
 	queue->copied_to = to;
 	return IBV_WC_SUCCESS;
@@ -353,7 +353,7 @@ static struct pair *new_pair(struct ibv_context *context, struct ibv_cq *cq, enu
 	pair->ex.qp_base = (struct ibv_qp){.context = context, .send_cq = cq, .qp_num = last_pair, .qp_type = type};
 	pair->depth = depth;
 	pair->swallows = number("SWALLOW", nic, 0);
-	pair->truncates = depth > 1 && number("TRUNCATE_STREAMS", nic, 0);
+	pair->most_copied = depth > 1 ? number("STREAM_COPIES", nic, -1) : -1;
 	pair->write_gbps = gbps_once[context->device - devices] ?: atof(setting("GBPS", nic, "0"));
 	pair->read_gbps = atof(setting("READ_GBPS", nic, "0")) ?: pair->write_gbps;
 	held_pairs++;

@@ -121,13 +121,14 @@ class Endpoint(ABC):
     def queue_pairs(self) -> int:
         return len(self._pairs)
 
-    def post(self, batch: Batch) -> None:
+    def post(self, *batches: Batch) -> None:
         """A batch's work requests are kept, since building one costs twenty times as much as posting it."""
         with abi.as_failure():
-            if batch not in self._prepared:
-                local = SGE(self._region.address + batch.offset, batch.length, self._region.lkey)
-                self._prepared[batch] = self._prepare(batch, local)
-            self._post(batch, self._prepared[batch])
+            for batch in batches:
+                if batch not in self._prepared:
+                    local = SGE(self._region.address + batch.offset, batch.length, self._region.lkey)
+                    self._prepared[batch] = self._prepare(batch, local)
+                self._post(batch, self._prepared[batch])
 
     def _id_of(self, signalled: Batch) -> int:
         self._signalled.append(signalled)

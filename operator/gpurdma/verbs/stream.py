@@ -23,9 +23,9 @@ DEPTH = 512
 
 _QUEUE_SECONDS = 0.1
 _SHORTEST_MESSAGE = 32 << 10
-_FEWEST_BATCHES, _USUAL_BATCHES, _LONGEST_CHAIN = 8, 64, 16
-_STRETCH_SECONDS, _STRETCH_POINTS = 0.2, 40
-_FIRST_NAP, _NAP = 0.0005, 0.004
+_FEWEST_BATCHES, _USUAL_BATCHES, _LONGEST_CHAIN = 8, 32, 16
+_STRETCH_SECONDS, _STRETCH_POINTS = 0.2, 24
+_NAP_SECONDS = 0.008
 _SLOW_POLL_SECONDS = 0.002
 
 
@@ -57,19 +57,23 @@ class _Queues:
         return bool(ended)
 
     def top_up(self, wanted: float) -> int:
-        """Gives the bytes that it added. Sizes are powers of two, so that few kinds of batch are built."""
+        """Gives the bytes that it added. Sizes are powers of two, so that few kinds of batch are built.
+
+        pyverbs spends far longer on a completion than on a request, so a batch is as large as the queue allows.
+        """
         share = max(_SHORTEST_MESSAGE, 1 << int(wanted / _USUAL_BATCHES).bit_length() >> 1)
         length = min(share, self._room)
         chain = min(share // length, _LONGEST_CHAIN)
-        before = self.queued
+        before, batches = self.queued, []
         while self.queued < max(wanted, _FEWEST_BATCHES * length):
             emptiest = self._requests.index(min(self._requests))
             if self._requests[emptiest] + chain > self._endpoint.depth:
                 break
-            self._endpoint.post(Batch(self._operation, length, requests=chain, queue_pair=emptiest))
+            batches.append(Batch(self._operation, length, requests=chain, queue_pair=emptiest))
             self._requests[emptiest] += chain
             self.queued += chain * length
             self.longest = max(self.longest, length)
+        self._endpoint.post(*batches)
         return self.queued - before
 
 
@@ -89,7 +93,7 @@ def stream(
     moved: list[int] = []
     gbps, wanted, added = None, 0.0, queues.top_up(0)
     while gbps is None and time.monotonic() < start + seconds and not should_stop():
-        time.sleep(_NAP if times else _FIRST_NAP)
+        time.sleep(_NAP_SECONDS)
         polled = time.monotonic()
         advanced = queues.collect()
         now = time.monotonic()
@@ -112,7 +116,7 @@ def _drain(queues: _Queues, seconds: float) -> None:
     """A queue pair that is destroyed with work in flight leaves errors in the port's counters."""
     deadline = time.monotonic() + seconds
     while queues.queued:
-        time.sleep(_NAP)
+        time.sleep(_NAP_SECONDS)
         overdue = time.monotonic() > deadline
         if not queues.collect() and overdue:
             raise Failure(NO_COMPLETION)

@@ -189,7 +189,7 @@ def test_failing_to_time_a_rail_changes_nothing_else(rig, settings):
 
 
 def test_a_stream_whose_bytes_are_wrong_has_no_figure_and_draws_a_warning(rig):
-    rig.standins.set(truncate_streams=1)
+    rig.standins.set(stream_copies=(8 << 20) - 64)
     done = rig.run("-o", "json")
     assert "writeGbps" not in done.stdout
     assert done.stderr == f"GPU {GPU} with mlx5_0 has no bandwidth figure: Mismatch\n"
