@@ -112,7 +112,8 @@ def test_a_provider_that_cannot_make_queue_pairs(rig):
     rig.standins.set(create_qp=14)
     status = rig.probe()
     assert (status.nics[0].control, status.pairs[0].dmabuf) == (failed("open", "EFAULT"), REGISTERED)
-    assert not status.evidence
+    assert (status.evidence, status.healthy) == (None, False)
+    assert "NicFaulty" in dict(findings(status))
 
 
 @pytest.mark.parametrize(

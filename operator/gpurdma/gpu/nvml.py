@@ -119,7 +119,7 @@ class Monitor:
         try:
             device = pynvml.nvmlDeviceGetHandleByPciBusId(self._pci)
             self.facts = _describe(device)
-            # Names are answered from a cache, and this is not. A MIG parent or an integrated GPU may refuse it.
+            # Any sound GPU answers this, unless it is a MIG parent or has no memory of its own.
             with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
                 pynvml.nvmlDeviceGetMemoryInfo(device)
         except pynvml.NVMLError as error:
