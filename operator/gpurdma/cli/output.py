@@ -40,7 +40,7 @@ def some(names: list[str]) -> str:
 def print_data(data: object, output: Format) -> None:
     """Print as JSON or YAML. Both escape whatever is not plain ASCII."""
     if output is Format.YAML:
-        from gpurdma.cli.render.yaml_output import print_yaml
+        from gpurdma.cli.yaml_output import print_yaml
 
         print_yaml(data)
     else:

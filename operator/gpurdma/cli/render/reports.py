@@ -18,7 +18,7 @@ def prepare(output: Format) -> None:
         importlib.import_module("gpurdma.diagnosis.judge")
         if renderer := {
             Format.TABLE: "gpurdma.cli.render.table",
-            Format.YAML: "gpurdma.cli.render.yaml_output",
+            Format.YAML: "gpurdma.cli.yaml_output",
         }.get(output):
             importlib.import_module(renderer)
 
