@@ -8,15 +8,14 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gpurdma.controller.labels.decision import EffectiveVerdict
+from gpurdma.controller.labels.raw import known_code
 from gpurdma.controller.labels.views import ReportView
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
-from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.model.labels import HEALTHY_LABEL
 from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath, Severity
 
-_CODES = {rule.code for rule in RULES}
 _SEVERITIES = get_args(Severity)
 
 
@@ -56,7 +55,9 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
             judged.append((name, verdict, report))
         if report.heard_at is not None:
             ages[name,] = round(now - report.heard_at)
-        findings.update({(_known(code), level) for code, level in report.findings if level in _SEVERITIES})
+        findings.update(
+            {(known_code(code), level) for code, level in report.findings if level in _SEVERITIES}
+        )
     totals = Counter(path for _, path in paths)
     by_path: dict[tuple[str, ...], float] = {(path,): totals[path] for path in get_args(NodePath)}
     yield _gauge("gpurdma_nodes", "Nodes with a report, by path.", ["path"], by_path)
@@ -99,18 +100,13 @@ def _describe_health(judged: list[tuple[str, EffectiveVerdict, ReportView]]) -> 
             healthy.add_metric([name], int(label == "true"))
         if label == "false":
             # A `partial` node is not healthy even without a fault.
-            for code in dict.fromkeys(map(_known, report.fault_codes or [verdict.reason])):
+            for code in dict.fromkeys(map(known_code, report.fault_codes or [verdict.reason])):
                 faults.add_metric([name, code], 1)
         if verdict.path not in CAPABLE_PATHS and report.gpus and report.has_rdma_nic:
-            incapable.add_metric([name, _known(verdict.reason)], 1)
+            incapable.add_metric([name, known_code(verdict.reason)], 1)
         if report.slowest_rail is not None:
             rails.add_metric([name], report.slowest_rail)
     yield from (healthy, faults, incapable, rails)
-
-
-def _known(code: str) -> str:
-    """Codes that we do not know share a series: a node could invent any number of them."""
-    return code if code in _CODES else "Other"
 
 
 def _gauge(name: str, help: str, labels: list[str], values: Mapping[tuple[str, ...], float]) -> Metric:

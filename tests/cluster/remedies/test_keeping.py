@@ -178,7 +178,11 @@ def test_taints_stop_at_the_cap_and_a_repair_makes_room(scene):
     for name in "abc":
         add(scene, name, RAIL_DOWN)
     scene.add("no-slice", kind="partial")
-    operator = scene.start_idle(*FLAGS, "--device-taints-max-percent=5")
+    scene.proxy.rule = lambda request: 500 if (request.method, request.path) == ("POST", RULES) else None
+    operator = scene.start(*FLAGS, "--device-taints-max-percent=5")
+    wait_for(lambda: "tainting devices failed" in operator.output())
+    assert (operator.get("/readyz")[0], operator.samples("gpurdma_failing_gpus")) == (503, {})
+    scene.proxy.rule = lambda _: None
     await_gpus(tainted=2, capped=1, unlisted=1)
     assert tainted(scene.plane) == ["a/gpu-5", "b/gpu-5"]
 

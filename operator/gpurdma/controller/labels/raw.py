@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gpurdma.diagnosis.findings.catalog import RULES
+
+_CODES = {rule.code for rule in RULES}
+
 
 def mapping(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
@@ -18,3 +22,8 @@ def mappings(value: object) -> list[dict[str, Any]]:
 
 def word(value: object) -> str:
     return value[:64] if isinstance(value, str) else ""
+
+
+def known_code(code: str) -> str:
+    """Codes that we do not know share one name: a node could invent any number of them."""
+    return code if code in _CODES else "Other"

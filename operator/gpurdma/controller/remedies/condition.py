@@ -7,9 +7,9 @@ from typing import NoReturn
 
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.decision import EffectiveVerdict
+from gpurdma.controller.labels.raw import known_code
 from gpurdma.controller.labels.reconciler import Reconciler
 from gpurdma.controller.labels.views import PROBLEM, NodeView, Problem
-from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import JSON, METADATA, NODES, STRATEGIC_PATCH, Json, named
 from gpurdma.kube.connection import has_code
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 WORKERS = 4
 REMOVAL: Json = {"status": {"conditions": [{"type": PROBLEM, "$patch": "delete"}]}}
 """A strategic merge patch, as is every write here. A plain merge patch would replace the kubelet's conditions."""
-_CODES = {rule.code for rule in RULES}
 
 
 def problem_for(verdict: EffectiveVerdict) -> Problem | None:
@@ -34,8 +33,7 @@ def problem_for(verdict: EffectiveVerdict) -> Problem | None:
             return Problem("False", "Healthy", "GPUDirect RDMA works, and the node has no fault.")
         case "false":
             cause = verdict.fault or f"{verdict.reason}: {verdict.message}"
-            code = cause.partition(":")[0]
-            return Problem("True", code if code in _CODES else "Other", printable(cause))
+            return Problem("True", known_code(cause.partition(":")[0]), printable(cause))
     return None
 
 

@@ -69,6 +69,7 @@ class TaintKeeper:
         self._due = True
         self.health = Health("tainting devices")
         self.plan: Plan | None = None
+        """The last one, if it was carried out whole."""
         reconciler.followers.append(self._note_node)
 
     async def run(self) -> NoReturn:
@@ -125,7 +126,12 @@ class TaintKeeper:
         self._due = True
 
     def _put_rule(self, rule: Json) -> None:
-        self._rules[rule["metadata"]["name"]] = Taint.of_rule(rule)
+        name = rule["metadata"]["name"]
+        # While another's finalizer holds it, each pass would delete it and announce that again.
+        if "deletionTimestamp" in rule["metadata"]:
+            self._rules.pop(name, None)
+        else:
+            self._rules[name] = Taint.of_rule(rule)
         self._due = True
 
     def _drop_rule(self, name: str) -> None:
@@ -142,6 +148,7 @@ class TaintKeeper:
                 try:
                     await self._carry_out(self._make_plan(), api_version)
                 except ClusterError as error:
+                    self.plan = None
                     await self.health.back_off(error)
                 else:
                     self.health.succeed()
@@ -165,9 +172,6 @@ class TaintKeeper:
         )
 
     async def _carry_out(self, plan: Plan, api_version: str) -> None:
-        if plan.capped and not (self.plan and self.plan.capped):
-            log.error("%d GPUs are tainted, which is the cap, and %d more fail", plan.tainted, plan.capped)
-        self.plan = plan
         path, stored = f"/apis/{api_version}/{RULES}", dict(self._rules)
         for name, taint in stored.items():
             if taint not in plan.taints and await self._write("DELETE", named(path, name)) and taint:
@@ -177,6 +181,9 @@ class TaintKeeper:
         for taint in missing:
             if await self._write("POST", path, taint.rule(api_version, owners)):
                 self._announce(taint, "GpuTainted", "fails, and is kept from new claims", warning=True)
+        if plan.capped and not (self.plan and self.plan.capped):
+            log.error("%d GPUs are tainted, which is the cap, and %d more fail", plan.tainted, plan.capped)
+        self.plan = plan
 
     async def _owners(self) -> list[Json]:
         """The role that grants our rights goes when the feature is turned off, and takes the rules with it."""
