@@ -30,7 +30,7 @@ class Leader:
         self._nodes = Informer(client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout)
         self._reports = ReportInformer(client, cache, settings.watch_timeout)
         self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
-        self.agents = setup and AgentController(setup, namespace, client, cache, recorder, settings)
+        self.agents = AgentController(setup, namespace, client, cache, recorder, settings) if setup else None
         self.remedies = RemedyController(client, cache, self.reconciler, recorder, settings, self.sees_all)
         self.healths = [self._nodes.health, self._reports.health]
         self._loops = [self._nodes.run, self._reports.run, recorder.run, self.reconciler.listen_for_silence]
