@@ -8,7 +8,7 @@ TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverb
 	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount
 NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
-.PHONY: help demo test-unit test test-node test-gpu bench lint generate image release packages perftest node-packages venv
+.PHONY: help demo test-unit test test-node test-fabric test-gpu bench lint generate image release packages perftest node-packages venv
 
 help: ## List the targets
 	@sed -n 's/^\([a-z%-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
@@ -24,11 +24,16 @@ test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
 	@$(MAKE) --no-print-directory venv
 	@# A guest cannot keep bytecode, and is slow to make it.
 	@$(BIN)/python -m compileall -q operator
-	$(BIN)/pytest -m "not node and not gpu" $(ARGS)
+	$(BIN)/pytest -m "not node and not gpu and not fabric" $(ARGS)
 
 test-node: node-packages ## The image and the chart under a real kubelet, in a guest; needs root
 	@$(MAKE) --no-print-directory venv
 	$(BIN)/pytest tests/node $(ARGS)
+
+test-fabric: packages ## Checks between four real agents in a guest, through six faults of a switch
+	@$(MAKE) --no-print-directory venv
+	@$(BIN)/python -m compileall -q operator
+	$(BIN)/pytest tests/fabric $(ARGS)
 
 test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 	$(BIN)/pytest -m gpu $(ARGS)
@@ -54,6 +59,7 @@ generated = $(BIN)/python -m $(1) > .venv/generated && cat .venv/generated > $(2
 
 generate: $(VENV) ## Write the CRD, the chart's generated files and the reference pages
 	$(call generated,gpurdma.model.crd,crds/gpurdmacapabilities.yaml)
+	$(call generated,gpurdma.model.check_crd,crds/gpurdmachecks.yaml)
 	$(call generated,gpurdma.diagnosis.reference,docs/findings.md)
 	$(BIN)/python -m scripts.generate_chart
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from demo.rack import RACK, add_rack, check_rack
 from gpurdma.diagnosis.judge import judge
 from tests.lab import chart
 from tests.lab.api import NODES, REPORTS
@@ -97,7 +98,7 @@ def stay_up(plane: ControlPlane) -> None:
     while True:
         time.sleep(300)
         # The examples have no agent, and would turn stale.
-        for name in (*EXAMPLES, SLOW_RAIL):
+        for name in (*EXAMPLES, SLOW_RAIL, *RACK):
             if plane.get(f"{REPORTS}/{name}"):
                 heartbeat(plane, name)
 
@@ -122,6 +123,9 @@ def demo(keep: bool) -> None:
         columns = (f"{name.upper()}:metadata.labels.gpurdma\\.io/{name}" for name in ("path", "healthy"))
         show(plane, f"get nodes -o custom-columns=NODE:metadata.name,{','.join(columns)}")
         place_pod(plane)
+        say("Adding a rack whose agents and fabric are made up, with one switch port's MTU too small")
+        stack.enter_context(add_rack(plane))
+        check_rack(plane)
         if keep:
             stay_up(plane)
 

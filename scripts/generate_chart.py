@@ -22,6 +22,7 @@ def generated_files() -> dict[Path, str]:
     return {
         CHART / "Chart.yaml": re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", chart),
         CHART / "templates/crd.yaml": crd_template((ROOT / "crds/gpurdmacapabilities.yaml").read_text()),
+        CHART / "templates/check-crd.yaml": crd_template((ROOT / "crds/gpurdmachecks.yaml").read_text()),
         CHART / "values.schema.json": schema(values),
         ROOT / "docs/values.md": reference(values),
     }

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from tests.lab.api import NODES, REPORTS
+from tests.lab.api import CHECKS, NODES, REPORTS
 from tests.lab.control_plane import ControlPlane
 
 
@@ -22,6 +22,7 @@ def cluster(control_plane):
     yield control_plane
     if not control_plane.processes["kube-apiserver"].running:
         control_plane.start_api_server()
+    control_plane.request("DELETE", CHECKS)
     control_plane.request("DELETE", REPORTS)
     control_plane.request("DELETE", NODES)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 NODES = "/api/v1/nodes"
 REPORTS = "/apis/gpurdma.io/v1alpha1/gpurdmacapabilities"
+CHECKS = "/apis/gpurdma.io/v1alpha1/gpurdmachecks"
 MERGE_PATCH = "application/merge-patch+json"
 
 

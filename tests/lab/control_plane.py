@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tests.lab.api import NODES, REPORTS, Api, ApiError
+from tests.lab.api import CHECKS, NODES, REPORTS, Api, ApiError
 from tests.lab.certificates import Authority
 from tests.lab.processes import Process, free_port
 from tests.lab.tools import KUBERNETES_VERSION, ROOT, package, tool
@@ -94,6 +94,7 @@ class ControlPlane:
     def install_crd(self) -> None:
         self.kubectl("apply", "--server-side", "-f", ROOT / "crds")
         self.await_served(REPORTS)
+        self.await_served(CHECKS)
 
     def await_served(self, path: str, token: str = "") -> None:
         """For a new CRD or new rights. `kubectl wait` fails on a CRD that has no conditions yet."""

@@ -71,6 +71,105 @@ spec:
               paused:
                 description: Stops probing. The verdict stays as long as its grounds do.
                 type: boolean
+              check:
+                description: 'The operator''s: this node''s part in a running GpuRdmaCheck.'
+                properties:
+                  id:
+                    description: Names the task through all of its steps, and seeds the bytes.
+                    maxLength: 72
+                    type: string
+                  check:
+                    description: The GpuRdmaCheck.
+                    maxLength: 256
+                    type: string
+                  step:
+                    description: attend, open, connect, send or close.
+                    maxLength: 72
+                    type: string
+                  first:
+                    description: This node sends before its partner.
+                    type: boolean
+                  seconds:
+                    description: Without a next step in this time, it is dropped.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  ends:
+                    description: One for each link, in the partner's order.
+                    items:
+                      description: This node's end of one link.
+                      properties:
+                        nic:
+                          description: The NIC.
+                          maxLength: 72
+                          type: string
+                        gpu:
+                          maxLength: 72
+                          type: string
+                          description: The GPU that holds the buffer. Without one, the host does.
+                        route:
+                          enum:
+                          - dmabuf
+                          - peermem
+                          type: string
+                          description: How the GPU's memory is registered.
+                          maxLength: 7
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type.
+                          maxLength: 7
+                        trafficClass:
+                          description: The traffic class of its packets.
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                        peer:
+                          maxLength: 320
+                          type: string
+                          description: The other end's card, as its agent gave it.
+                      required:
+                      - nic
+                      type: object
+                    maxItems: 8
+                    type: array
+                required:
+                - id
+                - step
+                type: object
+              failedCheck:
+                description: 'The operator''s: a check has blamed this node. Remove it to lift the blame.'
+                properties:
+                  check:
+                    description: The GpuRdmaCheck.
+                    maxLength: 256
+                    type: string
+                  mode:
+                    description: Its mode. A check in reach does not lift the blame of one in bandwidth.
+                    maxLength: 72
+                    type: string
+                  code:
+                    description: The first cause.
+                    maxLength: 72
+                    type: string
+                  message:
+                    description: That cause, in a sentence.
+                    maxLength: 1024
+                    type: string
+                  devices:
+                    description: The devices that it blamed.
+                    items:
+                      maxLength: 72
+                      type: string
+                    maxItems: 64
+                    type: array
+                required:
+                - check
+                - mode
+                - code
+                type: object
             type: object
           status:
             description: The verdict, and the observations that it rests on.
@@ -1070,6 +1169,37 @@ spec:
                 maxItems: 128
                 type: array
                 description: Codes of findings that a setting makes mere information.
+              failedCheck:
+                description: The blame in spec.failedCheck.
+                properties:
+                  check:
+                    description: The GpuRdmaCheck.
+                    maxLength: 256
+                    type: string
+                  mode:
+                    description: Its mode. A check in reach does not lift the blame of one in bandwidth.
+                    maxLength: 72
+                    type: string
+                  code:
+                    description: The first cause.
+                    maxLength: 72
+                    type: string
+                  message:
+                    description: That cause, in a sentence.
+                    maxLength: 1024
+                    type: string
+                  devices:
+                    description: The devices that it blamed.
+                    items:
+                      maxLength: 72
+                      type: string
+                    maxItems: 64
+                    type: array
+                required:
+                - check
+                - mode
+                - code
+                type: object
               shortened:
                 type: boolean
                 description: Detail that does not change the verdict was left out.
@@ -1148,5 +1278,56 @@ spec:
                     minimum: 0
                     type: integer
                     description: How often the agent has ended itself in vain, to be given the driver's libraries.
+                type: object
+              check:
+                description: The agent's answer to spec.check.
+                properties:
+                  protocol:
+                    description: The version of the steps that the agent knows.
+                    type: integer
+                  task:
+                    maxLength: 72
+                    type: string
+                    description: The task that this answers.
+                  step:
+                    maxLength: 72
+                    type: string
+                    description: The last step that was done.
+                  dropped:
+                    maxLength: 256
+                    type: string
+                    description: Why the agent gave the task up.
+                  ends:
+                    items:
+                      description: How far one end got.
+                      properties:
+                        card:
+                          maxLength: 320
+                          type: string
+                          description: Its address, queue pairs and key, good for this task alone.
+                        stage:
+                          maxLength: 72
+                          type: string
+                          description: 'Where it failed: connect, small, large, stream, compare, or local for its own trouble.'
+                        error:
+                          maxLength: 72
+                          type: string
+                          description: An errno, a completion's status or a reason to stop.
+                        sent:
+                          type: boolean
+                          description: Bytes went both ways, and were the same.
+                        gbps:
+                          type: number
+                          description: The rate at which it sent.
+                        starved:
+                          type: boolean
+                          description: It lost the CPU, so the link may be faster than that.
+                        resentPpm:
+                          type: integer
+                          description: Retransmissions in a million packets of that stream.
+                      type: object
+                    maxItems: 8
+                    type: array
+                    description: In the task's order.
                 type: object
             type: object

@@ -1,6 +1,6 @@
 {{- define "gpurdma.prune.clusterRules" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
-- {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [list, deletecollection]}
+- {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities, gpurdmachecks], verbs: [list, deletecollection]}
 {{- if (.Values.nodeCondition).enabled }}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- end }}

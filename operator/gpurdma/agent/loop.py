@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from gpurdma.agent.api.report import StoredReport
 from gpurdma.agent.api.sync import ReportSync, watch_report
+from gpurdma.agent.checks import Checks
 from gpurdma.agent.scanner import Scanner
 from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
@@ -50,6 +51,7 @@ class Agent:
         self._stored = StoredReport(client, node)
         self._sync = ReportSync(self._stored, settings, time.monotonic(), Random())
         self._versions = watch_report(client, node, settings.watch_timeout)
+        self._checks = Checks(prober.supervisor, prober.root, self._inbox.put)
         self._tracker: Tracker
         self._work: Work | None = None
         self._next_look = self._patient_until = 0.0
@@ -88,6 +90,9 @@ class Agent:
         if driver_is_back:
             self._tracker.probe_all()
         self._driver_was_changing = self._stored.driver_changing
+        spec = self._stored.spec
+        self._tracker.see_blame(spec.failed_check)
+        self._checks.see(spec.check, held_back=spec.paused or self._stored.driver_changing)
         if self._work is None and self._due_work(now):
             # A worker would hold the driver open, and with that fail an upgrade that has just begun.
             self._sync.refresh(now, node_too=True)
@@ -97,7 +102,7 @@ class Agent:
                 self._in_background(lambda: self._inbox.put(partial(self._finish, work, work.run())))
         report = self._tracker.report(base.now())
         if report.path != "unknown" or now >= self._patient_until:
-            self._sync.publish(report, now)
+            self._sync.publish(self._checks.answered(report), now)
 
     def _look(self, now: float) -> None:
         self._tracker.see(self._scanner.look(now), now, base.now())
@@ -105,6 +110,12 @@ class Agent:
 
     def _due_work(self, now: float) -> Work | None:
         """Each kind of work is asked here, the most urgent first. Asking starts nothing."""
+        if not self._stored.driver_changing and (
+            session := self._checks.due(self._tracker.report(base.now()))
+        ):
+            return Work(
+                session.run, lambda _: None, now + 4 * (session.task.seconds + 2 * self._settings.timeout)
+            )
         if self._stored.driver_changing or not (job := self._tracker.job(self._stored.spec, now)):
             return None
         run = partial(self._prober.run, job.planned, job.gpus, job.spare)
@@ -123,7 +134,9 @@ class Agent:
         """Only once the count of restarts is stored, or they would never grow rarer."""
         if self._stored.spec.paused or self._stored.driver_changing:
             return False
-        if not self._sync.publish(self._tracker.report(base.now(), restarting=True), now):
+        if not self._sync.publish(
+            self._checks.answered(self._tracker.report(base.now(), restarting=True)), now
+        ):
             return False
         log.warning("A driver is loaded that this container cannot reach. Ending, to be started again.")
         return True

@@ -19,6 +19,7 @@ from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.shortening import shorten
 from gpurdma.model.memory import AgentMemory, Kept
 from gpurdma.model.resource import Spec, Status
+from gpurdma.model.task import FailedCheck
 
 
 class Job(NamedTuple):
@@ -47,6 +48,7 @@ class Tracker:
         self._served = self._serving = stored.observed_probe_request
         self._conditions, self._restarts = stored.conditions, memory.restarts or 0
         self._devices_changed = self._container_is_behind = False
+        self._blame = stored.failed_check
         self._report: Status | None = None
 
     @property
@@ -70,6 +72,10 @@ class Tracker:
         if before.snapshot is None:
             self._resume_schedule(now, wall)
         self._follow_rails(known, same)
+
+    def see_blame(self, blame: FailedCheck | None) -> None:
+        if blame != self._blame:
+            self._blame, self._report = blame, None
 
     def probe_all(self) -> None:
         self._gpus = {pci: state.due_now() for pci, state in self._gpus.items()}
@@ -137,6 +143,7 @@ class Tracker:
             status = cast(Status, coverage.as_reported(self._known).observed).but(
                 agent=memory if memory.to_json() else None,
                 observed_probe_request=self._served,
+                failed_check=self._blame,
                 conditions=self._conditions,
                 last_heartbeat_time=wall,
             )

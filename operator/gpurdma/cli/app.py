@@ -21,6 +21,7 @@ COMMANDS = (
     "status",
     "diff",
     "reprobe",
+    "check",
     "agent",
     "operator",
     "prune",

@@ -112,6 +112,20 @@ def node_name(argument: str) -> str:
     return re.sub(r"^(nodes?|gpurdmacapability\.gpurdma\.io)/", "", argument)
 
 
+def chosen_nodes(client: "Client", names: list[str], selector: str | None) -> list[str]:
+    """Checked before anything is asked, so that a mistyped name leaves nothing half done."""
+    from gpurdma.kube.client import METADATA_LIST, NODES, REPORTS, named
+
+    client.get(REPORTS, {"limit": 1}, METADATA_LIST)
+    if selector:
+        query = {"labelSelector": selector}
+        names, _ = client.collect(NODES, lambda node: node["metadata"]["name"], query, METADATA_LIST)
+        return names or fail(f"no node matches {selector}")
+    if missing := [name for name in names if not (name and client.find(named(NODES, name)))]:
+        fail(f"there is no node named {', '.join(missing)}")
+    return names
+
+
 def _names_a_node(source: str) -> bool:
     if source.endswith(_FILE_ENDINGS) or not NODE_NAME.fullmatch(node_name(source)):
         return False

@@ -1,7 +1,8 @@
 """Every kopf handler. They run on kopf's own thread, and reach the rest of the operator through `memo`.
 
 Reports have an event handler alone. The other kinds of handler would add an annotation or a finalizer to each
-of thousands of objects, and an index takes quadratic time to start.
+of thousands of objects, and an index takes quadratic time to start. So have checks: kopf gives an object one
+handler at a time, and would keep a check's deletion from the handler that runs it.
 """
 
 import asyncio
@@ -13,9 +14,9 @@ import kopf
 
 from gpurdma.kube.async_client import CONNECT_TIMEOUT, PAGE, REQUEST_TIMEOUT, AsyncClient
 from gpurdma.kube.connection import watch_deadline
-from gpurdma.model.vocabulary import GROUP, PLURAL, VERSION
+from gpurdma.model.vocabulary import CHECK_PLURAL, GROUP, PLURAL, VERSION
 
-RESOURCES = (PLURAL,)
+RESOURCES = (PLURAL, CHECK_PLURAL)
 """Those that have a handler below. kopf looks for them once, so it is not started until all are served."""
 
 
@@ -28,6 +29,7 @@ class Memo:
     loop: asyncio.AbstractEventLoop
     """The operator's main loop. The cache and the client's requests may be used only there."""
     on_report: Callable[[str | None, Any], None]
+    on_check: Callable[[str | None, Any], None]
     logged_in: bool = False
 
 
@@ -62,3 +64,8 @@ async def login(memo: Any, **_: Any) -> kopf.AiohttpSession:
 @kopf.on.event(GROUP, VERSION, PLURAL)
 async def report_event(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
     memo.loop.call_soon_threadsafe(memo.on_report, event["type"], event["object"])
+
+
+@kopf.on.event(GROUP, VERSION, CHECK_PLURAL)
+async def check_event(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
+    memo.loop.call_soon_threadsafe(memo.on_check, event["type"], event["object"])

@@ -3,6 +3,7 @@
 import asyncio
 
 from gpurdma.controller.agents.controller import AgentController, AgentSetup
+from gpurdma.controller.checks.controller import CheckController
 from gpurdma.controller.events import Recorder
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.informer import ReportInformer
@@ -28,13 +29,14 @@ class Leader:
         self.cache = cache = Cache(settings, lambda: client.connection.clock_offset)
         recorder = Recorder(client)
         self._nodes = Informer(client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout)
-        self._reports = ReportInformer(client, cache, settings.watch_timeout)
+        checks = CheckController(client)
+        self._reports = ReportInformer(client, cache, checks, settings.watch_timeout)
         self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
         self.agents = AgentController(setup, namespace, client, cache, recorder, settings) if setup else None
         self.remedies = RemedyController(client, cache, self.reconciler, recorder, settings, self.sees_all)
         self.healths = [self._nodes.health, self._reports.health]
         self._loops = [self._nodes.run, self._reports.run, recorder.run, self.reconciler.listen_for_silence]
-        self._loops += [self.reconciler.work] * WORKERS + self.remedies.loops
+        self._loops += [self.reconciler.work] * WORKERS + self.remedies.loops + [checks.run]
         if self.agents:
             self.healths += self.agents.liveness
 

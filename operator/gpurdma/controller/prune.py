@@ -8,7 +8,7 @@ from http import HTTPStatus
 from gpurdma.controller.labels.decision import label_patch, lifting
 from gpurdma.controller.labels.views import view_node
 from gpurdma.controller.remedies.removal import remove_remedies
-from gpurdma.kube.client import AGENTS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
+from gpurdma.kube.client import AGENTS, CHECKS, METADATA_LIST, NODES, REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.election import LEASE_NAME, Tenure, leases
 
@@ -33,6 +33,8 @@ def prune(client: Client, namespace: str | None, startup_taint: str | None, time
         _delete(client, named(f"/apis/apps/v1/namespaces/{one['namespace']}/daemonsets", one["name"]))
     yield f"DaemonSets deleted: {len(daemonsets)}"
 
+    if (client.find(CHECKS, METADATA_LIST) or {}).get("items"):
+        _delete(client, CHECKS)
     yield f"Reports deleted: {_delete_reports(client, f'/api/v1{scope}/pods', min(timeout, _AGENT_EXIT))}"
 
     def patch_of(node: Json) -> tuple[str, Json | None]:
@@ -102,7 +104,8 @@ def _delete(client: Client, path: str) -> None:
     try:
         client.request("DELETE", path)
     except ApiError as error:
-        if error.code != HTTPStatus.NOT_FOUND:
+        # The second is the answer for a kind whose CRD is being deleted.
+        if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
             raise
 
 

@@ -3,6 +3,7 @@
 import sys
 
 from gpurdma.diagnosis.advice import TABLE, Row
+from gpurdma.diagnosis.fabric import causes
 from gpurdma.diagnosis.findings.catalog import GROUPS
 from gpurdma.diagnosis.findings.rule import Rule
 from gpurdma.diagnosis.traits import TRAITS
@@ -60,7 +61,7 @@ def _advice_row(row: Row) -> str:
 
 def page() -> str:
     text = _INTRODUCTION
-    for title, rules in GROUPS.items():
+    for title, rules in (GROUPS | {"Only in a check between nodes": causes.RULES}).items():
         text += f"\n## {title}\n\n| Code | When | Fix |\n| --- | --- | --- |\n"
         text += "".join(map(_finding_row, rules))
     return text + _ADVICE + "".join(map(_advice_row, TABLE))

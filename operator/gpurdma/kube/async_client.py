@@ -68,7 +68,7 @@ class AsyncClient:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         *,
         query: Query | None = None,
         content_type: str = JSON,

@@ -26,12 +26,13 @@ from gpurdma.kube.connection import Json as Json
 from gpurdma.kube.connection import Query as Query
 from gpurdma.kube.connection import is_conflict as is_conflict
 from gpurdma.kube.credentials import ClusterError, Credentials
-from gpurdma.model.vocabulary import API_VERSION, PLURAL
+from gpurdma.model.vocabulary import API_VERSION, CHECK_PLURAL, PLURAL
 
 T = TypeVar("T")
 
 NODES = "/api/v1/nodes"
 REPORTS = f"/apis/{API_VERSION}/{PLURAL}"
+CHECKS = f"/apis/{API_VERSION}/{CHECK_PLURAL}"
 AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
 """The query for the agents' DaemonSet and pods."""
 MERGE_PATCH = "application/merge-patch+json"

@@ -27,6 +27,14 @@ def runs_on(pod_spec: _Object, node: _Object) -> bool:
     )
 
 
+def has_labels(selector: _Object, labels: Mapping[str, str]) -> bool:
+    """Whether a label selector takes an object with these labels."""
+    expressions = selector.get("matchExpressions") or []
+    return (selector.get("matchLabels") or {}).items() <= labels.items() and all(
+        _holds(rule, labels) for rule in expressions
+    )
+
+
 def _selects(term: _Object, node: _Object) -> bool:
     labels, fields = node["metadata"].get("labels") or {}, {"metadata.name": node["metadata"]["name"]}
     results = [_holds(rule, labels) for rule in term.get("matchExpressions") or []]

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from gpurdma.model.base import Model
 from gpurdma.model.resource import Capability
 from gpurdma.model.vocabulary import GROUP, KIND, PLURAL, VERSION
 
@@ -43,12 +44,11 @@ def _structural(node: Schema, definitions: Schema) -> Schema:
     return node
 
 
-@cache
-def schema() -> Schema:
-    generated = Capability.model_json_schema()
+def schema_of(resource: type[Model], description: str) -> Schema:
+    generated = resource.model_json_schema()
     fields = _structural(generated, generated["$defs"])["properties"]
     return {
-        "description": "Whether a node's NICs can reach its GPUs' memory, as tried on that node.",
+        "description": description,
         "type": "object",
         "properties": {
             "apiVersion": {"type": "string"},
@@ -60,12 +60,30 @@ def schema() -> Schema:
     }
 
 
+@cache
+def schema() -> Schema:
+    return schema_of(Capability, "Whether a node's NICs can reach its GPUs' memory, as tried on that node.")
+
+
+def defining(kind: str, plural: str, version: Schema, **more_names: object) -> Schema:
+    """A cluster-scoped kind with a status."""
+    names = {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
+    served = {"name": VERSION, "served": True, "storage": True, "subresources": {"status": {}}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Cluster",
+            "names": names | more_names,
+            "versions": [served | version],
+        },
+    }
+
+
 def definition() -> Schema:
     version = {
-        "name": VERSION,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
         "selectableFields": [{"jsonPath": ".status.path"}],
         "additionalPrinterColumns": [
             {"name": name, "type": kind, "jsonPath": path} for name, kind, path in COLUMNS
@@ -73,23 +91,7 @@ def definition() -> Schema:
         + [{"name": name, "type": "string", "jsonPath": path, "priority": 1} for name, path in WIDE_COLUMNS],
         "schema": {"openAPIV3Schema": schema()},
     }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
-        "spec": {
-            "group": GROUP,
-            "scope": "Cluster",
-            "names": {
-                "kind": KIND,
-                "listKind": f"{KIND}List",
-                "plural": PLURAL,
-                "singular": KIND.lower(),
-                "shortNames": ["capability", "gpurdma"],
-            },
-            "versions": [version],
-        },
-    }
+    return defining(KIND, PLURAL, version, shortNames=["capability", "gpurdma"])
 
 
 class _WithoutAnchors(yaml.SafeDumper):
@@ -97,9 +99,13 @@ class _WithoutAnchors(yaml.SafeDumper):
         return True
 
 
-def manifest() -> str:
-    body = yaml.dump(definition(), Dumper=_WithoutAnchors, sort_keys=False, width=120)
+def as_manifest(defined: Schema) -> str:
+    body = yaml.dump(defined, Dumper=_WithoutAnchors, sort_keys=False, width=120)
     return "# Generated from the models by `make generate`.\n" + body
+
+
+def manifest() -> str:
+    return as_manifest(definition())
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from gpurdma.model.base import Line, Model, Time, Word, at_most
 from gpurdma.model.expectations import Expect
+from gpurdma.model.task import FailedCheck
 from gpurdma.model.vendors import Vendor, vendor_named
 from gpurdma.model.vocabulary import Distance, Mapping, NodePath, Result, Route, Stage
 
@@ -267,6 +268,7 @@ class Observations(Model):
     ignored_findings: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
         None, description="Codes of findings that a setting makes mere information."
     )
+    failed_check: FailedCheck | None = Field(None, description="The blame in spec.failedCheck.")
     shortened: bool | None = Field(None, description="Detail that does not change the verdict was left out.")
 
     @model_validator(mode="after")

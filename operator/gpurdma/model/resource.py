@@ -8,6 +8,7 @@ from gpurdma.model.base import Line, Model, Time, Word
 from gpurdma.model.conclusions import Conclusions
 from gpurdma.model.memory import AgentMemory
 from gpurdma.model.observations import Observations
+from gpurdma.model.task import FailedCheck, Task, TaskAnswer
 from gpurdma.model.vocabulary import API_VERSION, KIND
 
 
@@ -16,6 +17,12 @@ class Spec(Model):
 
     probe_request: Line = Field("", description="Any new value asks for a probe now.")
     paused: bool = Field(False, description="Stops probing. The verdict stays as long as its grounds do.")
+    check: Task | None = Field(
+        None, description="The operator's: this node's part in a running GpuRdmaCheck."
+    )
+    failed_check: FailedCheck | None = Field(
+        None, description="The operator's: a check has blamed this node. Remove it to lift the blame."
+    )
 
 
 class Status(Observations, Conclusions):
@@ -32,6 +39,7 @@ class Status(Observations, Conclusions):
         None, description="The last spec.probeRequest that was served."
     )
     agent: AgentMemory | None = Field(None, description="What the agent resumes from after a restart.")
+    check: TaskAnswer | None = Field(None, description="The agent's answer to spec.check.")
 
 
 class Capability(Model):

@@ -7,6 +7,8 @@ VERSION: Final = "v1alpha1"
 API_VERSION: Final = "gpurdma.io/v1alpha1"
 KIND: Final = "GpuRdmaCapability"
 PLURAL: Final = "gpurdmacapabilities"
+CHECK_KIND: Final = "GpuRdmaCheck"
+CHECK_PLURAL: Final = "gpurdmachecks"
 
 NodePath = Literal["dmabuf", "peermem", "partial", "none", "unknown"]
 Route = Literal["dmabuf", "peermem"]
@@ -56,6 +58,11 @@ GPU_BUSY: Final = "GpuBusy"
 GPU_FAULTY: Final = "GpuFaulty"
 """Its driver says that the GPU is broken, so it was not opened."""
 MIG_UNAVAILABLE: Final = "MigUnavailable"
+GPU_RESERVED: Final = "GpuReserved"
+"""It is in exclusive mode or under MIG, so a check does not hold it."""
+PORT_BUSY: Final = "PortBusy"
+BAD_CARD: Final = "BadCard"
+"""What a partner gave as its address, queue pairs and key is none."""
 
 PROBE_LOCKS_BYTES: Final = 4 << 20
 """More than one worker ever locks: its host buffer, its queues and the GPU region."""

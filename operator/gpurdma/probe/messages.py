@@ -58,6 +58,41 @@ class SurveyTask(TypedDict):
     kind: Literal["survey"]
 
 
+class TimedGpu(TypedDict):
+    """The GPU that holds a link's buffer, and the way in which its memory has passed on that NIC."""
+
+    pci: str
+    runtime: str
+    route: Route
+    mapping: Mapping
+
+
+class LinkTask(TypedDict):
+    """Be one end of a link to another node. Each request for a turn is answered with the next step."""
+
+    kind: Literal["link"]
+    root: str
+    target: Target
+    """A `gid_index` of -1 stands for the port's best."""
+    gpu: TimedGpu | None
+    traffic_class: int
+    own_seed: str
+    peer_seed: str
+    patience: float
+
+
+class EndReport(TypedDict, total=False):
+    """The fields of an `EndResult`."""
+
+    card: str
+    stage: str
+    error: str
+    sent: bool
+    gbps: float
+    starved: bool
+    resent_ppm: int
+
+
 class Rates(TypedDict):
     """Of one rail, in Gb/s. An early EFA has no writes."""
 
@@ -77,6 +112,7 @@ class Event(TypedDict, total=False):
     gpus: list[str]
     turn: list[str]
     """The NICs that remain to be timed. The prober answers with a line: the one to time now, or null."""
+    end: EndReport
     rates: dict[str, Rates]
     untimed: dict[str, str]
     """Why a NIC has no figure."""

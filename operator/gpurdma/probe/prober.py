@@ -72,13 +72,13 @@ class Prober:
     """Scans a machine, and tests its GPUs in worker processes."""
 
     def __init__(self, settings: ProbeSettings, supervisor: Supervisor | None = None) -> None:
-        self._settings = settings
-        self._supervisor = supervisor or Supervisor(settings.timeout)
+        self._settings, self.root = settings, settings.root
+        self.supervisor = supervisor or Supervisor(settings.timeout)
         self._surveyed: scanning.Survey | None = None
 
     def close(self) -> None:
         """Kill any worker. Safe from another thread; what `run` then returns is no observation."""
-        self._supervisor.close()
+        self.supervisor.close()
 
     def scan(self, root: Path) -> Status:
         """A scan of sysfs. Where that shows no GPU, as in some sandboxes, the driver is asked."""
@@ -89,7 +89,7 @@ class Prober:
 
     def _survey(self) -> scanning.Survey:
         found: list[str] = []
-        error = self._supervisor.run(
+        error = self.supervisor.run(
             SurveyTask(kind="survey"), lambda event: found.extend(event.get("gpus", ()))
         )
         survey = scanning.Survey(gpus=found)
@@ -180,7 +180,7 @@ class Prober:
             return turns.take(pci, event["turn"]) if "turn" in event else None
 
         with turns.taking_part(pci):
-            return self._supervisor.run(task, hear)
+            return self.supervisor.run(task, hear)
 
     def _examine(self, task: GpuTask, record: Record, turns: Turns, progress: Progress) -> None:
         """A crash or a hang costs one result: another worker takes up the rest."""

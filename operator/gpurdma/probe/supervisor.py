@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from gpurdma.model import vocabulary as words
 from gpurdma.model.text import printable
-from gpurdma.probe.messages import Event, GpuTask, SurveyTask
+from gpurdma.probe.messages import Event, GpuTask, LinkTask, SurveyTask
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Supervisor:
         with self._lock, suppress(OSError):
             self._waiting.append(_start())
 
-    def run(self, task: GpuTask | SurveyTask, on_event: Listener) -> str | None:
+    def run(self, task: GpuTask | LinkTask | SurveyTask, on_event: Listener) -> str | None:
         """Gives None after a clean end, else the error that stands for what happened."""
         with self._lock:
             # A worker in an uninterruptible call holds the driver. More would only queue up behind it.

@@ -37,6 +37,9 @@ class Rate(NamedTuple):
     moved: int
     longest: int
     """The longest message. That much of the target has been overwritten."""
+    mean_gbps: float
+    """Over the whole stream, and so coarser. If the queue ran dry, the link's rate is only known to be no less."""
+    ran_dry: bool
 
 
 class _Queues:
@@ -92,11 +95,14 @@ def stream(
     times: list[float] = []
     moved: list[int] = []
     gbps, wanted, added = None, 0.0, queues.top_up(0)
+    mean, ran_dry, first = 0.0, False, True
     while gbps is None and time.monotonic() < start + seconds and not should_stop():
         time.sleep(_NAP_SECONDS)
         polled = time.monotonic()
         advanced = queues.collect()
         now = time.monotonic()
+        mean = queues.moved * 8 / (now - start) / 1e9
+        ran_dry, first = ran_dry or queues.queued <= (0 if first else added), False
         if queues.queued <= added:
             # All that was queued before the last top-up has ended, perhaps before that top-up was made.
             times, moved = [], []
@@ -109,7 +115,7 @@ def stream(
             wanted = max(wanted, _QUEUE_SECONDS * queues.moved / (now - start))
             added = queues.top_up(wanted)
     _drain(queues, seconds)
-    return Rate(gbps, queues.moved, queues.longest)
+    return Rate(gbps, queues.moved, queues.longest, mean, ran_dry)
 
 
 def _drain(queues: _Queues, seconds: float) -> None:

@@ -35,6 +35,8 @@ def test_the_demo_labels_places_a_pod_stays_up_and_cleans_up(tmp_path):
         r"example-peermem +peermem +8 +PIX +ProprietaryKernelModule",
         r"example-broken +none +0 +PIX +IommuTranslation",
         rf"{this_machine()} +(none|unknown|partial|peermem|dmabuf) .*[A-Z]\w+ +\d+s",
+        r"rack9-3 +Failed +391 391 391 +X 391",
+        r"error: MtuMismatch",
         rf"training +(example-dmabuf|{this_machine()})",
     ):
         assert re.search(f"^{row}", demo.output(), re.MULTILINE), demo.output()

@@ -9,6 +9,7 @@ from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.expectations import Expect
 from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Link
+from gpurdma.model.task import FailedCheck
 from tests.lab.reports import MOVED, REGISTERED, SKIPPED, changed, failed, healthy
 from tests.lab.tools import ROOT
 
@@ -68,6 +69,12 @@ CASES = {
     "VFs that no subnet manager brought up": (
         node(gpu={"rails": []}, nic={"active": False}).but(pairs=[]),
         "none NoActivePort:e",
+    ),
+    "blamed by a check": (
+        node().but(
+            failed_check=FailedCheck(check="rack-9", mode="reach", code="MtuMismatch", devices=["mlx5_3"])
+        ),
+        "dmabuf FailedCheck:w",
     ),
     "one rail died": (node(nic={"active": False}, only=2), "partial RailPortDown:e"),
     "soft-RoCE beside an AMD card": (

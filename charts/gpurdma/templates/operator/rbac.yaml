@@ -1,7 +1,8 @@
 {{- define "gpurdma.operator.clusterRules" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-- {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [get, list, watch]}
-- {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities/status], verbs: [patch]}
+- {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [get, list, watch, patch]}
+- {apiGroups: [gpurdma.io], resources: [gpurdmachecks], verbs: [list, watch, delete]}
+- {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities/status, gpurdmachecks/status], verbs: [patch]}
 # Events about Nodes belong in the namespace `default`.
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}

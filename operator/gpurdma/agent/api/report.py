@@ -106,7 +106,7 @@ class StoredReport:
         """After the status: the other way round, an earlier Node's verdict would count for a moment."""
         change: Json = {"metadata": {"ownerReferences": self._ownership()}}
         if self._owner is not None:
-            change["spec"] = {"probeRequest": None, "paused": None}
+            change["spec"] = dict.fromkeys(("probeRequest", "paused", "check", "failedCheck"))
         try:
             self._stored = self._client.patch(self._path, change)
         except ApiError as error:

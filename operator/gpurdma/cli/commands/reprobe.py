@@ -9,12 +9,18 @@ import typer
 
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.output import Format, FormatOption, fail, print_data
-from gpurdma.cli.sources import ContextOption, KubeconfigOption, SelectorOption, cluster, node_name
+from gpurdma.cli.sources import (
+    ContextOption,
+    KubeconfigOption,
+    SelectorOption,
+    chosen_nodes,
+    cluster,
+    node_name,
+)
 from gpurdma.fleet.exit_codes import fleet_exit_code
 
 if TYPE_CHECKING:
     from gpurdma.fleet.probe_requests import Answer
-    from gpurdma.kube.client import Client
 
 
 def reprobe(
@@ -40,7 +46,7 @@ def reprobe(
     if output is Format.MARKDOWN:
         fail("reprobe prints a table, json or yaml; markdown is for `explain NODE`")
     with cluster(kubeconfig, context) as client:
-        names = _chosen(client, list(dict.fromkeys(map(node_name, nodes or []))), selector)
+        names = chosen_nodes(client, list(dict.fromkeys(map(node_name, nodes or []))), selector)
         answers = list(ask(client, names, new_request()))
         if wait:
             asked = [answer.node for answer in answers if answer.result == "requested"]
@@ -51,20 +57,6 @@ def reprobe(
     if output is not Format.TABLE:
         print_data([asdict(answer) for answer in sorted(answers, key=lambda answer: answer.node)], output)
     raise typer.Exit(fleet_exit_code(answer.code for answer in answers))
-
-
-def _chosen(client: "Client", names: list[str], selector: str | None) -> list[str]:
-    """Checked before anything is asked, so that a mistyped name leaves nothing half done."""
-    from gpurdma.kube.client import METADATA_LIST, NODES, REPORTS, named
-
-    client.get(REPORTS, {"limit": 1}, METADATA_LIST)
-    if selector:
-        query = {"labelSelector": selector}
-        names, _ = client.collect(NODES, lambda node: node["metadata"]["name"], query, METADATA_LIST)
-        return names or fail(f"no node matches {selector}")
-    if missing := [name for name in names if not (name and client.find(named(NODES, name)))]:
-        fail(f"there is no node named {', '.join(missing)}")
-    return names
 
 
 def _show(sources: "list[Iterable[Answer]]", names: list[str], output: Format) -> "list[Answer]":

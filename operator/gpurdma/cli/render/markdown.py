@@ -13,34 +13,34 @@ from gpurdma.model.text import printable
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&@]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     """For what a node wrote."""
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(text))
 
 
 def _code(text: str) -> str:
     """A setting may name a node's NICs, and a backtick would end the span."""
-    return _text(text) if "`" in text else f"`{printable(text)}`"
+    return escaped(text) if "`" in text else f"`{printable(text)}`"
 
 
 def table(grid: grids.Grid) -> str:
-    rows = [map(_text, grid.header), ["---"] * len(grid.header), *(map(_text, row) for row in grid.rows)]
+    rows = [map(escaped, grid.header), ["---"] * len(grid.header), *(map(escaped, row) for row in grid.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
     machine = Machine(status)
-    blocks = [f"## {_text(name)}: {status.path} ({status.reason})", _text(status.message or "")]
+    blocks = [f"## {escaped(name)}: {status.path} ({status.reason})", escaped(status.message or "")]
     facts = filter(None, [grids.health(status), *grids.facts(status)])
-    blocks.append("\n".join(f"- {_text(fact)}" for fact in facts))
+    blocks.append("\n".join(f"- {escaped(fact)}" for fact in facts))
     blocks += map(table, grids.devices(machine))
     if machine.gpus and machine.nics:
-        blocks += [table(grids.matrix(machine, untested)), _text(grids.legend(machine))]
+        blocks += [table(grids.matrix(machine, untested)), escaped(grids.legend(machine))]
     for finding in status.findings:
-        blocks += [f"### {grids.finding_title(finding)}", _text(finding.message)]
-        blocks += [f"Devices: {_text(', '.join(finding.devices))}"] if finding.devices else []
+        blocks += [f"### {grids.finding_title(finding)}", escaped(finding.message)]
+        blocks += [f"Devices: {escaped(', '.join(finding.devices))}"] if finding.devices else []
         blocks.append("**Fix:** " + printable(finding.fix).replace("<", "\\<"))
     for advice in status.advice:
-        blocks += [f"### advice: {advice.library} ({advice.versions})", _text(advice.message)]
+        blocks += [f"### advice: {advice.library} ({advice.versions})", escaped(advice.message)]
         blocks += [f"Set {_code(f'{variable}={value}')}." for variable, value in advice.env.items()]
     print("\n\n".join(filter(None, blocks)))

@@ -9,6 +9,7 @@ import contextlib
 import time
 from typing import NoReturn
 
+from gpurdma.controller.checks.controller import CheckController
 from gpurdma.controller.embedding import require_crds, run_kopf
 from gpurdma.controller.handlers import Memo
 from gpurdma.controller.labels.cache import Cache
@@ -23,8 +24,8 @@ from gpurdma.kube.tasks import until_first_ends
 class ReportInformer:
     """Keeps kopf running, and starts it again when it ends or its watch misses a change."""
 
-    def __init__(self, client: AsyncClient, cache: Cache, seconds: int) -> None:
-        self._client, self._cache, self._seconds = client, cache, seconds
+    def __init__(self, client: AsyncClient, cache: Cache, checks: CheckController, seconds: int) -> None:
+        self._client, self._cache, self._checks, self._seconds = client, cache, checks, seconds
         self._kopf_is_listing = asyncio.Event()
         self.health = Health("watching reports")
 
@@ -34,7 +35,9 @@ class ReportInformer:
 
     async def run(self) -> NoReturn:
         while True:
-            memo = Memo(self._client, self._seconds, asyncio.get_running_loop(), self._receive)
+            memo = Memo(
+                self._client, self._seconds, asyncio.get_running_loop(), self._receive, self._checks.see_check
+            )
             began = time.monotonic()
             try:
                 await require_crds(self._client)
@@ -48,6 +51,7 @@ class ReportInformer:
 
     def _receive(self, change: str | None, report: Json) -> None:
         """`change` is None for a report in a list."""
+        self._checks.see_report(change, report)
         if change is None:
             self._kopf_is_listing.set()
         name = report["metadata"]["name"]

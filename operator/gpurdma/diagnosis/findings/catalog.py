@@ -1,6 +1,7 @@
 """All rules, in the order in which they are offered a problem: the deeper cause first."""
 
 from gpurdma.diagnosis.findings import (
+    blamed,
     broken,
     catches,
     expectations,
@@ -18,7 +19,7 @@ GROUPS = {
     "dma-buf": registration.DMABUF_RULES,
     "Peer memory": registration.PEERMEM_RULES,
     "Registers, does not move": transfer.RULES,
-    "Falls short": broken.SHORTFALL_RULES + expectations.RULES,
+    "Falls short": broken.SHORTFALL_RULES + expectations.RULES + blamed.RULES,
     "Works, with a catch": catches.RULES,
     "Cause not found": transfer.LAST_RESORT_RULES,
 }

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gpurdma.model.failure import Failure
-from gpurdma.probe.messages import GpuTask, SurveyTask
+from gpurdma.probe.messages import GpuTask, LinkTask, SurveyTask
 from gpurdma.probe.worker.gpu_tests import GpuTests
 from gpurdma.probe.worker.journal import Journal
 
@@ -49,9 +49,14 @@ def main() -> None:
             importlib.import_module("gpurdma.gpu.cuda")
     if not (given := sys.stdin.buffer.readline()):
         return
-    task: GpuTask | SurveyTask = json.loads(given)
+    task: GpuTask | LinkTask | SurveyTask = json.loads(given)
     if task["kind"] == "survey":
         _survey(Journal(pipe, {}))
+    elif task["kind"] == "link":
+        from gpurdma.probe.worker.link_end import serve
+
+        with ExitStack() as handles:
+            serve(task, Journal(pipe, {}), handles)
     else:
         with ExitStack() as handles:
             GpuTests(task, Journal(pipe, task["settled"]), handles).run()

@@ -5,7 +5,7 @@ import mmap
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
@@ -25,7 +25,9 @@ _GID_OUT_OF_REACH = ("ENODEV", "ENODATA")
 _UNANSWERED = ("IBV_WC_RETRY_EXC_ERR", words.NO_COMPLETION)
 
 
-class _Buffer(Protocol):
+class Buffer(Protocol):
+    """Memory on the host or on a GPU."""
+
     def fill(self, data: bytes) -> None: ...
 
     def read_back(self, length: int) -> bytes: ...
@@ -73,12 +75,23 @@ class NicTests:
         """The host's side of every transfer."""
         return self._handles.enter_context(self._adapter.register(self._host.address, TESTED_BYTES))
 
+    def host_buffer(self) -> tuple[Buffer, Region]:
+        return self._host, self._host_region
+
+    def endpoint(
+        self, region: Region, *, queue_pairs: int = 1, depth: int = 1
+    ) -> AbstractContextManager[Endpoint]:
+        index = self._gid_index if self._gid_index >= 0 else next(self.port.gid_indexes(), None)
+        if index is None:
+            raise Failure(words.NO_GID)
+        return self._adapter.endpoint(region, index, queue_pairs=queue_pairs, depth=depth)
+
     @contextmanager
     def loopback(
         self, near: Region, far: Region, *, queue_pairs: int = 1, depth: int = 1
     ) -> Iterator[tuple[Endpoint, Endpoint]]:
         """Two endpoints on this port, connected to each other. `depth` is the near one's."""
-        endpoint = partial(self._adapter.endpoint, gid_index=self._gid_index, queue_pairs=queue_pairs)
+        endpoint = partial(self.endpoint, queue_pairs=queue_pairs)
         self._journal.reach("open")
         with endpoint(near, depth=depth) as here, endpoint(far) as there:
             self._journal.reach("connect")
@@ -86,7 +99,7 @@ class NicTests:
             there.connect(here.card)
             yield here, there
 
-    def _round_trip(self, buffer: _Buffer, region: Region) -> None:
+    def _round_trip(self, buffer: Buffer, region: Region) -> None:
         """The NIC writes the buffer's first half and reads its second. Then both sides must hold the same."""
         inbound, outbound, poison = (os.urandom(_HALF) for _ in range(3))
         with self.loopback(self._host_region, region) as (host, other):
@@ -120,7 +133,7 @@ class NicTests:
                 return {"result": "failed", "stage": "connect", "error": words.NO_RDMA_READ}
             return self._with_each_gid(other, region)
 
-    def _with_each_gid(self, buffer: _Buffer, region: Region) -> Answer:
+    def _with_each_gid(self, buffer: Buffer, region: Region) -> Answer:
         """Stops at the first result that another address could not change. Else the best GID's failure stands."""
         failures: list[Answer] = []
         deadline = time.monotonic() + self._patience

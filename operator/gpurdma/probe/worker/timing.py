@@ -32,7 +32,7 @@ class Rail(NamedTuple):
     mapping: words.Mapping
 
 
-class _JobWatch:
+class JobWatch:
     """Notices a job on a GPU that the probe itself is using, and that was idle before."""
 
     def __init__(self, gpu: Runtime) -> None:
@@ -55,7 +55,7 @@ class Timing:
     def __init__(self, journal: Journal, gpu: Runtime, memory: Memory, patience: float) -> None:
         self._journal, self._memory = journal, memory
         self._seconds = min(patience, _LONGEST_STREAM_SECONDS)
-        self._job = _JobWatch(gpu)
+        self._job = JobWatch(gpu)
         self._pattern = os.urandom(_HALVES[0])
 
     def run(self, rails: Mapping[str, Rail]) -> dict[str, Rates]:
@@ -76,13 +76,13 @@ class Timing:
         port = rail.tests.port
         operations: tuple[Operation, ...] = ("write", "read") if port.can_write else ("read",)
         if not is_quiet(port.sysfs, _QUIET_BEFORE_SECONDS):
-            raise Failure("PortBusy")
+            raise Failure(words.PORT_BUSY)
         with ExitStack() as held:
             region, half = self._register(held, rail)
             self._memory.fill(bytes(half) + self._pattern[:half])
             rates = {operation: self._stream(rail, operation, region, half) for operation in operations}
         if not is_quiet(port.sysfs, _QUIET_AFTER_SECONDS):
-            raise Failure("PortBusy")
+            raise Failure(words.PORT_BUSY)
         return Rates(write=rates.get("write"), read=rates["read"])
 
     def _register(self, held: ExitStack, rail: Rail) -> tuple[Region, int]:

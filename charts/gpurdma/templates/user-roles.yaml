@@ -1,0 +1,19 @@
+{{- /* For people and their jobs. Nothing is bound to them, and they are not aggregated into the built-in roles. */}}
+{{- define "gpurdma.viewer.rules" }}
+  - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities, gpurdmachecks], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpurdma-viewer
+  labels: {{- include "gpurdma.labels" (list . "viewer") | nindent 4 }}
+rules: {{- include "gpurdma.viewer.rules" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpurdma-checker
+  labels: {{- include "gpurdma.labels" (list . "checker") | nindent 4 }}
+rules: {{- include "gpurdma.viewer.rules" . }}
+  - {apiGroups: [gpurdma.io], resources: [gpurdmachecks], verbs: [create, delete]}

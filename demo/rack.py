@@ -1,0 +1,24 @@
+"""The demo's check: the real command and operator, with made-up agents on a made-up fabric."""
+
+from tests.lab.control_plane import ControlPlane
+from tests.lab.imagined_agents import ABLE, ImaginedAgents
+from tests.lab.imagined_fabric import Fabric
+from tests.lab.publishing import publish
+from tests.lab.rig import gpurdma
+
+RACK = [f"rack9-{number}" for number in range(1, 5)]
+_COMMAND = "check -l rack=r9 --expect gpus=8,gbps=400"
+
+
+def add_rack(plane: ControlPlane) -> ImaginedAgents:
+    """Its agents answer for as long as the result is entered."""
+    for name in RACK:
+        plane.add_node(name, {"rack": "r9"})
+        publish(plane, name, gpus=8, **ABLE)
+    return ImaginedAgents(plane, RACK, Fabric({(RACK[2], "mlx5_3"): "small MTU"}))
+
+
+def check_rack(plane: ControlPlane) -> None:
+    print(f"\n$ kubectl gpurdma {_COMMAND}", flush=True)
+    done = gpurdma(*_COMMAND.split(), env=plane.env)
+    print(done.stderr + done.stdout, flush=True)

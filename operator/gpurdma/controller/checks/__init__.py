@@ -1,0 +1,1 @@
+"""Runs each GpuRdmaCheck: its turn, its rounds, its result and its end."""

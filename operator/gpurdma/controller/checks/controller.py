@@ -1,0 +1,228 @@
+"""The life of each GpuRdmaCheck: it waits for its nodes, runs, marks them, and is deleted when its time is up.
+
+A check has no finalizer. A task that no running check owns is withdrawn whenever it is seen, and an agent drops one
+whose next step does not come. So nothing is left by a check that is deleted, even while no operator runs.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Iterable
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from pydantic import ValidationError
+
+from gpurdma.controller.checks.agents import Agents
+from gpurdma.controller.checks.run import Run
+from gpurdma.diagnosis.fabric.blame import Conclusion, refusal
+from gpurdma.diagnosis.fabric.shortening import shorten
+from gpurdma.kube.async_client import AsyncClient
+from gpurdma.kube.client import CHECKS, METADATA_LIST, NODES, Json, is_conflict, named
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.health import Health
+from gpurdma.kube.heartbeat import seconds
+from gpurdma.kube.placement import has_labels
+from gpurdma.model.check import FINISHED, MOST_NAMED, MOST_NODES, Check, CheckStatus, NodeCounts
+from gpurdma.model.expectations import KEYS
+from gpurdma.model.task import FailedCheck
+from gpurdma.model.text import clipped
+
+log = logging.getLogger(__name__)
+
+
+class _Gone(Exception):
+    """The check was deleted."""
+
+
+class _Invalid(Exception):
+    """The check cannot be run, for the reason given."""
+
+
+class CheckController:
+    """Has one task for each check that exists, for one term of office."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._client, self._agents = client, Agents(client)
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+        self._line: dict[str, tuple[str, frozenset[str]]] = {}
+        """The name and the nodes of each check that runs or waits, in the order in which they came."""
+        self._line_moved = asyncio.Event()
+        self._runs: dict[str, Run] = {}
+        self._ended = False
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                await asyncio.Event().wait()
+        finally:
+            self._ended = True
+            for task in self._chores:
+                task.cancel()
+
+    def see_check(self, change: str | None, check: Json) -> None:
+        uid = check["metadata"]["uid"]
+        if change == "DELETED" or check["metadata"].get("deletionTimestamp"):
+            if life := self._lives.pop(uid, None):
+                life.cancel()
+        elif uid not in self._lives:
+            self._lives[uid] = self._spawn(self._live(check))
+
+    def see_report(self, change: str | None, report: Json) -> None:
+        self._agents.hear(report)
+        node, task = report["metadata"]["name"], (report.get("spec") or {}).get("check")
+        if task and change != "DELETED" and not any(node in run.tasks for run in self._runs.values()):
+            self._spawn(self._withdraw([(node, task["id"])]))
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        if self._ended:
+            task.cancel()
+        return task
+
+    async def _withdraw(self, tasks: Iterable[tuple[str, str]]) -> None:
+        outcomes = await asyncio.gather(
+            *(self._agents.withdraw(*task) for task in tasks), return_exceptions=True
+        )
+        if errors := [outcome for outcome in outcomes if outcome]:
+            log.warning("%d tasks of a check could not be withdrawn: %s", len(errors), errors[0])
+
+    async def _live(self, stored: Json) -> None:
+        metadata, status = stored["metadata"], stored.get("status") or {}
+        health = Health(f"running the check {metadata['name']}")
+        # A week's results are not held while they wait to expire.
+        status = {key: status.get(key) for key in ("phase", "completionTime")}
+        stored = {"metadata": metadata, "spec": stored["spec"]}
+        while True:
+            try:
+                if status.get("phase") not in FINISHED:
+                    status = await self._finish(stored)
+                await self._expire(metadata, stored["spec"]["ttlSecondsAfterFinished"], status)
+                return
+            except _Gone:
+                return
+            except ClusterError as error:
+                await health.back_off(error)
+
+    async def _finish(self, stored: Json) -> Json:
+        name, began = stored["metadata"]["name"], self._now()
+        try:
+            status = await self._run(_validated(stored))
+        except _Invalid as error:
+            status = refusal(str(error)).but(start_time=began)
+        except (ClusterError, _Gone):
+            raise
+        except Exception as error:  # One node's oddity must end its check, and not leave it running.
+            log.exception("cannot run the check %s", name)
+            message = clipped(f"The operator failed, and its log tells more: {error!r}", 1000)
+            status = CheckStatus(phase="Incomplete", message=message, start_time=began)
+        status = shorten(status.but(completion_time=self._now()), len(str(stored["spec"])))
+        await self._publish(stored["metadata"], status)
+        log.info("The check %s is %s: %s", name, status.phase, status.message)
+        return CheckStatus(phase=status.phase, completion_time=status.completion_time).to_json()
+
+    async def _run(self, check: Check) -> CheckStatus:
+        groups, uid = await self._select(check), check.metadata["uid"]
+        status = CheckStatus(nodes=NodeCounts(selected=len(groups)))
+        run = Run(self._agents, check, groups)
+
+        async def progress(message: str) -> None:
+            await self._publish(check.metadata, status.but(message=message, rounds=run.rounds))
+
+        self._line[uid] = check.name, frozenset(groups)
+        try:
+            while ahead := self._ahead_of(uid):
+                moved = self._line_moved
+                await progress(f"Waiting for the check {ahead}, which has some of the same nodes.")
+                await moved.wait()
+            self._runs[uid], status = run, status.but(phase="Running", start_time=self._now())
+            conclusion = await run.conclusion(progress)
+            await self._mark(check, conclusion, run)
+            return conclusion.status.but(start_time=status.start_time, rounds=run.rounds)
+        finally:
+            del self._line[uid]
+            self._runs.pop(uid, None)
+            self._spawn(self._withdraw(run.tasks.items()))
+            self._line_moved.set()
+            self._line_moved = asyncio.Event()
+
+    def _ahead_of(self, uid: str) -> str | None:
+        for other, (name, nodes) in self._line.items():
+            if other == uid:
+                break
+            if not nodes.isdisjoint(self._line[uid][1]):
+                return name
+        return None
+
+    async def _select(self, check: Check) -> dict[str, str]:
+        spec, groups = check.spec, {}
+        wanted, selector = set(spec.node_names or ()), spec.node_selector and spec.node_selector.to_json()
+        async for page in self._client.pages(NODES, accept=METADATA_LIST):
+            for node in page.get("items") or ():
+                name, labels = node["metadata"]["name"], node["metadata"].get("labels") or {}
+                if has_labels(selector, labels) if selector else name in wanted:
+                    groups[name] = labels.get(spec.group_by, "")
+        if unknown := sorted(wanted - groups.keys()):
+            raise _Invalid(f"There is no node named {', '.join(unknown[:MOST_NAMED])}.")
+        if not 0 < len(groups) <= MOST_NODES:
+            raise _Invalid(f"The selector matches {f'over {MOST_NODES} nodes' if groups else 'no node'}.")
+        if spec.group_by and not any(groups.values()):
+            raise _Invalid(f"None of the nodes has the label {spec.group_by}, which groupBy names.")
+        return groups
+
+    async def _mark(self, check: Check, conclusion: Conclusion, run: Run) -> None:
+        """A pass in reach says nothing of what a check in bandwidth has found."""
+        marks: dict[str, Json | None] = {}
+        for result in conclusion.status.results:
+            earlier = run.marks.get(result.name)
+            if earlier and earlier != check.spec.mode == "reach":
+                continue
+            if result.result == "Passed" and earlier:
+                marks[result.name] = None
+            elif result.result == "Failed" and check.spec.mark_nodes:
+                case = conclusion.blamed[result.name][0]
+                blame = FailedCheck(
+                    check=check.name,
+                    mode=check.spec.mode,
+                    code=case.code,
+                    message=clipped(case.message, 800),
+                    devices=list(case.devices[:MOST_NAMED]),
+                )
+                marks[result.name] = blame.to_json()
+        await asyncio.gather(
+            *(self._agents.write(node, {"failedCheck": mark}) for node, mark in marks.items())
+        )
+
+    async def _publish(self, metadata: Json, status: CheckStatus) -> None:
+        change: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
+            {"op": "add", "path": "/status", "value": status.to_json()},
+        ]
+        if await self._agents.request("PATCH", f"{named(CHECKS, metadata['name'])}/status", change) is None:
+            raise _Gone
+
+    async def _expire(self, metadata: Json, kept_seconds: float, status: Json) -> None:
+        ended = seconds(status.get("completionTime")) or self._client.now()
+        await asyncio.sleep(ended + kept_seconds - self._client.now())
+        only_this = {"preconditions": {"uid": metadata["uid"]}}
+        try:
+            await self._agents.request("DELETE", named(CHECKS, metadata["name"]), only_this)
+        except ClusterError as error:
+            if not is_conflict(error):
+                raise
+
+    def _now(self) -> datetime:
+        return datetime.fromtimestamp(int(self._client.now()), UTC)
+
+
+def _validated(stored: Json) -> Check:
+    try:
+        check = Check.model_validate({"metadata": stored["metadata"], "spec": stored["spec"]})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+    if unknown := sorted((stored["spec"].get("expect") or {}).keys() - set(KEYS)):
+        raise _Invalid(f"{unknown[0]!r} is no expectation. Those are {', '.join(KEYS)}.")
+    return check

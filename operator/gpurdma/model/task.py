@@ -1,0 +1,94 @@
+"""What the operator and an agent tell each other during a check, through the node's own GpuRdmaCapability.
+
+The operator writes a task into `spec.check`, and the agent answers in `status.check`. One task joins some of the
+node's rails with a partner's, and goes through these steps, each of which the agent answers:
+
+| Step | The agent |
+| --- | --- |
+| `attend` | only answers, to show that it runs. This step is a task of its own. |
+| `open` | makes a buffer and queue pairs for each end, and gives their cards. |
+| `connect` | joins each end to the partner's card. |
+| `send` | moves and compares bytes. The partners take this step one after the other. |
+| `close` | frees everything, and so vouches that it served its partner to the last. |
+"""
+
+from typing import Annotated, Final, Literal
+
+from pydantic import Field
+
+from gpurdma.model.base import Line, Model, Text, Word, at_most
+from gpurdma.model.vocabulary import Mapping, Route
+
+Mode = Literal["bandwidth", "reach"]
+Step = Literal["attend", "open", "connect", "send", "close"]
+
+PROTOCOL: Final = 1
+MOST_ENDS: Final = 8
+"""Each is a worker, and the agent's memory limit has room for this many."""
+
+_Card = Annotated[str, at_most(maxLength=320)]
+
+
+class End(Model):
+    """This node's end of one link."""
+
+    nic: Word = Field(description="The NIC.")
+    gpu: Word | None = Field(None, description="The GPU that holds the buffer. Without one, the host does.")
+    route: Route | None = Field(None, description="How the GPU's memory is registered.")
+    mapping: Mapping | None = Field(None, description="The dma-buf mapping type.")
+    traffic_class: int = Field(0, ge=0, le=255, description="The traffic class of its packets.")
+    peer: _Card | None = Field(None, description="The other end's card, as its agent gave it.")
+
+
+class Task(Model):
+    """What a check asks of one node now."""
+
+    id: Word = Field(description="Names the task through all of its steps, and seeds the bytes.")
+    check: Line = Field("", description="The GpuRdmaCheck.")
+    step: Word = Field(description="attend, open, connect, send or close.")
+    first: bool = Field(True, description="This node sends before its partner.")
+    seconds: int = Field(60, ge=1, le=86_400, description="Without a next step in this time, it is dropped.")
+    ends: Annotated[list[End], at_most(maxItems=MOST_ENDS)] = Field(
+        default_factory=list, description="One for each link, in the partner's order."
+    )
+
+
+class EndResult(Model):
+    """How far one end got."""
+
+    card: _Card | None = Field(
+        None, description="Its address, queue pairs and key, good for this task alone."
+    )
+    stage: Word | None = Field(
+        None,
+        description="Where it failed: connect, small, large, stream, compare, or local for its own trouble.",
+    )
+    error: Word | None = Field(None, description="An errno, a completion's status or a reason to stop.")
+    sent: bool | None = Field(None, description="Bytes went both ways, and were the same.")
+    gbps: int | float | None = Field(None, description="The rate at which it sent.")
+    starved: bool | None = Field(None, description="It lost the CPU, so the link may be faster than that.")
+    resent_ppm: int | None = Field(None, description="Retransmissions in a million packets of that stream.")
+
+
+class TaskAnswer(Model):
+    """An agent that can take part in checks always has one, if only to say so."""
+
+    protocol: int = Field(PROTOCOL, description="The version of the steps that the agent knows.")
+    task: Word | None = Field(None, description="The task that this answers.")
+    step: Word | None = Field(None, description="The last step that was done.")
+    dropped: Line | None = Field(None, description="Why the agent gave the task up.")
+    ends: Annotated[list[EndResult], at_most(maxItems=MOST_ENDS)] | None = Field(
+        None, description="In the task's order."
+    )
+
+
+class FailedCheck(Model):
+    """The blame that a check with `markNodes` has left on a node."""
+
+    check: Line = Field(description="The GpuRdmaCheck.")
+    mode: Word = Field(description="Its mode. A check in reach does not lift the blame of one in bandwidth.")
+    code: Word = Field(description="The first cause.")
+    message: Text = Field("", description="That cause, in a sentence.")
+    devices: Annotated[list[Word], at_most(maxItems=64)] = Field(
+        default_factory=list, description="The devices that it blamed."
+    )

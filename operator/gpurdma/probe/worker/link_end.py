@@ -1,0 +1,187 @@
+"""This node's end of one link to another node. Importing this loads pyverbs.
+
+The buffer has two halves. This end works in the first. The second is its partner's target, and starts with bytes that
+both derive from the task. So reading them shows that the partner's NIC sees the partner's memory, and reading back
+what was written shows that it landed there, all without the partner's CPU.
+"""
+
+import importlib
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from random import Random
+
+from gpurdma.gpu.protocol import Runtime
+from gpurdma.model import vocabulary as words
+from gpurdma.model.failure import Failure
+from gpurdma.probe.messages import EndReport, LinkTask
+from gpurdma.probe.worker.gpu_tests import reason_to_keep_off
+from gpurdma.probe.worker.journal import Journal
+from gpurdma.probe.worker.nic_tests import Buffer, NicTests
+from gpurdma.probe.worker.timing import JobWatch
+from gpurdma.probe.worker.traffic import has_counters, is_quiet, retransmissions
+from gpurdma.verbs.card import card_text, parse_card
+from gpurdma.verbs.endpoint import Operation, Region
+from gpurdma.verbs.stream import DEPTH, QUEUE_PAIRS, stream
+
+_SMALL_BYTES = 128
+_LARGE_BYTES = 8192
+"""Two packets of the largest MTU."""
+_LONGEST_STREAM_SECONDS = 5
+_QUIET_SECONDS = 0.1
+_WIRE_ERRORS = ("IBV_WC_", words.NO_COMPLETION, words.MISMATCH)
+
+
+def _bytes_of(seed: str) -> bytes:
+    return Random(seed).randbytes(_LARGE_BYTES)
+
+
+class LinkEnd:
+    """Takes the steps of a check, in order, and keeps in `report` how far it got. No step raises."""
+
+    def __init__(self, task: LinkTask, journal: Journal, handles: ExitStack) -> None:
+        self._task, self._journal, self._handles = task, journal, handles
+        self._job: JobWatch | None = None
+        self._stage = "local"
+        self.report: EndReport = {}
+
+    def job_arrived(self) -> bool:
+        return self._job is not None and self._job.arrived()
+
+    def open(self) -> None:
+        self._attempt(self._open)
+
+    def connect(self, card: str) -> None:
+        def work() -> None:
+            peer = parse_card(card)
+            self._stage, self._mtu = "connect", min(self._nic.port.mtu, peer["mtu"])
+            self._endpoint.connect(peer, self._task["traffic_class"])
+
+        self._attempt(work)
+
+    def send(self) -> None:
+        self._attempt(self._send)
+
+    def close(self) -> None:
+        """A job on either node may have lowered the figure, or taken the buffer's place."""
+        self._attempt(self._require_idle)
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        self._stage = "local"
+        try:
+            work()
+        except Failure as failure:
+            on_the_wire = self._stage == "connect" or failure.symbol.startswith(_WIRE_ERRORS)
+            self.report.update({"stage": self._stage if on_the_wire else "local", "error": failure.symbol})
+
+    def _require_idle(self) -> None:
+        if self.job_arrived():
+            raise Failure(words.GPU_BUSY)
+        if self._job and has_counters(port := self._nic.port.sysfs) and not is_quiet(port, _QUIET_SECONDS):
+            raise Failure(words.PORT_BUSY)
+
+    def _open_gpu(self, runtime: str, pci: str) -> Runtime:
+        gpu: Runtime = importlib.import_module(f"gpurdma.gpu.{runtime}").RUNTIME(
+            Path(self._task["root"]), pci
+        )
+        usage = gpu.usage()
+        if reason := reason_to_keep_off(usage, spare=True):
+            raise Failure(reason)
+        if usage.exclusive is not False or gpu.facts.get("mig"):
+            raise Failure(words.GPU_RESERVED)
+        gpu.load()
+        gpu.start()
+        self._handles.enter_context(gpu.context())
+        return gpu
+
+    def _open(self) -> None:
+        task, keep = self._task, self._handles.enter_context
+        timed = task["gpu"]
+        gpu = self._open_gpu(timed["runtime"], timed["pci"]) if timed else None
+        coherent = bool(gpu and gpu.facts.get("coherent"))
+        self._nic = nic = NicTests(
+            self._journal,
+            self._handles,
+            Path(task["root"]),
+            task["target"],
+            task["patience"],
+            coherent=coherent,
+        )
+        if not nic.port.can_read:
+            raise Failure(words.NO_RDMA_READ)
+        self._buffer: Buffer
+        region: Region
+        if gpu and timed:
+            self._buffer = memory = keep(gpu.allocate(words.TIMED_BYTES))
+            self._half = words.TIMED_BYTES // 2
+            region = keep(nic.registered(memory, words.TIMED_BYTES, timed["route"], timed["mapping"]))
+        else:
+            self._buffer, region = nic.host_buffer()
+            self._half = _LARGE_BYTES
+        self._buffer.fill(bytes(self._half) + _bytes_of(task["own_seed"]))
+        self._job = JobWatch(gpu) if gpu else None
+        self._require_idle()
+        shape = {"queue_pairs": QUEUE_PAIRS, "depth": DEPTH} if gpu else {}
+        self._endpoint = keep(nic.endpoint(region, **shape))
+        self.report["card"] = card_text({**self._endpoint.card, "address": region.address + self._half})
+
+    def _move(self, stage: str, operation: Operation, length: int) -> None:
+        self._stage = stage
+        self._endpoint.transfer(operation, length, self._task["patience"])
+
+    def _compare(self, expected: bytes) -> None:
+        self._stage = "compare"
+        if self._buffer.read_back(len(expected)) != expected:
+            raise Failure(words.MISMATCH)
+
+    def _send(self) -> None:
+        self._move("small", "read", _SMALL_BYTES)
+        self._move("large", "read", _LARGE_BYTES)
+        self._compare(_bytes_of(self._task["peer_seed"]))
+        if self._nic.port.can_write:
+            written = os.urandom(self._half)
+            self._buffer.fill(written)
+            self._move("large", "write", _LARGE_BYTES)
+            length = max(self._time("write"), _LARGE_BYTES)
+            self._buffer.fill(bytes(length))
+            self._move("stream" if self._job else "large", "read", length)
+            self._compare(written[:length])
+        else:
+            # An early EFA only reads. The partner's own reads take the bytes the other way.
+            self._time("read")
+            self._compare(_bytes_of(self._task["peer_seed"]))
+        self.report["sent"] = True
+
+    def _time(self, operation: Operation) -> int:
+        """Gives the length of the longest message. Host memory is never timed."""
+        if not self._job:
+            return 0
+        self._stage, port = "stream", self._nic.port.sysfs
+        before = retransmissions(port)
+        rate = stream(self._endpoint, operation, self._half, _LONGEST_STREAM_SECONDS, self.job_arrived)
+        resent = retransmissions(port) - before
+        self.report["gbps"] = float(f"{rate.gbps or rate.mean_gbps:.3g}")
+        if rate.gbps is None and rate.ran_dry:
+            self.report["starved"] = True
+        # One or two would weigh too much in a short stream.
+        if resent > 2:
+            self.report["resent_ppm"] = min(resent * self._mtu * 10**6 // max(rate.moved, 1), 10**6)
+        return rate.longest
+
+
+def serve(task: LinkTask, journal: Journal, handles: ExitStack) -> None:
+    """Reports after each step, and waits for the next: a card to connect to, "send", or nothing for the end."""
+    end = LinkEnd(task, journal, handles)
+    end.open()
+    while "error" not in end.report or end.report["stage"] != "local":
+        journal.tell({"end": end.report})
+        order = journal.await_turn([], end.job_arrived)
+        if order is None:
+            end.close()
+            break
+        if order == "send":
+            end.send()
+        else:
+            end.connect(order.removeprefix("connect "))
+    journal.tell({"end": end.report})

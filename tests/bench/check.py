@@ -1,0 +1,97 @@
+"""A check at scale: the real operator and API server, and imagined agents with eight rails each.
+
+The time is that of this machine serving all three, since an imagined agent moves no bytes. `make bench-check` runs it.
+"""
+
+import argparse
+import json
+import re
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.lab.api import CHECKS
+from tests.lab.control_plane import ControlPlane
+from tests.lab.imagined_agents import ABLE, ImaginedAgents
+from tests.lab.imagined_fabric import Fabric
+from tests.lab.operator_process import OperatorProcess, grant_rights
+from tests.lab.publishing import publish
+from tests.lab.waiting import wait_for
+
+FABRICS = {"healthy": Fabric(), "all rails dead": Fabric(apart=lambda *_: True)}
+_WRITES = re.compile(r'^apiserver_request_total\{.*group="gpurdma.io".*verb="PATCH".*\} (\S+)$', re.MULTILINE)
+_ROW = "{:>5}  {:<14}  {:<7}  {:>6}  {:>13}  {:>7}  {:>14}  {:>9}"
+
+
+def writes(plane: ControlPlane) -> int:
+    return round(sum(map(float, _WRITES.findall(plane.request("GET", "/metrics")))))
+
+
+def measure(plane: ControlPlane, operator: OperatorProcess, names: list[str], fabric: str) -> None:
+    name = f"{len(names)}-{fabric}".replace(" ", "-")
+    spec = {"nodeNames": names, "timeoutSeconds": 3600}
+    check = {
+        "apiVersion": "gpurdma.io/v1alpha1",
+        "kind": "GpuRdmaCheck",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+    with ImaginedAgents(plane, names, FABRICS[fabric]):
+        before, began = writes(plane), time.monotonic()
+        plane.request("POST", CHECKS, check)
+        wait_for(lambda: f"The check {name} is" in operator.output(), "the check", timeout=3600, interval=0.2)
+        seconds = time.monotonic() - began
+        # Its tasks are withdrawn after its end.
+        counts = [before, writes(plane)]
+        while counts[-1] != counts[-2]:
+            time.sleep(1)
+            counts.append(writes(plane))
+    stored = plane.get(f"{CHECKS}/{name}")
+    status, size = stored["status"], len(json.dumps(stored, separators=(",", ":")))
+    figures = f"{(counts[-1] - before) / len(names):.1f}", f"{seconds:.1f}", f"{seconds / len(names):.2f}"
+    kilobytes = f"{size / 1000:.0f}" + "*" * bool(status.get("shortened"))
+    print(_ROW.format(len(names), fabric, status["phase"], status["rounds"], *figures, kilobytes), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="*", default=[8, 50, 500])
+    parser.add_argument("--fabric", choices=FABRICS, action="append")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), controllers="") as plane:
+        plane.install_crd()
+        kubeconfig, names = plane.write_kubeconfig("operator", {"token": grant_rights(plane)}), []
+
+        def add(name: str) -> None:
+            plane.add_node(name)
+            publish(plane, name, gpus=8, **ABLE)
+
+        print(
+            _ROW.format(
+                "nodes",
+                "fabric",
+                "phase",
+                "rounds",
+                "writes a node",
+                "seconds",
+                "seconds a node",
+                "object KB",
+            )
+        )
+        with (
+            OperatorProcess(kubeconfig, Path(folder) / "operator.log") as operator,
+            ThreadPoolExecutor(4) as pool,
+        ):
+            for count in sorted(arguments.nodes):
+                more = [f"gpu-{number:04}" for number in range(len(names), count)]
+                list(pool.map(add, more))
+                names += more
+                operator.await_idle(timeout=600)
+                for fabric in arguments.fabric or FABRICS:
+                    measure(plane, operator, names, fabric)
+        print("* would mark an object that was shortened.")
+
+
+if __name__ == "__main__":
+    main()

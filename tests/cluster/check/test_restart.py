@@ -1,0 +1,19 @@
+from tests.lab.api import CHECKS
+from tests.lab.operator_process import OperatorProcess
+from tests.lab.waiting import wait_for
+
+
+def test_a_new_operator_finishes_one_check_and_clears_what_a_deleted_one_left(
+    cluster, checks, agents, operator_kubeconfig, tmp_path
+):
+    agents.silent_at |= {"gpu-0": "send", "gpu-2": "send"}
+    with OperatorProcess(operator_kubeconfig, tmp_path / "first.log"):
+        checks.make("goes-on", nodeNames=["gpu-0", "gpu-1"])
+        checks.make("deleted", nodeNames=["gpu-2", "gpu-3"])
+        wait_for(lambda: agents.steps["send"] == 2)
+    cluster.request("DELETE", f"{CHECKS}/deleted")
+    agents.silent_at.clear()
+    assert checks.status("goes-on")["phase"] == "Running"
+    with OperatorProcess(operator_kubeconfig, tmp_path / "second.log"):
+        assert checks.result("goes-on")["phase"] == "Passed"
+        checks.await_no_task()

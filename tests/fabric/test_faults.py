@@ -1,0 +1,53 @@
+"""Four real agents with two soft-RoCE rails each, and six faults in their switches. `make test-fabric` runs this."""
+
+import pytest
+
+from tests.lab import guest_fabric as faults
+from tests.lab.guest import require_guest
+from tests.lab.guest_fabric import MBPS, GuestFabric, blame
+
+pytestmark = [pytest.mark.fabric, pytest.mark.timeout(1500)]
+
+
+@pytest.fixture(scope="module")
+def fabric(tmp_path_factory):
+    require_guest()
+    with GuestFabric(tmp_path_factory.mktemp("fabric"), nodes=4, rails=2) as running:
+        running.start()
+        yield running
+        assert "Traceback" not in running.logs()
+
+
+def test_a_healthy_fabric_passes_at_its_rate_in_a_class_of_its_own(fabric):
+    code, status = fabric.check("--traffic-class=106")
+    assert (code, status["phase"], status["rounds"], blame(status)) == (0, "Passed", 2, [])
+    rates = [rail["gbps"] for node in status["results"] for rail in node["rails"]]
+    assert rates == [pytest.approx(MBPS / 1000, rel=0.15)] * 8
+
+
+def test_a_black_hole_and_a_small_switch_mtu(fabric):
+    with fabric.broken(faults.black_hole("n1r0"), faults.small_mtu("n2r1")):
+        code, status = fabric.check("--mode=reach")
+    assert blame(status) == [("MtuMismatch", ["node-2"], ["n2r1"]), ("PeerUnreachable", ["node-1"], ["n1r0"])]
+    assert (code, status["nodes"]) == (1, {"selected": 4, "passed": 2, "failed": 2, "untested": 0})
+
+
+def test_two_swapped_rails(fabric):
+    with fabric.broken(faults.on_rail("n3r0", 1), faults.on_rail("n3r1", 0)):
+        code, status = fabric.check("--mode=reach")
+    assert (code, blame(status)) == (1, [("RailsMiscabled", ["node-3"], ["n3r0", "n3r1"])])
+
+
+def test_a_dropped_traffic_class(fabric):
+    with fabric.broken(faults.drops_class("n0r1", 106)):
+        code, status = fabric.check("--mode=reach", "--traffic-class=106")
+    assert (code, blame(status)) == (1, [("TrafficClassDropped", ["node-0"], ["n0r1"])])
+
+
+def test_loss_one_way_and_a_shaped_port(fabric):
+    with fabric.broken(faults.loss_towards("n0r0", 3), faults.shaped("n2r1", MBPS / 2)):
+        code, status = fabric.check()
+    assert (code, blame(status)) == (
+        1,
+        [("LowBandwidth", ["node-2"], ["n2r1"]), ("PacketLoss", ["node-0"], ["n0r0"])],
+    )

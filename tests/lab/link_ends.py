@@ -1,0 +1,43 @@
+"""Joins two ends of a link in one process, as the stand-in NIC reaches no other, and prints their reports.
+
+Its arguments are the root, a NIC, a GPU or nothing, and the seed of the second end, which should be "second".
+"""
+
+import io
+import json
+import sys
+from contextlib import ExitStack
+
+from gpurdma.probe.messages import LinkTask, Target, TimedGpu
+from gpurdma.probe.worker.journal import Journal
+from gpurdma.probe.worker.link_end import LinkEnd
+
+
+def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
+    target = Target(nic=nic, shares_switch=False, data_direct=False, gid_index=-1, timed_routes=[])
+    timed = TimedGpu(pci=gpu, runtime="cuda", route="dmabuf", mapping="default") if gpu else None
+    common = {
+        "kind": "link",
+        "root": root,
+        "target": target,
+        "gpu": timed,
+        "traffic_class": 106,
+        "patience": 10,
+    }
+    with ExitStack() as handles:
+        ends = [
+            LinkEnd(LinkTask(**common, own_seed=own, peer_seed=peer), Journal(io.StringIO(), {}), handles)
+            for own, peer in (("first", "second"), (other_seed, "first"))
+        ]
+        for end in ends:
+            end.open()
+        for end, other in (ends, ends[::-1]):
+            end.connect(other.report["card"])
+        for end in ends:
+            end.send()
+            end.close()
+    print(json.dumps([end.report for end in ends]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,75 @@
+"""The two ends of a link, on the kinds of NIC that no guest has."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from gpurdma.model.failure import Failure
+from tests.lab.standins import play_rates
+from tests.lab.sysfs import gpu_address
+from tests.lab.tools import ROOT
+
+CARD = {
+    "gid": "::ffff:192.0.2.1",
+    "lid": 0,
+    "qpns": [17],
+    "psn": 5,
+    "mtu": 4096,
+    "reads": 16,
+    "address": 0,
+    "rkey": 9,
+}
+
+
+def join(rig, *, on_gpu=True, seed="second"):
+    nic = next((rig.tree.sys / "class/infiniband").iterdir()).name
+    command = [sys.executable, "-m", "tests.lab.link_ends", rig.tree.root, nic, gpu_address(0) * on_gpu, seed]
+    printed = subprocess.check_output(command, env=os.environ | rig.standins.env, cwd=ROOT)
+    assert not rig.standins.journal("leaked")
+    return [{key: value for key, value in end.items() if key != "card"} for end in json.loads(printed)]
+
+
+@pytest.mark.parametrize("efa", [None, "read write", "read"])
+def test_both_ends_move_and_time_gpu_memory(make_rig, efa):
+    rig = make_rig(efa=bool(efa))
+    play_rates(rig.tree, rig.standins, gbps=90)
+    rig.standins.set(efa=efa)
+    assert join(rig) == [{"sent": True, "gbps": pytest.approx(90, rel=0.1)}] * 2
+
+
+def test_reach_opens_no_gpu_and_uses_the_traffic_class(rig):
+    rig.standins.set(kind="roce")
+    assert join(rig, on_gpu=False) == [{"sent": True}] * 2
+    assert not rig.standins.journal("context")
+    assert {line.split()[-1] for line in rig.standins.journal("connect")} == {"106"}
+
+
+def test_bytes_that_are_not_the_partners_are_a_mismatch(rig):
+    assert join(rig, on_gpu=False, seed="another")[0] == {"stage": "compare", "error": "Mismatch"}
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        *({"gid": gid} for gid in ("::", "ff02::1", "::ffff:224.0.0.1", "fe80::1%eth0", "gpu-7", None)),
+        *({"qpns": numbers} for numbers in ([], [1 << 24], [-1], ["17"], 17, [17] * 17)),
+        *(
+            {"lid": 0xC000},
+            {"mtu": 1500},
+            {"psn": 1.0},
+            {"rkey": 1 << 32},
+            {"address": True},
+            {"reads": None},
+        ),
+        *("", "[]", "null", "{}", "[" * 320),
+    ],
+    ids=lambda wrong: str(wrong)[:30],
+)
+def test_a_card_that_no_port_could_have_is_refused(wrong):
+    card = pytest.importorskip("gpurdma.verbs.card", reason="needs the OS package python3-pyverbs")
+    assert card.parse_card(json.dumps(CARD)) == CARD | {"gid": "0000:0000:0000:0000:0000:ffff:c000:0201"}
+    with pytest.raises(Failure, match="BadCard"):
+        card.parse_card(wrong if isinstance(wrong, str) else json.dumps(CARD | wrong))
