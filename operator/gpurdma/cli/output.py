@@ -22,10 +22,10 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 
 
-def fail(message: str) -> NoReturn:
+def fail(message: str, code: int = WRONG_CALL) -> NoReturn:
     """End with one line on standard error."""
     print(f"error: {printable(message)}", file=sys.stderr)
-    raise typer.Exit(WRONG_CALL)
+    raise typer.Exit(code)
 
 
 def warn(message: str) -> None:

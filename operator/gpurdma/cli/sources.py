@@ -84,7 +84,7 @@ def load_selected(selector: str, kubeconfig: Path | None, context: str | None) -
             lapsed.append(name)
             reports.append(Capability(metadata={"name": name}))
         else:
-            reports.append(_validated(name, stored[name]))
+            reports.append(validated(name, stored[name]))
     if lapsed:
         warn(f"there is no present report of {some(lapsed)}: `kubectl gpurdma status` says why")
     return reports
@@ -181,10 +181,10 @@ def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Ca
     # Judged again, the observations of a silent or rebooted node would look like a present verdict.
     if node and (lapse := withdrawn(node_digest(node), report_digest(stored))):
         warn(f"{lapse}. This is the last report of {name}.")
-    return _validated(name, stored)
+    return validated(name, stored)
 
 
-def _validated(name: str, stored: object) -> Capability:
+def validated(name: str, stored: object) -> Capability:
     try:
         return report_from(stored)
     except UnreadableError as error:

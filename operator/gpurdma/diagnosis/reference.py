@@ -6,6 +6,7 @@ from gpurdma.diagnosis.advice import TABLE, Row
 from gpurdma.diagnosis.fabric import causes
 from gpurdma.diagnosis.findings.catalog import GROUPS
 from gpurdma.diagnosis.findings.rule import Rule
+from gpurdma.diagnosis.pod import explanation
 from gpurdma.diagnosis.traits import TRAITS
 
 _INTRODUCTION = """\
@@ -24,6 +25,15 @@ whose reason is `Verified`.
 | `info` | Nothing to do. A sound node has only these. |
 
 A code marked **fault** makes the node [unhealthy](verdict.md#health), unless it is mere information.
+"""
+
+_PODS = """
+## A job's pod
+
+Only [`explain pod/NAME`](pod-without-gpudirect.md) makes these, each with the YAML that fixes that pod.
+
+| Code | When | Fix |
+| --- | --- | --- |
 """
 
 _ADVICE = """
@@ -64,6 +74,7 @@ def page() -> str:
     for title, rules in (GROUPS | {"Only in a check between nodes": causes.RULES}).items():
         text += f"\n## {title}\n\n| Code | When | Fix |\n| --- | --- | --- |\n"
         text += "".join(map(_finding_row, rules))
+    text += _PODS + "".join(f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in explanation.RULES)
     return text + _ADVICE + "".join(map(_advice_row, TABLE))
 
 

@@ -58,6 +58,10 @@ class Client:
         self._pool = _open(self._connection.credentials)
         self.now = self._connection.now
 
+    @property
+    def credentials(self) -> Credentials:
+        return self._connection.credentials
+
     def get(self, path: str, query: Query | None = None, accept: str = JSON) -> Json:
         return self.request("GET", _url(path, query or {}), headers={"Accept": accept})
 

@@ -32,6 +32,9 @@ class Credentials:
     """Without its password, which error messages would quote."""
     proxy_headers: dict[str, str] = field(default_factory=dict, repr=False)
     impersonation: tuple[tuple[str, str], ...] = ()
+    namespace: str = "default"
+    tls_files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """What `tls` was made from, under the `kubernetes` package's names, as its exec takes only files."""
 
     def headers(self) -> list[tuple[str, str]]:
         authorization = self.authorization()
@@ -79,7 +82,14 @@ def from_pod(host: str, port: str, account: Path) -> Credentials:
     except OSError as error:
         raise ClusterError(f"no kubeconfig, and no service account is mounted at {account}") from error
     address = f"[{host}]" if ":" in host else host
-    return Credentials(f"https://{address}:{port}", tls, token_file=account / "token")
+    namespace = account / "namespace"
+    return Credentials(
+        f"https://{address}:{port}",
+        tls,
+        token_file=account / "token",
+        namespace=namespace.read_text().strip() if namespace.exists() else "default",
+        tls_files={"ssl_ca_cert": (account / "ca.crt").read_bytes()},
+    )
 
 
 def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
@@ -104,6 +114,10 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
             paths = os.pathsep.join(map(str, documents))
             load_kube_config(paths, chosen, loaded, temp_file_path=scratch)  # type: ignore[no-untyped-call]
             tls = _tls(loaded)
+            named = {
+                setting: getattr(loaded, setting) for setting in ("ssl_ca_cert", "cert_file", "key_file")
+            }
+            tls_files = {setting: Path(file).read_bytes() for setting, file in named.items() if file}
     except ClusterError:
         raise
     except Exception as error:  # The loader checks little, so a wrong file can raise anything.
@@ -118,7 +132,16 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
     header = loaded.api_key.get("BearerToken")
     proxy, login = _split_login(loaded.proxy or _proxy_from_environment(server))
     return Credentials(
-        server, tls, header and header.strip(), None, loaded.tls_server_name, proxy, login, impersonation
+        server,
+        tls,
+        header and header.strip(),
+        None,
+        loaded.tls_server_name,
+        proxy,
+        login,
+        impersonation,
+        str(_entry(documents, "context", chosen).get("namespace") or "default"),
+        tls_files,
     )
 
 

@@ -392,8 +392,8 @@ def test_what_has_no_known_cause_keeps_its_raw_stage_and_error():
         ("an EFA whose security group blocks it", "security group"),
         ("an EFA without its peer-memory module", "modprobe efa_nv_peermem"),
         ("an image older than the NIC's driver", "library that comes with them"),
-        ("no libcuda", "agent.gpuAccess"),
-        ("GPUs not given to the pod", "agent.gpuAccess"),
+        ("no libcuda", "only if it asks for a GPU"),
+        ("GPUs not given to the pod", "only the GPUs that it was given"),
     ],
 )
 def test_the_fix_says_what_to_do(case, words):
@@ -402,6 +402,7 @@ def test_the_fix_says_what_to_do(case, words):
 
 def test_a_fix_that_names_a_flag_names_its_chart_value():
     fixes = [fix for rule in RULES for fix in (rule.fix, rule.special_fix and rule.special_fix[1]) if fix]
+    fixes = [fix for fix in fixes if not fix.startswith("A job's pod")]
     values = {"gpu": "gpus", "nic": "nics", "timeout": "timeout", "expect": "expect"}
     values |= {"accept-registration": "acceptRegistration", "ignore-finding": "ignoreFindings"}
     named = [
@@ -413,3 +414,11 @@ def test_a_fix_that_names_a_flag_names_its_chart_value():
 
 def test_the_reference_page_is_current():
     assert (ROOT / "docs/findings.md").read_text() == reference.page(), "run `make generate`"
+
+
+@pytest.mark.parametrize("error", [failed("init", "CUDA_ERROR_NO_DEVICE"), failed("load", "LibraryMissing")])
+@pytest.mark.parametrize("access", [None, "default"])
+def test_the_chart_is_blamed_only_in_its_own_pod(error, access):
+    status = changed(healthy(), host={"gpu_access": access}, gpu={"export": error})
+    finding = judge(status).findings[0]
+    assert ("chart" in finding.message + finding.fix) == bool(access)

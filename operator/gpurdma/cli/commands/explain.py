@@ -1,5 +1,7 @@
 """`gpurdma explain`."""
 
+import os
+import re
 from enum import StrEnum
 from typing import Annotated
 
@@ -39,12 +41,22 @@ def explain(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE|-|NODE]",
-            help="A saved report, standard input, or a node of the cluster.",
+            metavar="[FILE|-|NODE|pod/NAME]",
+            help="A saved report, standard input, a node of the cluster, or a job's pod.",
             autocompletion=complete_nodes,
         ),
     ] = None,
     selector: SelectorOption = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="The pod's namespace, if not the context's."),
+    ] = None,
+    container: Annotated[
+        str | None,
+        typer.Option(
+            "--container", "-c", metavar="NAME", help="The pod's container, if not the first with a GPU."
+        ),
+    ] = None,
     env: Annotated[
         str | None,
         typer.Option(
@@ -71,6 +83,9 @@ def explain(
 
     Exits 0 for a capable node, 1 for none or partial, 2 for a wrong call or an unreadable file, 3 for unknown.
     Of several reports, one that is not capable outweighs one that is unknown.
+
+    pod/NAME holds a pod against its node's report, and looks inside it where you may exec. It exits 0 when nothing
+    stands in the pod's way, 1 when something does, and 3 when it cannot tell.
     """
     if (source is None) == (not selector):
         fail("name a file or a node, or select nodes with -l" + ", but not both" * bool(selector))
@@ -81,6 +96,26 @@ def explain(
     library = None if env is None else _library(env)
     settings: dict[str, object] = {} if expect is None else {"expect": read_expect(expect)}
     settings |= {} if ignore_finding is None else {"ignored_findings": read_ignored(ignore_finding)}
+    # Unlike pathlib, this takes a name that is too long for a file.
+    if (pod := re.fullmatch(r"(?:po|pods?)/(.*)", source or "")) and not os.path.isfile(pod[0]):  # noqa: PTH113
+        from gpurdma.cli.pod import explain_pod
+
+        if library:
+            fail("--env takes a node or a file, and not a pod")
+        raise typer.Exit(
+            explain_pod(
+                pod[1],
+                namespace,
+                container,
+                settings=settings,
+                strict=strict,
+                output=Format(output),
+                kubeconfig=kubeconfig,
+                context=context,
+            )
+        )
+    if container:
+        fail("--container goes with pod/NAME")
     reports = (
         load_selected(selector, kubeconfig, context)
         if selector

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gpurdma.cli.render import grids
 from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.model.conclusions import Advice, Finding
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.text import printable
@@ -13,9 +14,9 @@ from gpurdma.model.text import printable
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&@]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def escaped(text: str) -> str:
-    """For what a node wrote."""
-    return _MARKUP.sub(lambda found: "\\" + found[0], printable(text))
+def escaped(written: str) -> str:
+    """For what a node or a user wrote."""
+    return _MARKUP.sub(lambda found: "\\" + found[0], printable(written))
 
 
 def _code(text: str) -> str:
@@ -36,11 +37,19 @@ def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> 
     blocks += map(table, grids.devices(machine))
     if machine.gpus and machine.nics:
         blocks += [table(grids.matrix(machine, untested)), escaped(grids.legend(machine))]
-    for finding in status.findings:
+    print("\n\n".join(filter(None, [*blocks, *conclusions(status.findings, status.advice)])))
+
+
+def conclusions(findings: Iterable[Finding], all_advice: Iterable[Advice]) -> list[str]:
+    blocks = []
+    for finding in findings:
         blocks += [f"### {grids.finding_title(finding)}", escaped(finding.message)]
         blocks += [f"Devices: {escaped(', '.join(finding.devices))}"] if finding.devices else []
-        blocks.append("**Fix:** " + printable(finding.fix).replace("<", "\\<"))
-    for advice in status.advice:
+        fix, *manifest = finding.fix.rstrip("\n").split("\n")
+        blocks.append("**Fix:** " + printable(fix).replace("<", "\\<"))
+        # Indented, as no text can end such a block.
+        blocks.append("\n".join(f"    {printable(line)}" for line in manifest))
+    for advice in all_advice:
         blocks += [f"### advice: {advice.library} ({advice.versions})", escaped(advice.message)]
         blocks += [f"Set {_code(f'{variable}={value}')}." for variable, value in advice.env.items()]
-    print("\n\n".join(filter(None, blocks)))
+    return blocks

@@ -4,11 +4,13 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from rich.console import Console
 from rich.text import Text
 
 from gpurdma.cli.render import grids
 from gpurdma.cli.render.terminal import PATH_STYLES, console
 from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.model.conclusions import Advice, Finding
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.text import clipped, printable
@@ -23,7 +25,7 @@ _CELL_STYLES = (
 )
 
 
-def _wrapped(text: str, width: int, first: str = "", style: str = "") -> Iterator[Text]:
+def wrapped(text: str, width: int, first: str = "", style: str = "") -> Iterator[Text]:
     lines = textwrap.wrap(
         printable(text),
         width,
@@ -65,23 +67,25 @@ def _devices(machine: Machine, untested: Iterable[Pair], width: int) -> Iterator
         yield from _columns(grid, width)
     if machine.gpus and machine.nics:
         yield from _matrix(grids.matrix(machine, untested, stacked=True), width)
-        yield from _wrapped(grids.legend(machine), width, style="dim")
+        yield from wrapped(grids.legend(machine), width, style="dim")
 
 
-def _conclusions(status: Status, width: int) -> Iterator[Text]:
-    for finding in status.findings:
+def conclusions(findings: Iterable[Finding], all_advice: Iterable[Advice], width: int) -> Iterator[Text]:
+    for finding in findings:
         yield Text()
         yield Text(grids.finding_title(finding), _SEVERITY_STYLES[finding.severity])
-        yield from _wrapped(finding.message, width, "  ")
+        yield from wrapped(finding.message, width, "  ")
         if any(device not in finding.message for device in finding.devices):
             more = len(finding.devices) - _MOST_DEVICES
             devices = ", ".join(finding.devices[:_MOST_DEVICES]) + (f" and {more} more" if more > 0 else "")
-            yield from _wrapped(devices, width, "  Devices: ")
-        yield from _wrapped(finding.fix, width, "  Fix: ")
-    for advice in status.advice:
+            yield from wrapped(devices, width, "  Devices: ")
+        fix, *manifest = finding.fix.rstrip("\n").split("\n")
+        yield from wrapped(fix, width, "  Fix: ")
+        yield from (Text(f"       {printable(line)}", "cyan") for line in manifest)
+    for advice in all_advice:
         yield Text()
-        yield from _wrapped(f"advice: {advice.library} ({advice.versions})", width, style="bold")
-        yield from _wrapped(advice.message, width, "  ")
+        yield from wrapped(f"advice: {advice.library} ({advice.versions})", width, style="bold")
+        yield from wrapped(advice.message, width, "  ")
         yield from (Text(printable(f"  Set: {name}={value}")) for name, value in advice.env.items())
 
 
@@ -92,13 +96,16 @@ def print_table(name: str, status: Status, untested: Iterable[Pair] = ()) -> Non
             (printable(name), "bold"), ": ", (status.path, PATH_STYLES[status.path]), f" ({status.reason})"
         )
     ]
-    lines += _wrapped(grids.health(status) or "", out.width, style="green" if status.healthy else "bold red")
+    lines += wrapped(grids.health(status) or "", out.width, style="green" if status.healthy else "bold red")
     if not any(finding.code == status.reason for finding in status.findings):
-        lines += _wrapped(status.message or "", out.width)
+        lines += wrapped(status.message or "", out.width)
     for fact in grids.facts(status):
-        lines += _wrapped(fact, out.width)
+        lines += wrapped(fact, out.width)
     lines += _devices(Machine(status), untested, out.width)
-    lines += _conclusions(status, out.width)
+    show(out, [*lines, *conclusions(status.findings, status.advice, out.width)])
+
+
+def show(out: Console, lines: list[Text]) -> None:
     # Already laid out. Off a terminal, rich has nothing to add, and would take most of the command's time.
     if out.is_terminal:
         out.print(Text("\n").join(lines), soft_wrap=True)

@@ -175,7 +175,13 @@ def _not_probed(p: Problem) -> str | None:
     return None
 
 
-_GPU_ACCESS = "In a pod, set the chart's agent.gpuAccess to the way in which this cluster hands out GPUs."
+def _in_chart(machine: Machine) -> bool:
+    """Only the chart's agent records a way of access. Any other pod is a job's, and has the GPUs that it asked for."""
+    return machine.host.gpu_access is not None
+
+
+_GPU_ACCESS = "Set the chart's agent.gpuAccess to the way in which this cluster hands out GPUs."
+_INSTALL_DRIVER = "Install the GPU driver, and for AMD the HSA runtime."
 
 RULES = [
     Rule(
@@ -225,8 +231,9 @@ RULES = [
     Rule(
         "GpuHidden",
         "sysfs lists the GPU and its runtime does not.",
-        f"{_GPU_ACCESS} Elsewhere, unset CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, "
-        "or choose with --gpu (agent.gpus).",
+        "A job's pod sees only the GPUs that it was given: test just those with --gpu, or run "
+        "`kubectl gpurdma explain pod/NAME`. Elsewhere, unset CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES.",
+        special_fix=(_in_chart, f"{_GPU_ACCESS} Or leave the GPU out with agent.gpus."),
         cause=_gpu_hidden,
         devices=gpus_concerned,
     ),
@@ -247,7 +254,8 @@ RULES = [
     Rule(
         "GpuDriverUnavailable",
         "The GPU's driver is not bound, or its library cannot be loaded or started.",
-        f"Install the GPU driver, and for AMD the HSA runtime. {_GPU_ACCESS}",
+        f"{_INSTALL_DRIVER} A job's pod gets the driver's libraries only if it asks for a GPU.",
+        special_fix=(_in_chart, f"{_INSTALL_DRIVER} {_GPU_ACCESS}"),
         cause=_driver_unavailable,
         devices=gpus_concerned,
     ),

@@ -1,0 +1,79 @@
+"""The script, in this machine's own shells."""
+
+import subprocess
+
+import pytest
+
+from gpurdma.pod import inside
+from gpurdma.pod.environment import trace
+
+SECRET = "hunter2"
+FROM_SECRET = {"valueFrom": {"secretKeyRef": {"name": "keys", "key": "key"}}}
+
+
+def run(container, env, shell="/bin/sh"):
+    environment = trace({"spec": {}}, container, {"nccl": {"NCCL_IB_HCA": "mlx5"}})
+    # With no PATH, as it may count on no program.
+    done = subprocess.run(
+        [shell, *inside.command(environment)[1:]],
+        env={"PATH": "/nowhere", **env},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout, inside.read_look(done.stdout, environment)
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        {"env": [{"name": "NCCL_IB_HCA", **FROM_SECRET}]},
+        {"envFrom": [{"secretRef": {"name": "keys"}}]},
+        {"envFrom": [{"secretRef": {"name": "keys"}, "prefix": "NCCL_"}]},
+        {"envFrom": [{"configMapRef": {"name": "nccl"}}, {"secretRef": {"name": "keys"}}]},
+        {"envFrom": [{"secretRef": {"name": "keys"}}], "env": [{"name": "NCCL_IB_HCA", "value": "$(KEY)"}]},
+        {
+            "env": [
+                {"name": "A", **FROM_SECRET},
+                {"name": "B", "value": "$(A)"},
+                {"name": "NCCL_IB_HCA", "value": "=$(B)"},
+            ]
+        },
+    ],
+)
+def test_what_a_secret_may_have_set_never_leaves_the_container(container):
+    printed, look = run(container, dict.fromkeys(["NCCL_IB_HCA", "NCCL_TOKEN", "LD_LIBRARY_PATH"], SECRET))
+    assert SECRET not in printed
+    assert {name: variable.value for name, variable in look.variables.items()} == {"NCCL_IB_HCA": None}
+
+
+def test_a_config_map_after_a_secret_tells_the_value_from_outside():
+    container = {"envFrom": [{"secretRef": {"name": "keys"}}, {"configMapRef": {"name": "nccl"}}]}
+    printed, look = run(container, {"NCCL_IB_HCA": SECRET})
+    assert (SECRET in printed, look.variables["NCCL_IB_HCA"].value) == (False, "mlx5")
+
+
+@pytest.mark.parametrize(("volume", "read"), [("secret", False), ("projected", False), ("configMap", True)])
+def test_nccl_conf_is_not_read_from_a_secret(volume, read):
+    container = {"volumeMounts": [{"name": "conf", "mountPath": "/etc/nccl.conf"}]}
+    environment = trace({"spec": {"volumes": [{"name": "conf", volume: {}}]}}, container, {})
+    assert ("/etc/nccl.conf" in inside.command(environment)) == read
+
+
+def test_nccl_conf_gives_the_libraries_variables_alone(tmp_path, monkeypatch):
+    (tmp_path / "conf").write_text(f"# NCCL_NET=Socket\nTOKEN={SECRET}\n\n*={SECRET}\nNCCL_IB_HCA==mlx5_0")
+    monkeypatch.setattr(inside, "NCCL_CONF", str(tmp_path / "conf"))
+    printed, look = run({}, {})
+    assert SECRET not in printed
+    assert {name: variable.value for name, variable in look.variables.items()} == {"NCCL_IB_HCA": "=mlx5_0"}
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+def test_a_value_stays_text_and_libraries_are_found_on_their_path(tmp_path, shell):
+    value = "a  b\nlibibverbs $(exit 1) `x` \"'\\0 * %s"
+    (tmp_path / "my libs/libibverbs").mkdir(parents=True)
+    (tmp_path / "my libs/libibverbs/libnew_re-rdmav99.so").touch()
+    _, look = run({}, {"NCCL_NET": value, "LD_LIBRARY_PATH": f"/nowhere:{tmp_path}/my libs"}, shell)
+    assert look.variables["NCCL_NET"].value == value
+    assert "new_re" in look.inside.providers
+    assert look.inside.memlock is not None
