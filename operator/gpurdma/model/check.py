@@ -16,6 +16,7 @@ NodeOutcome = Literal["Passed", "Failed", "Untested"]
 FINISHED: Final[tuple[Phase, ...]] = ("Passed", "Failed", "Incomplete")
 PASSED: Final = "Passed"
 MOST_NODES: Final = 5000
+MOST_RAILS: Final = 256
 MOST_FINDINGS: Final = 64
 MOST_NAMED: Final = 32
 """The nodes, or the devices, that one finding names."""
@@ -99,7 +100,7 @@ class NodeResult(Model):
     name: Line = Field(description="The node.")
     result: NodeOutcome = Field(description="Whether it passed.")
     reason: Word | None = Field(None, description="The code of the first finding that concerns it.")
-    rails: Annotated[list[RailResult], at_most(maxItems=256)] | None = Field(
+    rails: Annotated[list[RailResult], at_most(maxItems=MOST_RAILS)] | None = Field(
         None, description="Its rails, in the order of their places."
     )
 

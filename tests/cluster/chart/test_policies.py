@@ -250,3 +250,11 @@ def test_a_rewritten_image_must_be_the_one_that_the_operators_pods_run(plane, op
     add_pod("running", "mirror:1")
     wait_for(lambda: "all of its own pods" in refusal("mirror:2"), "the pods to be seen")
     assert refusal("mirror:1") == ""
+
+
+def test_the_operator_gives_tasks_and_changes_nothing_else_on_a_report(operator):
+    path, why = f"{REPORTS}/other", "may only ask for a probe, give a task"
+    wait_for(lambda: why in operator.refusal("PATCH", path, {"spec": {"paused": True}}), "the policy")
+    assert why in operator.refusal("PATCH", path, {"metadata": {"finalizers": ["example.com/hold"]}})
+    task = {"probeRequest": "1", "check": {"id": "1", "step": "attend"}}
+    assert operator.refusal("PATCH", path, {"spec": task}) == ""

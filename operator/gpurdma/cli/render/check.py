@@ -80,8 +80,8 @@ def print_terminal(check: Check, status: CheckStatus) -> None:
     lines += hanging(screen, "", _settings(check, status))
     passed = sum(result.result == PASSED for result in status.results)
     shown = [one for one in status.results if one.result != PASSED or passed <= _MOST_PASSED_ROWS]
-    if shown:
-        lines += [Text(), *_grid(shown, screen.width)]
+    lines += [Text(), *_grid(shown, screen.width)] if shown else []
+    if any(result.rails for result in shown):
         rate = "Gb/s, the slower way" if check.spec.mode == "bandwidth" else "ok passed"
         lines += hanging(screen, "", f"Rails by place: {rate}; X at fault; ? undecided; - not tested.", "dim")
     if passed > _MOST_PASSED_ROWS:

@@ -47,7 +47,7 @@ class Agents:
                 test_failed = kind == JSON_PATCH and has_code(error, HTTPStatus.UNPROCESSABLE_ENTITY)
                 if has_code(error, HTTPStatus.NOT_FOUND) or (test_failed and "is invalid" not in str(error)):
                     return None
-                if not is_transient(error):
+                if not (is_transient(error) or has_code(error, HTTPStatus.UNAUTHORIZED)):
                     raise
                 await asyncio.sleep(backoff(failures := failures + 1, error))
 

@@ -5,10 +5,11 @@ whose next step does not come. So nothing is left by a check that is deleted, ev
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from pydantic import ValidationError
 
@@ -22,12 +23,14 @@ from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.kube.heartbeat import seconds
 from gpurdma.kube.placement import has_labels
-from gpurdma.model.check import FINISHED, MOST_NAMED, MOST_NODES, Check, CheckStatus, NodeCounts
+from gpurdma.model.check import MOST_NAMED, MOST_NODES, Check, CheckStatus, NodeCounts
 from gpurdma.model.expectations import KEYS
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.text import clipped
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class _Gone(Exception):
@@ -66,7 +69,8 @@ class CheckController:
             if life := self._lives.pop(uid, None):
                 life.cancel()
         elif uid not in self._lives:
-            self._lives[uid] = self._spawn(self._live(check))
+            ended = seconds((check.get("status") or {}).get("completionTime"))
+            self._lives[uid] = self._spawn(self._live(check["metadata"], check["spec"], ended))
 
     def see_report(self, change: str | None, report: Json) -> None:
         self._agents.hear(report)
@@ -89,42 +93,36 @@ class CheckController:
         if errors := [outcome for outcome in outcomes if outcome]:
             log.warning("%d tasks of a check could not be withdrawn: %s", len(errors), errors[0])
 
-    async def _live(self, stored: Json) -> None:
-        metadata, status = stored["metadata"], stored.get("status") or {}
-        health = Health(f"running the check {metadata['name']}")
-        # A week's results are not held while they wait to expire.
-        status = {key: status.get(key) for key in ("phase", "completionTime")}
-        stored = {"metadata": metadata, "spec": stored["spec"]}
-        while True:
-            try:
-                if status.get("phase") not in FINISHED:
-                    status = await self._finish(stored)
-                await self._expire(metadata, stored["spec"]["ttlSecondsAfterFinished"], status)
-                return
-            except _Gone:
-                return
-            except ClusterError as error:
-                await health.back_off(error)
+    async def _live(self, metadata: Json, spec: Json, ended: float | None) -> None:
+        with contextlib.suppress(_Gone):
+            if ended is None:
+                await self._finish(metadata, spec)
+                ended = self._client.now()
+            await asyncio.sleep(ended + spec["ttlSecondsAfterFinished"] - self._client.now())
+            await _insist(f"deleting the check {metadata['name']}", lambda: self._delete(metadata))
 
-    async def _finish(self, stored: Json) -> Json:
-        name, began = stored["metadata"]["name"], self._now()
+    async def _finish(self, metadata: Json, spec: Json) -> None:
+        """Whatever goes wrong ends the check. To try again would load the fabric without end."""
+        name, began = metadata["name"], self._now()
         try:
-            status = await self._run(_validated(stored))
+            status = await self._run(_validated(metadata, spec))
         except _Invalid as error:
             status = refusal(str(error)).but(start_time=began)
-        except (ClusterError, _Gone):
+        except _Gone:
             raise
-        except Exception as error:  # One node's oddity must end its check, and not leave it running.
-            log.exception("cannot run the check %s", name)
-            message = clipped(f"The operator failed, and its log tells more: {error!r}", 1000)
+        except Exception as error:
+            log.warning(
+                "cannot run the check %s: %s", name, error, exc_info=not isinstance(error, ClusterError)
+            )
+            message = clipped(f"The operator could not run it: {error}", 1000)
             status = CheckStatus(phase="Incomplete", message=message, start_time=began)
-        status = shorten(status.but(completion_time=self._now()), len(str(stored["spec"])))
-        await self._publish(stored["metadata"], status)
+        status = shorten(status.but(completion_time=self._now()), len(str(spec)))
+        await _insist(f"ending the check {name}", lambda: self._publish(metadata, status))
         log.info("The check %s is %s: %s", name, status.phase, status.message)
-        return CheckStatus(phase=status.phase, completion_time=status.completion_time).to_json()
 
     async def _run(self, check: Check) -> CheckStatus:
-        groups, uid = await self._select(check), check.metadata["uid"]
+        groups = await _insist(f"listing the nodes of {check.name}", lambda: self._select(check))
+        uid = check.metadata["uid"]
         status = CheckStatus(nodes=NodeCounts(selected=len(groups)))
         run = Run(self._agents, check, groups)
 
@@ -203,9 +201,7 @@ class CheckController:
         if await self._agents.request("PATCH", f"{named(CHECKS, metadata['name'])}/status", change) is None:
             raise _Gone
 
-    async def _expire(self, metadata: Json, kept_seconds: float, status: Json) -> None:
-        ended = seconds(status.get("completionTime")) or self._client.now()
-        await asyncio.sleep(ended + kept_seconds - self._client.now())
+    async def _delete(self, metadata: Json) -> None:
         only_this = {"preconditions": {"uid": metadata["uid"]}}
         try:
             await self._agents.request("DELETE", named(CHECKS, metadata["name"]), only_this)
@@ -217,12 +213,21 @@ class CheckController:
         return datetime.fromtimestamp(int(self._client.now()), UTC)
 
 
-def _validated(stored: Json) -> Check:
+async def _insist(activity: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    health = Health(activity)
+    while True:
+        try:
+            return await attempt()
+        except ClusterError as error:
+            await health.back_off(error)
+
+
+def _validated(metadata: Json, spec: Json) -> Check:
     try:
-        check = Check.model_validate({"metadata": stored["metadata"], "spec": stored["spec"]})
+        check = Check.model_validate({"metadata": metadata, "spec": spec})
     except ValidationError as error:
         first = error.errors()[0]
         raise _Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
-    if unknown := sorted((stored["spec"].get("expect") or {}).keys() - set(KEYS)):
+    if unknown := sorted((spec.get("expect") or {}).keys() - set(KEYS)):
         raise _Invalid(f"{unknown[0]!r} is no expectation. Those are {', '.join(KEYS)}.")
     return check

@@ -112,13 +112,15 @@ class Run:
         task = self._task(next(self._ids), "attend")
         probing = {"probeRequest": task.id} if self._spec.mode == "bandwidth" else None
         report = await self._ask(node, task, _TO_ATTEND, probing)
-        if mark := report["spec"].get("failedCheck"):
+        if mark := report.get("spec", {}).get("failedCheck"):
             self.marks[node] = mark["mode"]
 
         def is_probed(one: Json) -> bool:
             """Whoever has asked for a probe since then has asked for us too."""
             served = (one.get("status") or {}).get("observedProbeRequest")
-            return _answer_in(one).get("task") == task.id and served == one["spec"].get("probeRequest")
+            return _answer_in(one).get("task") == task.id and served == one.get("spec", {}).get(
+                "probeRequest"
+            )
 
         if not probing or is_probed(report):
             return report

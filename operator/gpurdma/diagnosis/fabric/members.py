@@ -13,7 +13,7 @@ from gpurdma.diagnosis.bandwidth import expected_gbps, rates
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import shares_switch
-from gpurdma.model.check import CheckSpec
+from gpurdma.model.check import MOST_RAILS, CheckSpec
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.expectations import Expect
 from gpurdma.model.observations import Gpu, Nic
@@ -153,4 +153,6 @@ def member_of(name: str, group: str, report: Status, spec: CheckSpec) -> Member:
     left_out = [*(host.empty_gpu_slots or ()), *(host.excluded_gpus or ()), *(host.vfio_gpus or ())]
     slots = sorted([gpu.pci for gpu in machine.gpus] + left_out)
     rails = _rails(machine, slots, spec)
+    if len(rails) > MOST_RAILS:
+        return Member(name, group, faults=faults, absent=f"it has over {MOST_RAILS} rails")
     return Member(name, group, len(slots), rails, faults, _why_absent(machine, judged, spec))
