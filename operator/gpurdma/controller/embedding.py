@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import kopf
 
-from gpurdma.controller.handlers import RESOURCES, Memo
+from gpurdma.controller.handlers import REGISTRIES, Memo
 from gpurdma.kube.async_client import MANAGER, AsyncClient
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.tasks import until_first_ends
@@ -24,21 +24,26 @@ def configure_kopf_log() -> None:
         handler.addFilter(lambda record: not str(record.msg).startswith("OS signals are ignored"))
 
 
-async def require_crds(client: AsyncClient) -> None:
-    """Helm may start us a moment before they are served."""
+async def require_crd(client: AsyncClient, plural: str) -> None:
+    """kopf looks for it only once, and Helm may start us a moment before it is served."""
     served = await client.find(f"/apis/{API_VERSION}") or {}
-    for plural in RESOURCES:
-        if not any(resource["name"] == plural for resource in served.get("resources", [])):
-            raise ClusterError(f"the CRD {plural}.{GROUP} is not installed")
+    if not any(resource["name"] == plural for resource in served.get("resources", [])):
+        raise ClusterError(f"the CRD {plural}.{GROUP} is not installed")
 
 
-async def run_kopf(memo: Memo) -> NoReturn:
+async def run_kopf(plural: str, memo: Memo) -> NoReturn:
     """Until it is cancelled. Raises ClusterError if kopf ends, which it does on any answer that it does not expect."""
     alive: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     async def operate() -> None:
         # Without an identity kopf would look this host up in DNS.
-        operator = kopf.operator(memo=memo, standalone=True, clusterwide=True, identity=MANAGER)  # type: ignore[arg-type]
+        operator = kopf.operator(
+            registry=REGISTRIES[plural],
+            memo=memo,  # type: ignore[arg-type]
+            standalone=True,
+            clusterwide=True,
+            identity=MANAGER,
+        )
         await until_first_ends(operator, asyncio.wait_for(asyncio.wrap_future(alive), None))
 
     thread = asyncio.create_task(asyncio.to_thread(asyncio.run, operate()))

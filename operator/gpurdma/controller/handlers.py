@@ -16,8 +16,10 @@ from gpurdma.kube.async_client import CONNECT_TIMEOUT, PAGE, REQUEST_TIMEOUT, As
 from gpurdma.kube.connection import watch_deadline
 from gpurdma.model.vocabulary import CHECK_PLURAL, GROUP, PLURAL, VERSION
 
-RESOURCES = (PLURAL, CHECK_PLURAL)
-"""Those that have a handler below. kopf looks for them once, so it is not started until all are served."""
+REGISTRIES = {PLURAL: kopf.OperatorRegistry(), CHECK_PLURAL: kopf.OperatorRegistry()}
+"""Each kind has a kopf of its own. So labels never depend on checks, and a watch that fails ends its kopf, which it
+does not do beside a second watch."""
+_REPORTS, _CHECKS = REGISTRIES.values()
 
 
 @dataclass
@@ -28,12 +30,12 @@ class Memo:
     watch_timeout: int
     loop: asyncio.AbstractEventLoop
     """The operator's main loop. The cache and the client's requests may be used only there."""
-    on_report: Callable[[str | None, Any], None]
-    on_check: Callable[[str | None, Any], None]
+    on_event: Callable[[str | None, Any], None]
     logged_in: bool = False
 
 
-@kopf.on.startup()
+@kopf.on.startup(registry=_REPORTS)
+@kopf.on.startup(registry=_CHECKS)
 async def configure(settings: kopf.OperatorSettings, memo: Any, **_: Any) -> None:
     # Watching CRDs and namespaces would take rights that we otherwise do without.
     settings.scanning.disabled = True
@@ -52,7 +54,8 @@ async def configure(settings: kopf.OperatorSettings, memo: Any, **_: Any) -> Non
     settings.networking.error_backoffs = (0.2, 0.5, 1, 2, 4, 4, 4)
 
 
-@kopf.on.login()
+@kopf.on.login(registry=_REPORTS)
+@kopf.on.login(registry=_CHECKS)
 async def login(memo: Any, **_: Any) -> kopf.AiohttpSession:
     """Our own session, so that kopf follows a rotated token and writes only under the Lease."""
     if memo.logged_in:
@@ -61,11 +64,7 @@ async def login(memo: Any, **_: Any) -> kopf.AiohttpSession:
     return kopf.AiohttpSession(server=memo.client.connection.server, aiohttp_session=memo.client.open_http())
 
 
-@kopf.on.event(GROUP, VERSION, PLURAL)
-async def report_event(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
-    memo.loop.call_soon_threadsafe(memo.on_report, event["type"], event["object"])
-
-
-@kopf.on.event(GROUP, VERSION, CHECK_PLURAL)
-async def check_event(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
-    memo.loop.call_soon_threadsafe(memo.on_check, event["type"], event["object"])
+@kopf.on.event(GROUP, VERSION, PLURAL, registry=_REPORTS)
+@kopf.on.event(GROUP, VERSION, CHECK_PLURAL, registry=_CHECKS)
+async def relay(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
+    memo.loop.call_soon_threadsafe(memo.on_event, event["type"], event["object"])

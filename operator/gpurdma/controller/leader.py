@@ -29,7 +29,7 @@ class Leader:
         self.cache = cache = Cache(settings, lambda: client.connection.clock_offset)
         recorder = Recorder(client)
         self._nodes = Informer(client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout)
-        checks = CheckController(client)
+        checks = CheckController(client, settings.watch_timeout)
         self._reports = ReportInformer(client, cache, checks, settings.watch_timeout)
         self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
         self.agents = AgentController(setup, namespace, client, cache, recorder, settings) if setup else None

@@ -15,6 +15,8 @@ from pydantic import ValidationError
 
 from gpurdma.controller.checks.agents import Agents
 from gpurdma.controller.checks.run import Run
+from gpurdma.controller.embedding import require_crd, run_kopf
+from gpurdma.controller.handlers import Memo
 from gpurdma.diagnosis.fabric.blame import Conclusion, refusal
 from gpurdma.diagnosis.fabric.shortening import shorten
 from gpurdma.kube.async_client import AsyncClient
@@ -27,6 +29,7 @@ from gpurdma.model.check import MOST_NAMED, MOST_NODES, Check, CheckStatus, Node
 from gpurdma.model.expectations import KEYS
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.text import clipped
+from gpurdma.model.vocabulary import CHECK_PLURAL
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +47,8 @@ class _Invalid(Exception):
 class CheckController:
     """Has one task for each check that exists, for one term of office."""
 
-    def __init__(self, client: AsyncClient) -> None:
-        self._client, self._agents = client, Agents(client)
+    def __init__(self, client: AsyncClient, watch_timeout: int) -> None:
+        self._client, self._agents, self._watch_timeout = client, Agents(client), watch_timeout
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._line: dict[str, tuple[str, frozenset[str]]] = {}
@@ -55,15 +58,26 @@ class CheckController:
         self._ended = False
 
     async def run(self) -> NoReturn:
+        health = Health("watching checks")
+
+        def receive(change: str | None, check: Json) -> None:
+            health.succeed()
+            self._see_check(change, check)
+
         try:
             while True:
-                await asyncio.Event().wait()
+                memo = Memo(self._client, self._watch_timeout, asyncio.get_running_loop(), receive)
+                try:
+                    await require_crd(self._client, CHECK_PLURAL)
+                    await run_kopf(CHECK_PLURAL, memo)
+                except ClusterError as error:
+                    await health.back_off(error)
         finally:
             self._ended = True
             for task in self._chores:
                 task.cancel()
 
-    def see_check(self, change: str | None, check: Json) -> None:
+    def _see_check(self, change: str | None, check: Json) -> None:
         uid = check["metadata"]["uid"]
         if change == "DELETED" or check["metadata"].get("deletionTimestamp"):
             if life := self._lives.pop(uid, None):

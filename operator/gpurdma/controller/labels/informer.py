@@ -10,7 +10,7 @@ import time
 from typing import NoReturn
 
 from gpurdma.controller.checks.controller import CheckController
-from gpurdma.controller.embedding import require_crds, run_kopf
+from gpurdma.controller.embedding import require_crd, run_kopf
 from gpurdma.controller.handlers import Memo
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.kube.async_client import AsyncClient
@@ -19,6 +19,7 @@ from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import AUDIT_EVERY, WatchMissed, await_watch, list_versions
 from gpurdma.kube.tasks import until_first_ends
+from gpurdma.model.vocabulary import PLURAL
 
 
 class ReportInformer:
@@ -35,13 +36,11 @@ class ReportInformer:
 
     async def run(self) -> NoReturn:
         while True:
-            memo = Memo(
-                self._client, self._seconds, asyncio.get_running_loop(), self._receive, self._checks.see_check
-            )
+            memo = Memo(self._client, self._seconds, asyncio.get_running_loop(), self._receive)
             began = time.monotonic()
             try:
-                await require_crds(self._client)
-                await until_first_ends(run_kopf(memo), self._audit())
+                await require_crd(self._client, PLURAL)
+                await until_first_ends(run_kopf(PLURAL, memo), self._audit())
             except ClusterError as error:
                 for name in error.names if isinstance(error, WatchMissed) else ():
                     self._cache.invalidate(name)
