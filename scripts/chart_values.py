@@ -97,7 +97,7 @@ _PAGE = """# Chart values
 <!-- Generated from charts/gpurdma/values.yaml by `make generate`. -->
 
 The chart installs with no values, and refuses unknown keys and wrong values. A duration is written as `500ms`,
-`30s` or `1h30m`. [Installing](install.md) says which values each kind of cluster needs.
+`30s` or `1h30m`. [Platforms](platforms.md) says which values each kind of cluster needs.
 
 | Value | Type | Default | Meaning |
 | --- | --- | --- | --- |

@@ -150,7 +150,7 @@ agent:
   # Their mounts.
   # @type named objects
   extraVolumeMounts: []
-  # [Nodes with settings of their own](install.md#pools): a `name`, a `nodeLabel`, and `image` or any value above but `nodes` and `gpuNodes`.
+  # [Nodes with settings of their own](platforms.md#pools): a `name`, a `nodeLabel`, and `image` or any value above but `nodes` and `gpuNodes`.
   # @type pools
   pools: []
 

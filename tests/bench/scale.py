@@ -1,4 +1,4 @@
-"""The operator at fleet size: `python -m tests.bench.scale [NODES]`. docs/scale.md has the method."""
+"""The operator at fleet size: `python -m tests.bench.scale [NODES]`. docs/benchmarks.md has the method."""
 
 import argparse
 import asyncio
