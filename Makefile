@@ -24,7 +24,8 @@ test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
 	@$(MAKE) --no-print-directory venv
 	@# A guest cannot keep bytecode, and is slow to make it.
 	@$(BIN)/python -m compileall -q operator
-	$(BIN)/pytest -m "not node and not gpu and not fabric" $(ARGS)
+	@# Much of the time goes to waiting, so there are more workers than a small machine has cores.
+	$(BIN)/pytest -m "not node and not gpu and not fabric" --numprocesses 3 --dist loadfile $(ARGS)
 
 test-node: node-packages ## The image and the chart under a real kubelet, in a guest; needs root
 	@$(MAKE) --no-print-directory venv
