@@ -1104,6 +1104,9 @@ spec:
                         alone:
                           type: boolean
                           description: True if it was slow and was timed again alone. False if it was timed once.
+                        corrupted:
+                          type: boolean
+                          description: The stream's bytes arrived wrong, so it has no figures.
                         measuredAt:
                           format: date-time
                           maxLength: 40

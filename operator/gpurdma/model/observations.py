@@ -220,6 +220,9 @@ class Bandwidth(Model):
         None,
         description="True if it was slow and was timed again alone. False if it was timed once.",
     )
+    corrupted: bool | None = Field(
+        None, description="The stream's bytes arrived wrong, so it has no figures."
+    )
     measured_at: Time | None = Field(None, description="When it was timed.")
 
 

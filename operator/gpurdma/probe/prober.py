@@ -12,7 +12,7 @@ from gpurdma.diagnosis.bandwidth import slow_rails
 from gpurdma.host import scanning
 from gpurdma.model.observations import Gpu
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import MISMATCH, ROUTES, SHARES_SWITCH, WORKER_STUCK
+from gpurdma.model.vocabulary import ROUTES, SHARES_SWITCH, WORKER_STUCK
 from gpurdma.probe.messages import Event, GpuTask, SurveyTask, Target
 from gpurdma.probe.results import Record, with_rates, with_records
 from gpurdma.probe.supervisor import Supervisor
@@ -175,8 +175,7 @@ class Prober:
             if "stage" in event:
                 progress(pci, f"{event['slot']}: {event['stage']}")
             for nic, why in event.get("untimed", {}).items():
-                level = logging.WARNING if why == MISMATCH else logging.INFO
-                log.log(level, "GPU %s with %s has no bandwidth figure: %s", pci, nic, why)
+                log.info("GPU %s with %s has no bandwidth figure: %s", pci, nic, why)
             return turns.take(pci, event["turn"]) if "turn" in event else None
 
         with turns.taking_part(pci):

@@ -8,7 +8,7 @@ from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.base import now
 from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import Stage
+from gpurdma.model.vocabulary import MISMATCH, Stage
 from gpurdma.probe.messages import Answer, Event, GpuTask, Rates, Target, Test, slot
 
 _SKIPPED = Attempt(result="skipped")
@@ -23,6 +23,8 @@ class Record:
     nics: dict[str, dict[str, Any]] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     rates: dict[str, Rates] = field(default_factory=dict)
+    corrupted: set[str] = field(default_factory=set)
+    """NICs whose timed stream arrived wrong."""
     at: tuple[str, Stage] | None = ("export", "load")
     """The slot and the stage in progress."""
 
@@ -32,6 +34,7 @@ class Record:
         for known, facts in told:
             known.update((name, value) for name, value in facts.items() if value is not None)
         self.rates |= event.get("rates", {})
+        self.corrupted |= {nic for nic, why in event.get("untimed", {}).items() if why == MISMATCH}
         if "stage" in event:
             self.at = event["slot"], event["stage"]
         if "answer" in event:
@@ -126,16 +129,13 @@ def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) ->
     nics = {nic.name: nic for nic in status.nics or ()}
 
     def timed(pair: Pair) -> Pair:
-        rates = records[pair.gpu].rates.get(pair.nic) if pair.gpu in records else None
-        if not rates:
+        record = records.get(pair.gpu)
+        if not record or pair.nic not in {*record.rates, *record.corrupted}:
             return pair
-        bandwidth = Bandwidth(
-            write_gbps=_figure(rates["write"]),
-            read_gbps=_figure(rates["read"]),
-            expected_gbps=expected_gbps(nics[pair.nic], pair),
-            alone=alone,
-            measured_at=now(),
-        )
-        return pair.but(bandwidth=bandwidth)
+        bandwidth = Bandwidth(expected_gbps=expected_gbps(nics[pair.nic], pair), measured_at=now())
+        if not (rates := record.rates.get(pair.nic)):
+            return pair.but(bandwidth=bandwidth.but(corrupted=True))
+        write, read = _figure(rates["write"]), _figure(rates["read"])
+        return pair.but(bandwidth=bandwidth.but(write_gbps=write, read_gbps=read, alone=alone))
 
     return status.but(pairs=[timed(pair) for pair in status.pairs or ()])

@@ -15,7 +15,9 @@ from tests.lab.tools import ROOT, tool
 
 
 def test_the_manuals_command_keeps_nvidias_runtime_off_other_nodes():
-    written = re.search(r"^helm (template [^|]*)\|", (ROOT / "docs/platforms.md").read_text(), re.MULTILINE)[1]
+    written = re.search(r"^helm (template [^|]*)\|", (ROOT / "docs/platforms.md").read_text(), re.MULTILINE)[
+        1
+    ]
     command = [tool("helm"), *shlex.split(written.replace("\\\n", "")), "--kubeconfig=/dev/null"]
     pods = agent_pods(objects_in(subprocess.check_output(command, cwd=ROOT, text=True)))
 

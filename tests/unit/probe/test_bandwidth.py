@@ -188,8 +188,9 @@ def test_failing_to_time_a_rail_changes_nothing_else(rig, settings):
     assert len(rig.standins.journal("context")) == 1
 
 
-def test_a_stream_whose_bytes_are_wrong_has_no_figure_and_draws_a_warning(rig):
+def test_a_stream_whose_bytes_are_wrong_has_no_figure_and_is_a_fault(rig):
     rig.standins.set(stream_copies=(8 << 20) - 64)
-    done = rig.run("-o", "json")
-    assert "writeGbps" not in done.stdout
-    assert done.stderr == f"GPU {GPU} with mlx5_0 has no bandwidth figure: Mismatch\n"
+    status = rig.probe()
+    assert (status.path, status.healthy, status.findings[0].code) == ("dmabuf", False, "DataCorrupted")
+    assert status.pairs[0].bandwidth.write_gbps is None
+    assert "DataCorrupted" in rig.run().stdout

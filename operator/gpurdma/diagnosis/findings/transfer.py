@@ -77,6 +77,13 @@ def _corrupted(p: Problem) -> str | None:
     return None
 
 
+def _corrupted_under_load(machine: Machine) -> Iterator[Notice]:
+    for pair in machine.rail_pairs:
+        if pair.bandwidth and pair.bandwidth.corrupted:
+            message = f"Bytes streamed at full speed between GPU {pair.gpu} and {pair.nic} arrived wrong."
+            yield Notice("warning", message, [pair.gpu, pair.nic])
+
+
 def _registration_failed(p: Problem) -> str | None:
     if p.stage == "export":
         return f"GPU {p.gpu.pci} did not export a dma-buf ({p.raw})."
@@ -138,6 +145,7 @@ RULES = [
         "Keep jobs off this path. Look in the kernel log for AER, IOMMU and Xid errors, and update the GPU's "
         "and the NIC's driver and firmware.",
         cause=_corrupted,
+        notices=_corrupted_under_load,
         fault=True,
     ),
 ]
