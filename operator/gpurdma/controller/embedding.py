@@ -39,10 +39,10 @@ async def run_kopf(plural: str, memo: Memo) -> NoReturn:
         # Without an identity kopf would look this host up in DNS.
         operator = kopf.operator(
             registry=REGISTRIES[plural],
-            memo=memo,  # type: ignore[arg-type]
+            memo=memo,
             standalone=True,
             clusterwide=True,
-            identity=MANAGER,
+            identity=MANAGER,  # type: ignore[arg-type]
         )
         await until_first_ends(operator, asyncio.wait_for(asyncio.wrap_future(alive), None))
 

@@ -90,6 +90,7 @@ def test_blame_is_left_only_if_asked_for_and_lifted_only_by_as_hard_a_check(clus
         ({"nodeSelector": {"matchLabels": {"rack": "r10"}}}, "The selector matches no node."),
         ({"nodeNames": ["gpu-0", "gpu-9"]}, "There is no node named gpu-9."),
         ({"expect": {"gpu": 8}}, "'gpu' is no expectation."),
+        ({"mode": "reach", "expect": {"bandwidthGbps": 380}}, "The mode reach times nothing"),
         ({"groupBy": "rak"}, "None of the nodes has the label rak"),
     ],
 )

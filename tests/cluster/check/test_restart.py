@@ -1,5 +1,6 @@
 from tests.lab.api import CHECKS
 from tests.lab.operator_process import OperatorProcess
+from tests.lab.rig import gpurdma
 from tests.lab.waiting import wait_for
 
 
@@ -17,3 +18,9 @@ def test_a_new_operator_finishes_one_check_and_clears_what_a_deleted_one_left(
     with OperatorProcess(operator_kubeconfig, tmp_path / "second.log"):
         assert checks.result("goes-on")["phase"] == "Passed"
         checks.await_no_task()
+
+
+def test_prune_takes_the_checks_too(cluster, checks):
+    checks.make()
+    assert gpurdma("prune", "--namespace=default", env=cluster.env).returncode == 0
+    assert cluster.get(CHECKS)["items"] == []

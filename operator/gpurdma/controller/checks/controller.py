@@ -244,4 +244,6 @@ def _validated(metadata: Json, spec: Json) -> Check:
         raise _Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
     if unknown := sorted((spec.get("expect") or {}).keys() - set(KEYS)):
         raise _Invalid(f"{unknown[0]!r} is no expectation. Those are {', '.join(KEYS)}.")
+    if check.spec.mode == "reach" and check.spec.expect and check.spec.expect.bandwidth_gbps:
+        raise _Invalid("The mode reach times nothing, so it cannot hold a node to bandwidthGbps.")
     return check

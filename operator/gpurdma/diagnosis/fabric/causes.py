@@ -62,7 +62,7 @@ NOT_TESTED = Rule(
 INVALID = Rule(
     "InvalidCheck",
     "The selector matches no node, a named node does not exist, no node has the label `groupBy`, or "
-    "`expect` has an unknown key.",
+    "`expect` has an unknown key, or a rate in the mode `reach`.",
     "Make a new check with a spec that is right.",
 )
 
