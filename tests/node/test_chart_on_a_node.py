@@ -3,7 +3,7 @@
 import pytest
 
 from gpurdma import __version__
-from tests.lab import chart
+from tests.lab import chart, node_job
 from tests.lab.api import NODES, REPORTS
 from tests.lab.guest import RDMA_DEVICE, RDMA_INTERFACE
 from tests.lab.image import IMAGE, PAUSE, REPOSITORY
@@ -117,6 +117,29 @@ def test_with_a_gpu_the_node_becomes_dmabuf_and_a_pending_pod_runs(plane, with_g
         eventually(lambda: status()["phase"], "Running")
         paths = history.paths(NODE)
         assert paths[paths.index("dmabuf") :] == ["dmabuf"]
+
+
+def test_explain_finds_what_each_container_of_a_job_lacks(plane):
+    plane.apply(*node_job.OBJECTS)
+    eventually(lambda: node_job.running(plane), True)
+    results = node_job.explain_each(plane)
+    assert {name: (code, findings) for name, (code, findings, _) in results.items()} == {
+        "good": (0, []),
+        "no-device": (1, ["PodLacksRdmaDevice"]),
+        "host-path": (1, ["PodLacksRdmaDevice", "LibrarySettingConflicts"]),
+        "non-root": (1, ["PodMemlockTooLow"]),
+        "no-provider": (1, ["ImageLacksVerbs"]),
+        "no-shell": (3, []),
+    }, results
+    printed = {name: text for name, (_, _, text) in results.items()}
+    assert RDMA_DEVICE in printed["good"]
+    assert "may not open /dev/infiniband/uverbs" in printed["host-path"]
+    assert "IPC_LOCK does nothing for a user other than root" in printed["non-root"]
+    assert "no rxe provider" in printed["no-provider"]
+    assert "the image has no shell" in printed["no-shell"]
+    assert "NCCL_IB_HCA, which may come from Secret job" in printed["no-device"]
+    assert node_job.SECRET not in "".join(printed.values())
+    plane.kubectl("delete", "pod", "job", "--namespace=default", "--wait=false")
 
 
 def test_the_label_follows_the_link_down_and_up(cluster, plane):
