@@ -18,7 +18,7 @@ ECC = {"export": failed("init", "CUDA_ERROR_ECC_UNCORRECTABLE")}
 def test_the_faults_are_those_that_say_broken():
     assert {rule.code for rule in RULES if rule.fault} == {
         *("GpuLost", "GpuFaulty", "NicFaulty", "RailMissing", "SlowRail", "LinkDegraded", "LowBandwidth"),
-        *("NotAsExpected", "RailPortDown", "DataCorrupted", "AcsRedirect"),
+        *("NotAsExpected", "RailPortDown", "DataCorrupted", "AcsRedirect", "FailedCheck"),
     }
 
 
