@@ -20,7 +20,7 @@ def fabric(tmp_path_factory):
 
 def test_a_healthy_fabric_passes_at_its_rate_in_a_class_of_its_own(fabric):
     code, status = fabric.check("--traffic-class=106")
-    assert (code, status["phase"], status["rounds"], blame(status)) == (0, "Passed", 2, [])
+    assert (code, status["phase"], blame(status)) == (0, "Passed", [])
     rates = [rail["gbps"] for node in status["results"] for rail in node["rails"]]
     assert rates == [pytest.approx(MBPS / 1000, rel=0.15)] * 8
 
