@@ -1,5 +1,7 @@
+import signal
+
 from tests.lab.api import CHECKS
-from tests.lab.operator_process import OperatorProcess
+from tests.lab.operator_process import NAMESPACE, OperatorProcess
 from tests.lab.rig import gpurdma
 from tests.lab.waiting import wait_for
 
@@ -18,6 +20,26 @@ def test_a_new_operator_finishes_one_check_and_clears_what_a_deleted_one_left(
     with OperatorProcess(operator_kubeconfig, tmp_path / "second.log"):
         assert checks.result("goes-on")["phase"] == "Passed"
         checks.await_no_task()
+
+
+def test_a_check_goes_on_when_its_operator_loses_the_lease(
+    cluster, checks, agents, operator_kubeconfig, tmp_path
+):
+    flags = ("--leader-elect", f"--namespace={NAMESPACE}", "--lease-duration=5s")
+    agents.silent_at["gpu-0"] = "send"
+    with OperatorProcess(operator_kubeconfig, tmp_path / "first.log", *flags) as first:
+        checks.make()
+        wait_for(lambda: agents.steps["send"] > 0)
+        first.signal(signal.SIGSTOP)
+        agents.silent_at.clear()
+        with OperatorProcess(operator_kubeconfig, tmp_path / "second.log", *flags) as second:
+            wait_for(lambda: second.metric("gpurdma_leader"))
+            first.signal(signal.SIGCONT)
+            assert checks.result()["phase"] == "Passed"
+            checks.await_no_task()
+            wait_for(lambda: first.metric("gpurdma_leader") == 0)
+            assert checks.status()["phase"] == "Passed"
+    cluster.request("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")
 
 
 def test_prune_takes_the_checks_too(cluster, checks):
