@@ -7,7 +7,8 @@ its future and sends nothing. So every few minutes the audit lists metadata alon
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 from typing import NoReturn
 
@@ -20,6 +21,7 @@ from gpurdma.kube.tasks import until_first_ends
 
 AUDIT_EVERY = 4
 """In watch timeouts."""
+_FIRST_PATIENCE = 3
 
 
 class WatchMissed(ClusterError):
@@ -39,19 +41,27 @@ async def list_versions(client: AsyncClient, path: str, query: Query | None = No
 
 
 async def await_watch(
-    before: Mapping[str, str], listed: Mapping[str, str], cached: Callable[[str], str | None], seconds: int
+    before: Mapping[str, str],
+    listed: Mapping[str, str],
+    cached: Callable[[str], str | None],
+    list_again: Callable[[], Awaitable[Mapping[str, str]]],
+    seconds: int,
 ) -> None:
     """Returns once the cache has moved on wherever the list differs from it. Raises WatchMissed if it stalls.
 
     `before` has the cache's versions from before the list began, so the list is never the older of the two.
     """
     behind = {name for name in before.keys() | listed.keys() if before.get(name) != listed.get(name)}
-    moved = time.monotonic()
+    moved, patience = time.monotonic(), _FIRST_PATIENCE
     while still := {name for name in behind if cached(name) == before.get(name)}:
         if still != behind:
             behind, moved = still, time.monotonic()
         elif time.monotonic() - moved > watch_deadline(seconds):
             raise WatchMissed(behind)
+        elif time.monotonic() - moved > patience and not behind <= before.keys():
+            # An object that came and went leaves the cache as it was, and is owed no more.
+            behind &= before.keys() | (await list_again()).keys()
+            patience *= 2
         await asyncio.sleep(0.1)
 
 
@@ -127,8 +137,8 @@ class Informer:
             await asyncio.sleep(self._audit_due - time.monotonic())
             self._audit_due = time.monotonic() + self._seconds  # Should this one fail.
             before = dict(self._versions)
-            listed = await list_versions(self._client, self._path, self._query)
-            await await_watch(before, listed, self._versions.get, self._seconds)
+            versions = partial(list_versions, self._client, self._path, self._query)
+            await await_watch(before, await versions(), self._versions.get, versions, self._seconds)
             self._audit_due = time.monotonic() + AUDIT_EVERY * self._seconds
 
     def _store(self, subject: Json) -> None:

@@ -7,6 +7,7 @@ list of metadata answers both.
 import asyncio
 import contextlib
 import time
+from functools import partial
 from typing import NoReturn
 
 from gpurdma.controller.checks.controller import CheckController
@@ -60,16 +61,17 @@ class ReportInformer:
             self._cache.drop_report(name)
 
     async def _audit(self) -> NoReturn:
+        versions = partial(list_versions, self._client, REPORTS)
         while True:
             before = {name: report.version for name, report in self._cache.reports.items()}
             try:
-                listed = await list_versions(self._client, REPORTS)
+                listed = await versions()
             except ClusterError as error:
                 await self.health.back_off(error)
                 continue
             for name in before.keys() - listed.keys():
                 self._cache.invalidate(name)
-            await await_watch(before, listed, self._version_of, self._seconds)
+            await await_watch(before, listed, self._version_of, versions, self._seconds)
             self.health.succeed()
             await self._until_due()
 
