@@ -10,8 +10,8 @@ from gpurdma.diagnosis.rails import kind, shares_switch
 from gpurdma.model.observations import Nic, Observations, Pair
 
 _PCIE_PAYLOAD_SHARE = 0.88
-_SHARE_OF_LIKE_RAILS = 0.8
-_SHARE_OF_EXPECTED = 0.6
+SHARE_OF_LIKE_RAILS = 0.8
+SHARE_OF_EXPECTED = 0.6
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ def shortfalls(machine: Machine) -> Iterator[Shortfall]:
             has_figures = (machine.nic(pair).driver or "").startswith("mlx5") and (
                 shares_switch(pair) or machine.host.virtual_topology
             )
-            if gbps < _SHARE_OF_LIKE_RAILS * usual:
+            if gbps < SHARE_OF_LIKE_RAILS * usual:
                 yield Shortfall(pair, direction, gbps, f"the node's like rails reach {usual:g}")
-            elif expected and has_figures and gbps < _SHARE_OF_EXPECTED * expected:
+            elif expected and has_figures and gbps < SHARE_OF_EXPECTED * expected:
                 yield Shortfall(pair, direction, gbps, f"its port and its PCIe links allow {expected:g}")
 
 

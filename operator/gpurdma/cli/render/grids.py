@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gpurdma.diagnosis.bandwidth import rates
 from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Finding
@@ -157,11 +158,9 @@ def _cell(machine: Machine, gpu: Gpu, pair: Pair | None, *, rail: bool) -> str:
 
 def _rate(pair: Pair | None) -> str:
     """The slower direction's rate, and a bar that is full at the expected one."""
-    timed = pair.bandwidth if pair else None
-    rates = [rate for rate in (timed.write_gbps, timed.read_gbps) if rate is not None] if timed else []
-    if not timed or not rates:
+    if not (pair and pair.bandwidth and (timed := rates(pair))):
         return ""
-    rate, expected = min(rates), timed.expected_gbps
+    rate, expected = min(timed.values()), pair.bandwidth.expected_gbps
     bar = ("=" * round(_BAR * max(0, min(1, rate / expected)))).ljust(_BAR, ".") if expected else ""
     return f"{rate:.{0 if rate >= 10 else 1}f} {bar}".rstrip()
 
@@ -180,11 +179,11 @@ def matrix(machine: Machine, untested: Iterable[Pair] = (), *, stacked: bool = F
             (gpu, machine.pairs[gpu.pci].get(name) or others.get((gpu.pci, name))) for gpu in machine.gpus
         ]
         cells = [_cell(machine, gpu, pair, rail=name in rails[gpu.pci]) for gpu, pair in pairs]
-        rates = [_rate(pair) for _, pair in pairs]
-        if stacked and any(rates):
-            rows += [[name, *cells], ["", *rates]]
+        bars = [_rate(pair) for _, pair in pairs]
+        if stacked and any(bars):
+            rows += [[name, *cells], ["", *bars]]
         else:
-            rows.append([name, *(f"{cell} {rate}".rstrip() for cell, rate in zip(cells, rates, strict=True))])
+            rows.append([name, *(f"{cell} {rate}".rstrip() for cell, rate in zip(cells, bars, strict=True))])
     return _grid(["", *(f"GPU{index}" for index in range(len(machine.gpus)))], rows)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Literal, NamedTuple
 
+from gpurdma.diagnosis.bandwidth import SHARE_OF_EXPECTED, SHARE_OF_LIKE_RAILS
 from gpurdma.diagnosis.fabric import causes
 from gpurdma.diagnosis.fabric.members import Member, Place, Rail
 from gpurdma.diagnosis.findings.rule import Rule
@@ -19,8 +20,6 @@ from gpurdma.model.task import EndResult
 
 WITNESSES = 2
 
-_SHARE_OF_LIKE_RAILS = 0.8
-_SHARE_OF_EXPECTED = 0.6
 _LOSSY_PPM, _LOSSY_IF_SLOW_PPM = 1000, 10
 _CAUSE_AT = {
     "connect": causes.UNREACHABLE,
@@ -158,8 +157,8 @@ class Evidence:
     def _floor(self, link: Link) -> float:
         spots, expect = (link.near, link.far), self.spec.expect
         return max(
-            _SHARE_OF_LIKE_RAILS * min(self._usual.get(self._kind(spot), 0) for spot in spots),
-            _SHARE_OF_EXPECTED * min(self.rail(spot).expected_gbps or 0 for spot in spots),
+            SHARE_OF_LIKE_RAILS * min(self._usual.get(self._kind(spot), 0) for spot in spots),
+            SHARE_OF_EXPECTED * min(self.rail(spot).expected_gbps or 0 for spot in spots),
             (expect and expect.bandwidth_gbps) or 0,
         )
 
