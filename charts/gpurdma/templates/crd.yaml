@@ -427,6 +427,9 @@ spec:
                     maxLength: 72
                     type: string
                     description: The chart's agent.gpuAccess, in a pod that it made.
+                  kubeletAsked:
+                    type: boolean
+                    description: False where there is no kubelet's socket, so only the driver says which GPUs are in use.
                   starting:
                     type: boolean
                     description: The node booted so recently that a missing or down NIC may yet come up.
@@ -549,6 +552,17 @@ spec:
                     busy:
                       type: boolean
                       description: The GPU was in use when it was looked at.
+                    heldBy:
+                      items:
+                        maxLength: 256
+                        type: string
+                      maxItems: 4
+                      type: array
+                      description: The first pods, as NAMESPACE/NAME, that held it while it waited for a test.
+                    usageError:
+                      maxLength: 256
+                      type: string
+                      description: Why it is not known whether the GPU is in use, so that it was left alone.
                     rails:
                       items:
                         maxLength: 72
@@ -711,6 +725,9 @@ spec:
                     gidIndex:
                       type: integer
                       description: The GID with which its control passed, on RoCE.
+                    routableGidIndex:
+                      type: integer
+                      description: Its best GID that other subnets can reach, where the control passed only with a local one.
                     pkeyIndex:
                       type: integer
                       description: The partition key that was used, on InfiniBand.
@@ -1090,6 +1107,16 @@ spec:
                           - result
                           type: object
                       type: object
+                    wrongBytes:
+                      items:
+                        enum:
+                        - dmabuf
+                        - peermem
+                        type: string
+                        maxLength: 7
+                      maxItems: 2
+                      type: array
+                      description: The paths on which bytes have arrived wrong during this boot. A good retry clears none.
                     bandwidth:
                       description: The last rate that was timed on an idle GPU.
                       properties:

@@ -128,7 +128,7 @@ class Checks:
             nic=nic.name,
             shares_switch=False,
             data_direct=bool(nic.data_direct),
-            gid_index=-1 if nic.gid_index is None else nic.gid_index,
+            gid_index=-1 if nic.fabric_gid_index is None else nic.fabric_gid_index,
             timed_routes=[],
         )
         return LinkTask(

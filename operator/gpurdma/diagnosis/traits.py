@@ -67,7 +67,7 @@ def values(machine: Machine) -> dict[str, str]:
     return {
         "rails": names if len(names) <= _LONGEST_SETTING else "",
         "rails_by_gpu": clipped(by_gpu, _LONGEST_LIST),
-        "gid": _agreed({nic.gid_index for nic in nics}),
+        "gid": _agreed({nic.fabric_gid_index for nic in nics}),
         "pkey": _agreed({nic.pkey_index for nic in nics}),
         "modules": " and ".join(machine.host.unloaded_modules or ()),
     }

@@ -1,7 +1,7 @@
 """What the probe saw. An absent field means "not known"."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,9 @@ from gpurdma.model.expectations import Expect
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.vendors import Vendor, vendor_named
 from gpurdma.model.vocabulary import Distance, Mapping, NodePath, Result, Route, Stage
+
+MOST_HOLDERS: Final = 4
+"""Time-slicing can give one GPU to dozens of pods."""
 
 
 class Attempt(Model):
@@ -78,6 +81,10 @@ class Host(Model):
         None, description="NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants."
     )
     gpu_access: Word | None = Field(None, description="The chart's agent.gpuAccess, in a pod that it made.")
+    kubelet_asked: bool | None = Field(
+        None,
+        description="False where there is no kubelet's socket, so only the driver says which GPUs are in use.",
+    )
     starting: bool | None = Field(
         None, description="The node booted so recently that a missing or down NIC may yet come up."
     )
@@ -119,6 +126,12 @@ class Gpu(Model):
     mig: bool | None = Field(None, description="MIG is on, so one instance stands for the GPU.")
     exclusive: bool | None = Field(None, description="The compute mode admits one process, or none.")
     busy: bool | None = Field(None, description="The GPU was in use when it was looked at.")
+    held_by: Annotated[list[Line], at_most(maxItems=MOST_HOLDERS)] | None = Field(
+        None, description="The first pods, as NAMESPACE/NAME, that held it while it waited for a test."
+    )
+    usage_error: Line | None = Field(
+        None, description="Why it is not known whether the GPU is in use, so that it was left alone."
+    )
     rails: Annotated[list[Word], at_most(maxItems=256)] | None = Field(
         None,
         description="The NICs that decide for this GPU.",
@@ -166,6 +179,10 @@ class Nic(Model):
     gbps: int | float | None = Field(None, description="The port's rate.")
     mtu: int | None = Field(None, description="The port's active RDMA MTU, in bytes.")
     gid_index: int | None = Field(None, description="The GID with which its control passed, on RoCE.")
+    routable_gid_index: int | None = Field(
+        None,
+        description="Its best GID that other subnets can reach, where the control passed only with a local one.",
+    )
     pkey_index: int | None = Field(None, description="The partition key that was used, on InfiniBand.")
     subnet: Word | None = Field(None, description="The IPv4 subnet of its network interface.")
     answers_any_arp: bool | None = Field(
@@ -196,6 +213,11 @@ class Nic(Model):
         if self.driver is None and self.pci is None:
             return self.name.startswith(("rxe", "siw"))
         return self.driver in ("rxe", "rdma_rxe", "siw")
+
+    @property
+    def fabric_gid_index(self) -> int | None:
+        """The GID for traffic to other nodes. In a VRF the port's own address fails a loopback, and still serves."""
+        return self.gid_index if self.routable_gid_index is None else self.routable_gid_index
 
     @property
     def down(self) -> bool:
@@ -250,6 +272,10 @@ class Pair(Attempts):
     )
     pcie_gbps: int | None = Field(None, description="The raw rate of the narrowest PCIe link on their way.")
     vmm: Attempts | None = Field(None, description="The same attempts on memory from cuMemCreate.")
+    wrong_bytes: Annotated[list[Route], at_most(maxItems=2)] | None = Field(
+        None,
+        description="The paths on which bytes have arrived wrong during this boot. A good retry clears none.",
+    )
     bandwidth: Bandwidth | None = Field(None, description="The last rate that was timed on an idle GPU.")
 
 
