@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from gpurdma.fleet.bandwidth import Rate, rates_of
 from gpurdma.fleet.builds import Build, build_of
+from gpurdma.fleet.waiting import Waiting, waiting_gpus
 from gpurdma.kube.client import Json
 from gpurdma.kube.heartbeat import heard_at
-from gpurdma.model.labels import PATH_LABEL, PREFIX
+from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,11 @@ class NodeDigest:
     taints: list[Json]
 
     def is_labelled_as(self, report: "ReportDigest") -> bool:
+        """Say whether the labels fit the report. Until it has a verdict or a fault, a pool may declare any."""
+        if report.path == "unknown":
+            return report.healthy is not False or self.labels.get(HEALTHY_LABEL) == "false"
         healthy = None if report.healthy is None else str(report.healthy).lower()
-        return (self.labels.get(PATH_LABEL), self.labels.get(f"{PREFIX}healthy")) == (report.path, healthy)
+        return (self.labels.get(PATH_LABEL), self.labels.get(HEALTHY_LABEL)) == (report.path, healthy)
 
     @property
     def instance_type(self) -> str | None:
@@ -49,6 +53,7 @@ class ReportDigest:
     findings: list[Json]
     build: Build
     rates: list[tuple[float | None, Rate]]
+    waiting: list[Waiting]
     lapse: str = ""
     """Why its verdict no longer stands, once it has been held against its Node."""
 
@@ -87,4 +92,5 @@ def report_digest(report: Json) -> ReportDigest:
         findings=[finding for finding in status.get("findings", []) if finding["severity"] != "info"],
         build=build_of(status),
         rates=rates_of(metadata["name"], status),
+        waiting=waiting_gpus(metadata["name"], status),
     )

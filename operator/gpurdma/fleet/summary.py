@@ -9,6 +9,7 @@ from gpurdma.fleet.bandwidth import Bandwidth, slowest
 from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
 from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
 from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
+from gpurdma.fleet.waiting import Waiting
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE, NodePath
 
@@ -49,6 +50,8 @@ class Summary:
     unhealthy: list[str]
     paths: dict[str, list[str]]
     causes: list[Cause]
+    waiting: list[Waiting]
+    """Those on nodes that have no verdict come first."""
     odd: list[Oddity]
     versions: dict[str, dict[str, list[str]]]
     """For the driver, the kernel and the NICs' firmware, the GPU nodes that have each version."""
@@ -96,15 +99,12 @@ def summarise(
         unhealthy=[node.name for node, report in standing if report.unhealthy],
         paths={path: names for path, names in paths.items() if names},
         causes=_causes(report for _, report in standing),
+        waiting=_waiting(report for _, report in standing),
         odd=oddities(likes),
         versions=_versions([report for _, report in standing if report.build.gpu_count]),
         bandwidth=slowest(likes, {report.name: report.rates for _, report in standing}),
         silent=sorted((Silence(*group) for group in silent.items()), key=lambda group: -len(group.nodes)),
-        mislabelled=[
-            node.name
-            for node, report in standing
-            if report.path != "unknown" and not node.is_labelled_as(report)
-        ],
+        mislabelled=[node.name for node, report in standing if not node.is_labelled_as(report)],
         paused=[node.name for node, report in standing if report.paused],
     )
 
@@ -139,6 +139,11 @@ def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
     if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
         return "No report since the node rebooted"
     return "Silent, so its labels were removed" if report.reason == STALE else ""
+
+
+def _waiting(reports: Iterable[ReportDigest]) -> list[Waiting]:
+    ordered = sorted(reports, key=lambda report: report.path != "unknown")
+    return [group for report in ordered for group in report.waiting]
 
 
 def _versions(reports: list[ReportDigest]) -> dict[str, dict[str, list[str]]]:

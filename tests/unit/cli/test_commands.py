@@ -223,3 +223,14 @@ def test_expectations_and_ignored_findings_are_recorded_and_judged(tmp_path, com
 def test_each_gpu_has_its_own_path():
     shown = gpurdma("explain", "-", stdin=saved(example("partial", gpus=2))).stdout.splitlines()
     assert [line.split()[-1] for line in shown if "H100" in line] == ["none", "dmabuf"]
+
+
+@pytest.mark.parametrize("output", ["table", "markdown"])
+def test_explain_names_what_holds_each_gpu_that_waits(output):
+    status = changed(healthy(3), gpu={"busy": True, "held_by": ["training/llama-0"]}, only=0)
+    status = changed(status, gpu={"busy": True, "held_by": ["serving/chat"]}, only=2)
+    status = changed(status, host={"kubelet_asked": False})
+    shown = " ".join(gpurdma("explain", "-", "-o", output, stdin=saved(status)).stdout.split())
+    assert "waiting for a test: GPU 0000:13:00.0 held by training/llama-0" in shown
+    assert "waiting for a test: GPU 0000:33:00.0 held by serving/chat" in shown
+    assert "only the driver was asked" in shown

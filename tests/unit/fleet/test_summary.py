@@ -11,7 +11,7 @@ from gpurdma.fleet.summary import summarise
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.labels import labels_for
 from gpurdma.model.observations import Bandwidth
-from tests.lab.reports import changed, example
+from tests.lab.reports import SKIPPED, changed, example
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 GOOD = example("dmabuf")
@@ -220,3 +220,50 @@ def test_the_slowest_rails_and_nodes_stand_beside_their_like():
     )
     assert "Slowest nodes: all-rails 190 (50%), a 380 (100%)" in shown
     assert "8 rails, median 90, expected 100 Slowest rails: by-design mlx5_0 90 (100%)" in shown
+
+
+def in_use(only=None, **gpu):
+    """A node whose GPUs, or the one at index `only`, were left alone before their first test."""
+    gpu = {"busy": True, "export": SKIPPED.but(error="GpuBusy")} | gpu
+    return judge(changed(GOOD, gpu=gpu, pair={"dmabuf": SKIPPED, "peermem": SKIPPED}, only=only))
+
+
+def test_a_gpu_that_waits_for_its_test_is_shown_with_what_holds_it():
+    statuses = {
+        "a-tested": changed(GOOD, gpu={"busy": True, "held_by": ["serving/a", "serving/b"]}, only=1),
+        "held": in_use(held_by=["training/llama-0"]),
+        "process": in_use(only=0),
+        "unsure": in_use(only=2, busy=None, usage_error="the kubelet did not answer"),
+        "working": changed(GOOD, gpu={"busy": True}),
+    }
+    summary = summary_of(member(*each) for each in statuses.items())
+    assert summary.unhealthy == []
+    assert [(each.node, len(each.gpus), each.pods) for each in summary.waiting] == [
+        ("held", 8, ["training/llama-0"]),
+        ("process", 1, []),
+        ("unsure", 1, []),
+        ("a-tested", 1, ["serving/a", "serving/b"]),
+    ]
+    shown = " ".join(rendered(summary, everything=True).split())
+    assert "held: 8 GPUs held by training/llama-0 GPUs: 0000:13:00.0, " in shown
+    assert "process: GPU 0000:13:00.0 in use" in shown
+    assert "unsure: GPU 0000:33:00.0 perhaps in use, as the kubelet did not answer" in shown
+    assert "a-tested: GPU 0000:23:00.0 held by serving/a, serving/b" in shown
+
+
+def test_a_large_busy_fleet_fits_the_screen():
+    members = [member(f"gpu-{n:03}", in_use(held_by=[f"training/llama-{n}"])) for n in range(100)]
+    summary = summary_of(members)
+    shown = rendered(summary)
+    assert "Waiting for a test: 800 GPUs on 100 nodes\n  gpu-000: 8 GPUs held by training/llama-0\n" in shown
+    assert len(shown.splitlines()) <= 30
+    assert "training/llama-99" in rendered(summary, everything=True)
+
+
+def test_a_fault_on_a_node_without_a_verdict_is_counted_and_must_be_labelled():
+    status = with_finding("RailPortDown", "warning", True).but(path="unknown")
+    labelled = member("labelled", status, **{"gpurdma.io/healthy": "false"})
+    declared = member("declared", status, **{"gpurdma.io/healthy": "true"})
+    starting = member("starting", example("unknown"), **{"gpurdma.io/healthy": "true"})
+    summary = summary_of([labelled, declared, starting])
+    assert (summary.unhealthy, summary.mislabelled) == (["declared", "labelled"], ["declared"])

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 _GROUPS_SHOWN = 3
 _CHANGES_SHOWN = 12
+_WAITING_SHOWN = 8
 
 
 def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: str = "") -> Iterator[Text]:
@@ -46,6 +47,7 @@ class FleetView:
         sections = [
             self._paths,
             self._causes,
+            self._waiting,
             self._odd,
             self._rates,
             self._versions,
@@ -103,6 +105,17 @@ class FleetView:
             yield from hanging(self._screen, "    ", whose + cause.message)
             if cause.fix:
                 yield from hanging(self._screen, "    Fix: ", cause.fix, lead_style="bold")
+
+    def _waiting(self, summary: Summary) -> Iterator[Text]:
+        if not summary.waiting:
+            return
+        gpus = counted(sum(len(group.gpus) for group in summary.waiting), "GPU")
+        nodes = counted(len({group.node for group in summary.waiting}), "node")
+        yield from hanging(self._screen, "", f"Waiting for a test: {gpus} on {nodes}", "bold")
+        for group in self._first(summary.waiting, _WAITING_SHOWN):
+            yield from hanging(self._screen, "  ", f"{group.node}: {group.describe()}")
+            if self._everything and len(group.gpus) > 1:
+                yield from self._names("    GPUs: ", group.gpus)
 
     def _odd(self, summary: Summary) -> Iterator[Text]:
         if summary.odd:

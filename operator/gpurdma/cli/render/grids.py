@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpurdma.diagnosis.bandwidth import rates
 from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds
+from gpurdma.fleet.waiting import waiting_gpus
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.observations import Attempt, Gpu, Nic, Pair
@@ -54,6 +55,9 @@ def facts(status: Status) -> list[str]:
         result += [f"evidence: {status.evidence}"] if status.evidence else []
         result += [f"farthest rail: {status.distance}"] if status.distance else []
         lines.append(", ".join(result))
+    lines += [f"waiting for a test: {group.describe()}" for group in waiting_gpus("", status.to_json())]
+    if host.kubelet_asked is False and status.gpus:
+        lines.append("There is no kubelet's socket, so only the driver was asked which GPUs are in use.")
     drivers = sorted(
         {
             f"{gpu.vendor or 'GPU'} {gpu.driver}" + (f" ({gpu.kernel_module})" if gpu.kernel_module else "")
