@@ -1,5 +1,6 @@
 # An alert about a node reads its own past from ALERTS, so that only a repair or the node's removal ends it. It holds
-# while no operator describes the fleet, and while the node has no verdict, as during a reboot.
+# while no operator describes the fleet, and while the node has no verdict, as during a reboot. It ends on a
+# node that lacks a verdict because its GPUs are in use: that may last for weeks, and is no sign of trouble.
 groups:
   - name: gpurdma
     rules:
@@ -11,9 +12,11 @@ groups:
             max by (node, path) (max_over_time(gpurdma_node_path{path=~"dmabuf|peermem"}[1d]))
             unless on (node, path) gpurdma_node_path
           )
+          unless on (node) gpurdma_node_busy
           or (
             max by (node) (gpurdma_node_path{path!~"dmabuf|peermem"})
             and on (node) max_over_time(ALERTS{alertname="GpuRdmaNodeLostPath", alertstate="firing"}[1d])
+            unless on (node) gpurdma_node_busy
           )
           or (
             max by (node) (ALERTS{alertname="GpuRdmaNodeLostPath", alertstate="firing"})
@@ -30,7 +33,7 @@ groups:
           max by (node, code) (gpurdma_node_fault)
           or (
             max by (node, code) (ALERTS{alertname="GpuRdmaNodeUnhealthy", alertstate="firing"})
-            and on (node) gpurdma_node_path{path="unknown"}
+            and on (node) gpurdma_node_path{path="unknown"} unless on (node) gpurdma_node_busy
           )
           or (
             max by (node, code) (ALERTS{alertname="GpuRdmaNodeUnhealthy", alertstate="firing"})
@@ -48,7 +51,7 @@ groups:
           max by (node, code) (gpurdma_node_incapable) unless on (node) gpurdma_node_fault
           or (
             max by (node, code) (ALERTS{alertname="GpuRdmaNodeNotCapable", alertstate="firing"})
-            and on (node) gpurdma_node_path{path="unknown"}
+            and on (node) gpurdma_node_path{path="unknown"} unless on (node) gpurdma_node_busy
           )
           or (
             max by (node, code) (ALERTS{alertname="GpuRdmaNodeNotCapable", alertstate="firing"})

@@ -14,7 +14,7 @@ from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.model.labels import HEALTHY_LABEL
-from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath, Severity
+from gpurdma.model.vocabulary import DRIVER_CHANGING, GPU_BUSY, STALE, NodePath, Severity
 
 _SEVERITIES = get_args(Severity)
 
@@ -46,13 +46,16 @@ def measure(client: AsyncClient, settings: Settings, leader: Leader | None) -> I
 def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     paths: dict[tuple[str, ...], float] = {}
     ages: dict[tuple[str, ...], float] = {}
+    busy: dict[tuple[str, ...], float] = {}
     findings: Counter[tuple[str, ...]] = Counter()
     judged = []
     for name, report in leader.cache.reporting():
         verdict = leader.reconciler.verdict(leader.cache.nodes[name], report)
         paths[name, verdict.path] = 1
-        if verdict.path != "unknown":
+        if verdict.labels:
             judged.append((name, verdict, report))
+        if _waits_for_its_gpus(verdict, report):
+            busy[name,] = 1
         if report.heard_at is not None:
             ages[name,] = round(now - report.heard_at)
         findings.update(
@@ -64,6 +67,7 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     yield _gauge("gpurdma_nodes_with_finding", "Nodes by finding.", ["code", "severity"], findings)
     yield _gauge("gpurdma_node_path", "1 for the path that a node has.", ["node", "path"], paths)
     yield _gauge("gpurdma_node_report_age_seconds", "Time since a node's agent last wrote.", ["node"], ages)
+    yield _gauge("gpurdma_node_busy", "1 while GPUs in use keep a node from a verdict.", ["node"], busy)
     yield from _describe_health(judged)
     mass = int(leader.reconciler.silence.is_mass)
     yield GaugeMetricFamily(
@@ -81,8 +85,14 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
         yield GaugeMetricFamily("gpurdma_agents_not_starting", "Nodes whose agent does not start.", count)
 
 
+def _waits_for_its_gpus(verdict: EffectiveVerdict, report: ReportView) -> bool:
+    """Whether a node lacks a verdict while its GPUs are in use. A report that has lapsed does not tell."""
+    current = verdict.reason == report.reason and report.reason not in (STALE, DRIVER_CHANGING)
+    return verdict.path == "unknown" and current and any(code == GPU_BUSY for code, _ in report.findings)
+
+
 def _describe_health(judged: list[tuple[str, EffectiveVerdict, ReportView]]) -> Iterator[Metric]:
-    """Of the nodes whose verdict holds, so these series come and go with the labels."""
+    """Of the nodes whose verdict or fault holds, so these series come and go with the labels."""
     healthy = GaugeMetricFamily("gpurdma_node_healthy", "The label gpurdma.io/healthy.", labels=["node"])
     faults = GaugeMetricFamily(
         "gpurdma_node_fault", "1 for each cause of a node that is not healthy.", labels=["node", "code"]
@@ -102,7 +112,7 @@ def _describe_health(judged: list[tuple[str, EffectiveVerdict, ReportView]]) -> 
             # A `partial` node is not healthy even without a fault.
             for code in dict.fromkeys(map(known_code, report.fault_codes or [verdict.reason])):
                 faults.add_metric([name, code], 1)
-        if verdict.path not in CAPABLE_PATHS and report.gpus and report.has_rdma_nic:
+        if verdict.path in ("partial", "none") and report.gpus and report.has_rdma_nic:
             incapable.add_metric([name, known_code(verdict.reason)], 1)
         if report.slowest_rail is not None:
             rails.add_metric([name], report.slowest_rail)

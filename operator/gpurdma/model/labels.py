@@ -25,8 +25,11 @@ def driver_is_changing(labels: Mapping[str, str]) -> bool:
 
 
 def labels_for(verdict: Verdict | None) -> dict[str, str]:
-    if verdict is None or verdict.path == "unknown":
+    """The labels for a verdict. A fault needs no path to prove it, so it is labelled without one too."""
+    if verdict is None:
         return {}
+    if verdict.path == "unknown":
+        return {HEALTHY_LABEL: "false"} if verdict.healthy is False else {}
     capable = verdict.path in CAPABLE_PATHS
     values = {
         "path": verdict.path,

@@ -98,6 +98,32 @@ tests:
         eval_time: 90m
         exp_samples: [{labels: '{alertname="GpuRdmaNodeNotCapable", node="new", code="IommuTranslation"}', value: 40}]
 
+  - name: a node that took a job before its probe fires only for a fault, and only while that lasts
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x90}
+      - {series: 'gpurdma_nodes{path="unknown"}', values: 1x90}
+      - {series: 'gpurdma_node_path{node="rebooted", path="dmabuf"}', values: 1x9 stale}
+      - {series: 'gpurdma_node_path{node="rebooted", path="unknown"}', values: _x10 1x80}
+      - {series: 'gpurdma_node_busy{node="rebooted"}', values: _x20 1x70}
+      - {series: 'gpurdma_node_path{node="slow-boot", path="dmabuf"}', values: 1x9 stale}
+      - {series: 'gpurdma_node_path{node="slow-boot", path="unknown"}', values: _x10 1x80}
+      - {series: 'gpurdma_node_busy{node="slow-boot"}', values: _x35 1x55}
+      - {series: 'gpurdma_node_path{node="recabled", path="unknown"}', values: 1x90}
+      - {series: 'gpurdma_node_busy{node="recabled"}', values: 1x90}
+      - {series: 'gpurdma_node_fault{node="recabled", code="RailPortDown"}', values: 1x29 stale}
+      - {series: 'gpurdma_node_path{node="mended", path="none"}', values: 1x29 stale}
+      - {series: 'gpurdma_node_incapable{node="mended", code="IommuTranslation"}', values: 1x29 stale}
+      - {series: 'gpurdma_node_path{node="mended", path="unknown"}', values: _x30 1x60}
+      - {series: 'gpurdma_node_busy{node="mended"}', values: _x30 1x60}
+    promql_expr_test:
+      - expr: *minutes
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="GpuRdmaNodeLostPath", node="slow-boot"}', value: 5}
+          - {labels: '{alertname="GpuRdmaNodeUnhealthy", node="recabled", code="RailPortDown"}', value: 20}
+          - {labels: '{alertname="GpuRdmaNodeNotCapable", node="mended", code="IommuTranslation"}', value: 10}
+
   - name: one stale report
     interval: 1m
     input_series:

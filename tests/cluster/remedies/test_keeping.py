@@ -2,9 +2,11 @@
 
 import pytest
 
+from gpurdma.diagnosis.judge import judge
 from tests.lab import chart
 from tests.lab.api import NODES, REPORTS, ApiError
 from tests.lab.dra import DRIVER, RULES, SLICES, eight_gpus, plane_with_taints, resource_slice, tainted
+from tests.lab.label_history import our_labels
 from tests.lab.operator_process import ACCOUNT, NAMESPACE
 from tests.lab.operator_scene import Scene
 from tests.lab.publishing import publish
@@ -123,6 +125,28 @@ def test_claims_get_the_other_seven_gpus_and_the_eighth_after_its_repair(scene):
     wait_for(lambda: "GpuUntainted" in [event["reason"] for event in scene.events("a")])
     (event,) = [event for event in scene.events("a") if event["reason"] == "GpuTainted"]
     assert event["message"].startswith(f"GPU {gpu_address(2)} ({DRIVER} gpu-5) fails")
+
+
+def test_a_fault_on_a_busy_node_without_a_verdict_has_its_label_event_metrics_condition_and_taint(scene):
+    lost = changed(SOUND, gpu={"lost": True}, only=2)
+    findings = [*judge(lost).to_json()["findings"], {"code": "GpuBusy", "severity": "info"}]
+    add(scene, "a", "unknown")
+    operator = scene.start_idle(*FLAGS)
+
+    publish(scene.plane, "a", lost, path="unknown", healthy=False, findings=findings)
+
+    await_state(scene, "a", ("True", "GpuLost"), "a/gpu-5")
+    assert our_labels(scene.node("a")) == {"healthy": "false"}
+    wait_for(lambda: "HealthChanged" in [event["reason"] for event in scene.events("a")])
+    assert operator.samples("gpurdma_node_healthy") == {("a",): 0}
+    assert operator.samples("gpurdma_node_fault") == {("GpuLost", "a"): 1}
+    assert operator.samples("gpurdma_node_busy") == {("a",): 1}
+    assert operator.samples("gpurdma_node_incapable") == {}
+
+    scene.label("a", {"nvidia.com/gpu.deploy.client": "false"})
+    wait_until_equal(lambda: our_labels(scene.node("a")), {})
+    assert "healthy" not in scene.status("a")
+    assert operator.samples("gpurdma_node_busy") == {}
 
 
 def test_both_last_as_long_as_the_labels_and_are_put_right(scene):

@@ -14,6 +14,9 @@ NODE = NodeView("node", "7", LABELS, boot_id="boot")
 REPORT = ReportView(
     "report", "3", LABELS, "dmabuf", "Verified", owners=("node",), boot_id="boot", heard_at=NOW
 )
+UNHEALTHY = {"gpurdma.io/healthy": "false"}
+FAULT_ALONE = replace(REPORT, labels=UNHEALTHY, path="unknown", reason="GpuBusy", fault="RailPortDown: Down.")
+UNTESTED = replace(FAULT_ALONE, labels={}, fault="")
 OVERDUE = {"heard_at": NOW - 3601}
 
 
@@ -38,7 +41,13 @@ def stamp(seconds):
         ({"boot_id": ""}, {}, True, "Verified", False),
         ({}, {"boot_id": ""}, True, "Verified", False),
         ({"driver_changing": True}, {}, True, "DriverChanging", True),
-        ({"driver_changing": True}, {"path": "unknown", **OVERDUE}, True, "DriverChanging", False),
+        (
+            {"driver_changing": True},
+            {"path": "unknown", "labels": {}, **OVERDUE},
+            True,
+            "DriverChanging",
+            False,
+        ),
         ({}, {"heard_at": NOW - 3600}, True, "Verified", False),
         ({}, OVERDUE, True, "Stale", True),
         ({}, OVERDUE, False, "Verified", False),
@@ -58,6 +67,51 @@ def test_a_starting_node_has_fifteen_minutes(waited, timed_out):
     patch = {"metadata": {"resourceVersion": "7", "labels": {"gpurdma.io/path": None}}}
     decided = decision(replace(NODE, starting_since=NOW - waited), None)
     assert (decided.patch, decided.lift_taint) == ((patch, True) if timed_out else (None, False))
+
+
+@pytest.mark.parametrize(
+    ("node", "report", "reason", "mark"),
+    [
+        ({}, OVERDUE, "Stale", True),
+        ({"boot_id": "next"}, {}, "Rebooted", False),
+        ({"driver_changing": True}, {}, "DriverChanging", True),
+    ],
+)
+def test_a_fault_without_a_verdict_lapses_as_a_verdict_does(node, report, reason, mark):
+    verdict = decision(replace(NODE, labels=UNHEALTHY, **node), replace(FAULT_ALONE, **report)).verdict
+    assert (verdict.labels, verdict.reason, verdict.mark) == ({}, reason, mark)
+
+
+def test_a_fault_voids_what_the_pool_declared_and_the_taint_waits_for_the_verdict():
+    starting = replace(NODE, labels=LABELS | {"gpurdma.io/healthy": "true"}, starting_since=NOW)
+    faulty = decision(starting, FAULT_ALONE)
+    assert faulty.patch["metadata"]["labels"] == {"gpurdma.io/path": None, **UNHEALTHY}
+    mended = decision(replace(starting, labels=UNHEALTHY), UNTESTED)
+    assert mended.patch["metadata"]["labels"] == {"gpurdma.io/healthy": None}
+    assert (faulty.lift_taint, mended.lift_taint) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("labels", "reports", "expected"),
+    [
+        ({}, [UNTESTED, FAULT_ALONE, FAULT_ALONE], ["RailPortDown"]),
+        ({}, [FAULT_ALONE, UNTESTED, FAULT_ALONE], ["RailPortDown", "no longer says", "RailPortDown"]),
+        (UNHEALTHY, [FAULT_ALONE], []),
+        (UNHEALTHY, [replace(REPORT, labels=LABELS | {"gpurdma.io/healthy": "true"})], ["healthy again"]),
+    ],
+)
+def test_a_fault_without_a_verdict_is_news_once(labels, reports, expected):
+    node = replace(NODE, labels=labels)
+    last = None
+    said = []
+    for report in reports:
+        decided = decision(node, report)
+        news, last = news_of(node, decided, last)
+        said += news
+        node = replace(node, labels=decided.verdict.labels)
+    for item, words in zip(said, expected, strict=True):
+        assert item.reason == "HealthChanged"
+        assert words in item.message
 
 
 def test_the_wait_runs_from_the_creation_or_from_when_the_taint_came():

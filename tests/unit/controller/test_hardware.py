@@ -36,6 +36,16 @@ def test_a_gpu_fails_only_for_a_cause_of_its_own(status, failing):
     assert failing_gpus(judge(status).to_json()) == tuple(FailingGpu(gpu_address(n), "") for n in failing)
 
 
+def test_a_faulty_gpu_fails_though_nothing_could_be_tested():
+    status = {
+        "path": "unknown",
+        "healthy": False,
+        "gpus": [{"pci": gpu_address(number), "path": "unknown"} for number in range(2)],
+        "findings": [{"code": "GpuFaulty", "fault": True, "devices": [gpu_address(1)]}],
+    }
+    assert failing_gpus(status) == (FailingGpu(gpu_address(1), ""),)
+
+
 def test_the_slowest_rail_is_among_the_pairs_that_the_diagnosis_counts():
     chance, seen = random.Random(1), set()
     for _ in range(200):

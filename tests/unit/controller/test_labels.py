@@ -16,6 +16,11 @@ def test_no_verdict_gives_no_label():
     assert labels_for(None) == labels_for(Verdict(dmabuf=True, gpus_capable=3)) == {}
 
 
+def test_a_fault_without_a_verdict_gives_that_label_alone():
+    assert short(Verdict(healthy=False, dmabuf=False, gpus_capable=3)) == {"healthy": "false"}
+    assert short(Verdict(healthy=True)) == {}
+
+
 def test_a_path_that_was_not_tested_has_no_label():
     verdict = Verdict(path="peermem", peermem=True, gpus_capable=8, distance="PXB", evidence="registration")
     assert short(verdict) == {
@@ -54,4 +59,4 @@ VALUES = st.recursive(
 def test_any_status_at_all_gives_only_valid_labels(status, path):
     report = view_report({"metadata": {"uid": "u", "resourceVersion": "1"}, "status": status | path}, None, 0)
     assert all(re.fullmatch("[A-Za-z0-9]{1,63}", value) for value in report.labels.values())
-    assert bool(report.labels) == ((status | path).get("path") in ("dmabuf", "none"))
+    assert ("gpurdma.io/path" in report.labels) == ((status | path).get("path") in ("dmabuf", "none"))

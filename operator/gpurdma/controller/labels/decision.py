@@ -9,6 +9,7 @@ from gpurdma.controller.settings import Settings
 from gpurdma.kube.client import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict
+from gpurdma.model.labels import HEALTHY_LABEL
 from gpurdma.model.vocabulary import CAPABLE_PATHS, DRIVER_CHANGING, STALE, NodePath
 
 _MOST_CONDITIONS = 8
@@ -25,7 +26,7 @@ class EffectiveVerdict:
     labels: Mapping[str, str] = field(default_factory=dict)
     fault: str = ""
     mark: bool = False
-    """The report still states a verdict, and must be told that it has lapsed."""
+    """The report still states a verdict or a fault, and must be told that it has lapsed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def effective_verdict(
         message = (
             "The GPU Operator or the Network Operator is changing a driver. The agent will report after it."
         )
-        return EffectiveVerdict("unknown", DRIVER_CHANGING, message, mark=report.path != "unknown")
+        return EffectiveVerdict("unknown", DRIVER_CHANGING, message, mark=bool(report.labels))
     # While silence proves nothing, labels are kept. None are given on the strength of an overdue report.
     if is_overdue(report, settings.stale_after, now) and (silence_counts or not _was_labelled(node)):
         message = f"The agent has not reported for over {settings.stale_after / 60:.3g} min. Check its pod."
@@ -72,12 +73,12 @@ def effective_verdict(
 def decide(node: NodeView, verdict: EffectiveVerdict, settings: Settings, now: float) -> Decision:
     lift = timed_out = False
     if node.starting_since is not None:
-        if verdict.path == "unknown":
-            timed_out = now - node.starting_since >= settings.startup_timeout
-            if not timed_out:
-                # Its labels are what the node pool declared, and the autoscaler is counting on them.
-                return Decision(verdict, None)
-        lift = verdict.path in CAPABLE_PATHS or not settings.keep_taint_on_failure
+        timed_out = verdict.path == "unknown" and now - node.starting_since >= settings.startup_timeout
+        if verdict.path != "unknown" or timed_out:
+            lift = verdict.path in CAPABLE_PATHS or not settings.keep_taint_on_failure
+        elif not verdict.labels and node.labels.get(HEALTHY_LABEL) != "false":
+            # Its labels are what the node pool declared, and the autoscaler counts on them until a fault shows.
+            return Decision(verdict, None)
     patch = label_patch(node, verdict.labels) if lift or verdict.labels != node.labels else None
     return Decision(verdict, patch, timed_out, lift)
 

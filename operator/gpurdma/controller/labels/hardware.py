@@ -33,7 +33,7 @@ def failing_gpus(status: Mapping[str, Any]) -> tuple[FailingGpu, ...]:
     return tuple(
         FailingGpu(pci, word(gpu.get("uuid")))
         for gpu in gpus
-        if gpu.get("path") == "none" and (pci := word(gpu.get("pci"))) and (one_passes or pci in broken)
+        if (pci := word(gpu.get("pci"))) and (pci in broken or (one_passes and gpu.get("path") == "none"))
     )
 
 

@@ -9,6 +9,8 @@ from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
 from gpurdma.model.vocabulary import NodePath
 
 _BEST_FIRST: tuple[str, ...] = get_args(NodePath)
+_FAULT_ALONE = {HEALTHY_LABEL: "false"}
+"""The labels of a node that has a fault and no verdict."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,26 +39,36 @@ def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple
     """`node` is as it was before the decision was carried out."""
     verdict = decision.verdict
     if last is None or last.uid != node.uid:
-        # After a restart the labels are our memory, unless a node pool declared them.
-        label = node.labels.get(PATH_LABEL)
-        ours = label in _BEST_FIRST and node.starting_since is None and verdict.reason != "NoReport"
-        last = Announced(node.uid, label if ours else None, node.labels.get(HEALTHY_LABEL) if ours else None)
+        last = _recalled(node, verdict)
     why = f"{verdict.reason}: {verdict.message}" if verdict.message else verdict.reason
-    healthy = last.healthy if verdict.path == "unknown" else verdict.labels.get(HEALTHY_LABEL)
+    path = None if last.path is None and verdict.path == "unknown" else verdict.path
+    # Where there was no verdict to withdraw, nothing else would tell that the label has gone.
+    withdrawn = not verdict.labels and node.labels != _FAULT_ALONE
+    healthy = last.healthy if withdrawn else verdict.labels.get(HEALTHY_LABEL)
     unreadable = verdict.reason == UNREADABLE
     news = []
     if last.path not in (None, verdict.path):
         news.append(_path_news(str(last.path), verdict.path, why))
     # An upgrade of the agents gives every sound node its first `true`, and a path that is lost takes it along.
-    implied = (last.healthy, healthy) == (None, "true") or (healthy is None and last.path != verdict.path)
-    if last.path is not None and healthy != last.healthy and not implied:
+    implied = (last.healthy, healthy) == (None, "true") or (healthy is None and last.path != path)
+    first_verdict = last.path is None and last.healthy is None and path is not None
+    if healthy != last.healthy and not (implied or first_verdict):
         news.append(_health_news(healthy, verdict, why))
     if unreadable and not last.unreadable:
         news.append(News(UNREADABLE, verdict.message))
     if decision.timed_out and not last.timed_out:
         news.append(News("StartupTimedOut", f"The node got no verdict in time, and counts as failed. {why}"))
-    path = None if last.path is None and verdict.path == "unknown" else verdict.path
     return news, Announced(node.uid, path, healthy, unreadable, decision.timed_out)
+
+
+def _recalled(node: NodeView, verdict: EffectiveVerdict) -> Announced:
+    """What was said before a restart. The labels are our memory, unless a node pool declared them."""
+    if node.labels == _FAULT_ALONE:
+        return Announced(node.uid, None, "false")
+    path = node.labels.get(PATH_LABEL)
+    if path in _BEST_FIRST and node.starting_since is None and verdict.reason != "NoReport":
+        return Announced(node.uid, path, node.labels.get(HEALTHY_LABEL))
+    return Announced(node.uid, None, None)
 
 
 def _path_news(before: str, after: str, why: str) -> News:
