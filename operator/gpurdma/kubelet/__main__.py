@@ -1,0 +1,26 @@
+"""The process that asks. It reads one question as JSON, and prints the GPUs that pods hold, or a problem."""
+
+import json
+import os
+import sys
+
+from gpurdma.kubelet.devices import Devices
+from gpurdma.kubelet.grants import SOCKET
+from gpurdma.kubelet.pod_resources import NoAnswer, list_grants
+
+
+def answer(folder: str, root: str, timeout: float, uuids: dict[str, str]) -> dict[str, object]:
+    # A socket's address has room for 107 bytes, which a long folder would use up.
+    os.chdir(folder)
+    try:
+        grants = list_grants(SOCKET, timeout)
+    except NoAnswer as error:
+        return {"problem": str(error)}
+    devices = Devices(root, uuids)
+    gpus = [grant._replace(pci=devices.address(grant)) for grant in grants if devices.is_gpu(grant)]
+    return {"gpus": gpus, "uuids": devices.uuids}
+
+
+if __name__ == "__main__":
+    # The interpreter's start-up hooks and NVML can print too, so the answer has a line of its own.
+    print("\n" + json.dumps(answer(**json.load(sys.stdin))))
