@@ -52,7 +52,8 @@ class Rig:
         done = self.run("-o", "json", *arguments)
         assert not done.stderr, done.stderr
         status = Status.model_validate(json.loads(done.stdout)["status"])
-        assert done.returncode == EXIT_CODES[status.path]
+        corrupted = any(each.code == "DataCorrupted" and each.fault for each in status.findings)
+        assert done.returncode == (1 if corrupted else EXIT_CODES[status.path])
         assert not self.standins.journal("leaked")
         if self.guest:
             assert not self.guest.run(_LEFTOVERS).stdout

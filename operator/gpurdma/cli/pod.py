@@ -6,17 +6,16 @@ from typing import NoReturn
 
 from gpurdma.cli.output import Format, fail, print_data
 from gpurdma.cli.render.pod import print_markdown, print_table
-from gpurdma.cli.sources import NODE_NAME, cluster, validated
+from gpurdma.cli.sources import NODE_NAME, cluster, node_and_lapse, validated
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.pod.explanation import Answer, explain_job
 from gpurdma.diagnosis.pod.job import Job
-from gpurdma.fleet.digests import node_digest, report_digest
-from gpurdma.fleet.summary import withdrawn
-from gpurdma.kube.client import NODES, REPORTS, Client, Json, named
+from gpurdma.fleet.lapses import LAPSES
+from gpurdma.kube.client import REPORTS, Client, Json, named
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import API_VERSION
 from gpurdma.pod import spec
-from gpurdma.pod.fetch import fetch_container, find_if_allowed, namespaced
+from gpurdma.pod.fetch import fetch_container, namespaced
 
 _EXIT_CODES: dict[Answer, int] = {"clear": 0, "blocked": 1, "unknown": 3}
 
@@ -71,10 +70,9 @@ def explain_pod(
         node_name = pod["spec"]["nodeName"]
         stored = _stored_report(client, node_name)
         status = judge((validated(node_name, stored).status or Status()).but(**settings))
-        # A job's owner often may not read Nodes.
-        node = find_if_allowed(client, named(NODES, node_name))
+        node, reason = node_and_lapse(client, stored)
         seen = fetch_container(client, pod, container or spec.main_container(pod))
-    lapse = withdrawn(node_digest(node), report_digest(stored)) if node else None
+    lapse = LAPSES[reason] if reason else None
     explanation = explain_job(Job(seen, status, spec.offered_rdma(node or {})), node_name, lapse)
     if output in (Format.JSON, Format.YAML):
         print_data(

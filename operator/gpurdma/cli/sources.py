@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -18,7 +19,7 @@ from gpurdma.reportfile.reports import read_reports, report_from
 
 if TYPE_CHECKING:
     from gpurdma.fleet.digests import ReportDigest
-    from gpurdma.kube.client import Client
+    from gpurdma.kube.client import Client, Json
 
 KubeconfigOption = Annotated[
     Path | None,
@@ -68,8 +69,9 @@ def load_fleet(source: str) -> "dict[str, ReportDigest]":
 
 
 def load_selected(selector: str, kubeconfig: Path | None, context: str | None) -> list[Capability]:
-    """A report for each selected node. Where none stands, it is empty, and so will be judged unknown."""
+    """A report for each selected node. Where it has none, that is empty, and so will be judged unknown."""
     from gpurdma.fleet.digests import node_digest, report_digest
+    from gpurdma.fleet.lapses import LAPSES
     from gpurdma.fleet.summary import present_reports
     from gpurdma.kube.client import NODES, REPORTS
 
@@ -80,9 +82,12 @@ def load_selected(selector: str, kubeconfig: Path | None, context: str | None) -
     stored = {item["metadata"]["name"]: item for item in listed if item}
     reports, lapsed = [], []
     for name, present in sorted(present_reports(nodes, map(report_digest, stored.values())).items()):
-        if present.path is None or present.lapse:
+        if present.path is None:
             lapsed.append(name)
             reports.append(Capability(metadata={"name": name}))
+        elif present.reason in LAPSES:
+            lapsed.append(name)
+            reports.append(_with_lapse(validated(name, stored[name]), present.reason))
         else:
             reports.append(validated(name, stored[name]))
     if lapsed:
@@ -164,24 +169,53 @@ def _refusal_line(code: int, message: str) -> str:
 
 
 def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Capability:
-    from gpurdma.fleet.digests import node_digest, report_digest
-    from gpurdma.fleet.summary import withdrawn
-    from gpurdma.kube.client import NODES, REPORTS, ApiError, named
+    from gpurdma.fleet.lapses import LAPSES
+    from gpurdma.kube.client import REPORTS, named
 
     with cluster(kubeconfig, context, preface=f"{name} is not a file, and ") as client:
-        node = None
         if (stored := client.find(named(REPORTS, name))) is None:
             client.get(REPORTS, {"limit": 1})
-        # Someone who may read only reports still gets the explanation.
-        with suppress(ApiError):
-            if (node := client.find(named(NODES, name))) is None and stored is None:
-                fail(f"there is no node or file named {name}")
-    if not (stored and stored.get("status")):
-        fail(f"{name} has no report yet: `kubectl gpurdma status` says why")
-    # Judged again, the observations of a silent or rebooted node would look like a present verdict.
-    if node and (lapse := withdrawn(node_digest(node), report_digest(stored))):
-        warn(f"{lapse}. This is the last report of {name}.")
-    return validated(name, stored)
+        if not (stored and stored.get("status")):
+            _fail_for_no_report(client, name, exists=stored is not None)
+        _, reason = node_and_lapse(client, stored)
+    if reason:
+        warn(f"{LAPSES[reason]}. This is the last report of {name}.")
+    return _with_lapse(validated(name, stored), reason)
+
+
+def _fail_for_no_report(client: "Client", name: str, *, exists: bool) -> NoReturn:
+    from gpurdma.kube.client import NODES, ApiError, named
+
+    with suppress(ApiError):
+        if not exists and client.find(named(NODES, name)) is None:
+            fail(f"there is no node or file named {name}")
+    fail(f"{name} has no report yet: `kubectl gpurdma status` says why")
+
+
+def node_and_lapse(client: "Client", report: "Json") -> "tuple[Json | None, str | None]":
+    """Fetch a report's Node, and give the reason why the verdict no longer stands, if any.
+
+    A job's owner often may not read Nodes, and then learns what the report itself says.
+    """
+    from gpurdma.fleet.digests import node_digest, report_digest
+    from gpurdma.fleet.lapses import NO_OWN_REPORT, lapse_of
+    from gpurdma.kube.client import NODES, ApiError, named
+
+    digest = report_digest(report)
+    try:
+        node = client.find(named(NODES, digest.name))
+    except ApiError as error:
+        if error.code != HTTPStatus.FORBIDDEN:
+            raise
+        if not (reason := lapse_of(None, digest)):
+            warn(f"you may not read the Node {digest.name}, so a reboot since its report would not show")
+        return None, reason
+    return node, lapse_of(node_digest(node), digest) if node else NO_OWN_REPORT
+
+
+def _with_lapse(report: Capability, reason: str | None) -> Capability:
+    """Note in the report that its verdict has lapsed, as the operator does for a silent agent."""
+    return report.but(status=report.status.but(reason=reason)) if reason and report.status else report
 
 
 def validated(name: str, stored: object) -> Capability:

@@ -70,11 +70,12 @@ def _changes(old: ReportDigest | None, new: ReportDigest | None) -> Iterator[tup
 def _health(old: ReportDigest, new: ReportDigest) -> Iterator[tuple[str, bool]]:
     if old.healthy and new.unhealthy:
         yield "healthy to unhealthy", True
+    elif new.unhealthy and new.path == "unknown" and not (old.unhealthy or old.faults):
+        yield "became unhealthy", True
     elif old.unhealthy and new.healthy:
         yield "unhealthy to healthy", False
     before, after = ({finding["code"] for finding in report.findings} for report in (old, new))
-    faults = {finding["code"] for finding in new.findings if finding.get("fault")}
-    yield from ((f"{code} appeared", code in faults) for code in after - before)
+    yield from ((f"{code} appeared", code in new.faults) for code in after - before)
     # A node that could not be tested has not shown that a fault is mended.
     if new.path not in (None, "unknown"):
         yield from ((f"{code} cleared", False) for code in before - after)

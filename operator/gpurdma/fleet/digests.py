@@ -54,8 +54,10 @@ class ReportDigest:
     build: Build
     rates: list[tuple[float | None, Rate]]
     waiting: list[Waiting]
-    lapse: str = ""
-    """Why its verdict no longer stands, once it has been held against its Node."""
+
+    @property
+    def faults(self) -> set[str]:
+        return {finding["code"] for finding in self.findings if finding.get("fault")}
 
     @property
     def unhealthy(self) -> bool:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from gpurdma.fleet.exit_codes import EXIT_CODES
+from gpurdma.fleet.exit_codes import EXIT_CODES, code_for
 from gpurdma.fleet.outliers import counted
 from gpurdma.kube.client import REPORTS, ApiError, Client, Json, named
 from gpurdma.kube.credentials import ClusterError
@@ -52,16 +52,20 @@ def answer_in(report: Json) -> Answer | None:
         return Answer(node, "no report", note="its report was replaced meanwhile: ask again")
     if status.get("observedProbeRequest") != spec["probeRequest"]:
         return _paused(node) if spec.get("paused") else None
-    path, reason = status.get("path", "unknown"), status.get("reason", "")
-    code = EXIT_CODES.get(path, NOT_KNOWN)
+    path = status.get("path", "unknown")
+    faults = [finding["code"] for finding in status.get("findings", []) if finding.get("fault")]
+    code = code_for(path, faults)
+    notes = []
     if kept := status.get("agent", {}).get("kept"):
-        note = f"{counted(len(kept), 'GPU')} could not be tested, so this is the earlier result"
-        return Answer(node, path, reason, note, code or NOT_KNOWN)
-    if busy := status.get("agent", {}).get("spared"):
-        note = f"{counted(len(busy), 'GPU')} in use, so not tested again"
-        tested_some = len(busy) < len(status.get("gpus", []))
-        return Answer(node, path, reason, note, code if tested_some else code or NOT_KNOWN)
-    return Answer(node, path, reason, code=code)
+        notes.append(f"{counted(len(kept), 'GPU')} could not be tested, so this is the earlier result")
+        code = code or NOT_KNOWN
+    elif busy := status.get("agent", {}).get("spared"):
+        notes.append(f"{counted(len(busy), 'GPU')} in use, so not tested again")
+        if len(busy) >= len(status.get("gpus", [])):
+            code = code or NOT_KNOWN
+    if faults:
+        notes.append(f"unhealthy: {', '.join(faults)}")
+    return Answer(node, path, status.get("reason", ""), "; ".join(notes), code)
 
 
 def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[Answer]:

@@ -8,10 +8,10 @@ from typing import Any, get_args
 from gpurdma.fleet.bandwidth import Bandwidth, slowest
 from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
 from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
+from gpurdma.fleet.lapses import LAPSES, lapse_of
 from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
 from gpurdma.fleet.waiting import Waiting
-from gpurdma.model.labels import driver_is_changing
-from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE, NodePath
+from gpurdma.model.vocabulary import NodePath
 
 NO_REPORT = "no report"
 NOT_SELECTED = "not selected"
@@ -80,8 +80,8 @@ def summarise(
         report = present[node.name]
         if report.path is None:
             path, lapse = NO_REPORT, "Never reported"
-        elif report.lapse:
-            path, lapse = report.path, report.lapse
+        elif report.reason in LAPSES:
+            path, lapse = report.path, LAPSES[report.reason]
         else:
             standing.append((node, report))
             overdue = report.heard_at is not None and report.heard_at < silent_before
@@ -126,19 +126,10 @@ def present_reports(nodes: Iterable[NodeDigest], reports: Iterable[ReportDigest]
         report = by_name.get(node.name)
         if report is None or report.path is None or report.owner not in (None, node.uid):
             report = report_digest({"metadata": {"name": node.name}})
-        elif lapse := withdrawn(node, report):
-            report = replace(report, path="unknown", healthy=None, findings=[], lapse=lapse)
+        elif reason := lapse_of(node, report):
+            report = replace(report, path="unknown", reason=reason, healthy=None, findings=[])
         present[node.name] = report
     return present
-
-
-def withdrawn(node: NodeDigest, report: ReportDigest) -> str:
-    """Why the report's verdict no longer stands, or nothing."""
-    if report.reason == DRIVER_CHANGING or driver_is_changing(node.labels):
-        return "No report since the GPU Operator or the Network Operator began to change a driver"
-    if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
-        return "No report since the node rebooted"
-    return "Silent, so its labels were removed" if report.reason == STALE else ""
 
 
 def _waiting(reports: Iterable[ReportDigest]) -> list[Waiting]:

@@ -90,12 +90,16 @@ def test_a_user_who_may_read_only_pods_and_reports(cluster, namespace, start, ru
     code, output, errors = run(
         "explain", "pod/job", KUBECONFIG=str(cluster.kubeconfig_for(namespace, "default"))
     )
-    assert (code, errors) == (3, "")
+    assert (code, errors.count("\n"), "you may not read the Node gpu-0" in errors) == (3, 1, True)
     assert "you may not exec in this pod" in " ".join(output.split())
     assert "the variables in ConfigMap nccl" in output
     user = {"token": cluster.admin_token, "as": f"system:serviceaccount:{namespace}:default"}
     acting = cluster.write_kubeconfig("acting", user, namespace=namespace)
     assert "impersonates" in run("explain", "pod/job", KUBECONFIG=str(acting))[1]
+    publish(cluster, "gpu-0", path="unknown", reason="Stale")
+    output = " ".join(run("explain", "pod/job", KUBECONFIG=str(acting))[1].split())
+    assert "gpu-0 (unknown)" in output
+    assert "the node's present state: Silent" in output
 
 
 def test_a_claim_of_gpus_alone_brings_no_nic(cluster, namespace, start, explain):

@@ -27,7 +27,10 @@ def test_it_waits_for_a_real_agent_and_exits_by_the_new_verdict(cluster, run, tm
         code, output, _ = run("reprobe", "gpu-0", "--wait")
         assert (code, "1 GPU could not be tested" in output) == (3, True)
         node.standins.set(context=None, dmabuf="corrupt", peermem="corrupt")
-        assert run("reprobe", "gpu-0", "--wait")[:2] == (1, "gpu-0  none       DataCorrupted\n")
+        assert run("reprobe", "gpu-0", "--wait")[:2] == (
+            1,
+            "gpu-0  none       DataCorrupted; unhealthy: DataCorrupted\n",
+        )
 
 
 def test_an_old_verdict_is_no_answer(cluster, run):

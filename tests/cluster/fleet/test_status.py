@@ -31,6 +31,15 @@ def add_daemonset(cluster, namespace, **more):
     cluster.request("POST", f"/apis/apps/v1/namespaces/{namespace}/daemonsets", body)
 
 
+def user_of(cluster, namespace, resources):
+    """The environment of someone who may read only these resources."""
+    cluster.kubectl("create", "clusterrole", namespace, "--verb=get,list", f"--resource={resources}")
+    binding = (f"--clusterrole={namespace}", f"--serviceaccount={namespace}:default")
+    cluster.kubectl("create", "clusterrolebinding", namespace, *binding)
+    cluster.await_served(REPORTS, cluster.token(namespace, "default"))
+    return {"KUBECONFIG": str(cluster.kubeconfig_for(namespace, "default"))}
+
+
 def test_the_fleet_by_path_by_cause_and_by_oddity(cluster, run):
     for number, kind in enumerate(["dmabuf"] * 5 + ["peermem"] * 2 + ["broken"]):
         add(cluster, f"gpu-{number}", kind)
@@ -123,7 +132,22 @@ def test_explain_reads_a_node_and_says_when_its_report_no_longer_stands(cluster,
         (tmp_path / "saved").write_text(cluster.kubectl("get", "gpurdmacapabilities", "-o", form))
         assert json.loads(run("explain", "saved", "-ojson")[1])["status"] == json.loads(output)["status"]
     cluster.request("PATCH", f"{NODES}/gpu-0/status", {"status": {"nodeInfo": {"bootID": "next"}}})
-    assert "No report since the node rebooted" in run("explain", "gpu-0")[2]
+    for words in (["gpu-0"], ["-l", "pool=gpu"]):
+        code, output, errors = run("explain", *words)
+        assert (code, output.splitlines()[0]) == (3, "gpu-0: unknown (Rebooted)")
+        assert "No report since the node rebooted" in output
+        assert errors.startswith("warning: ")
+
+
+def test_a_stale_report_is_no_verdict_even_to_a_user_who_may_not_read_nodes(cluster, namespace, run):
+    add(cluster, "gpu-0", path="unknown", reason="Stale")
+    add(cluster, "gpu-1")
+    limited = user_of(cluster, namespace, "gpurdmacapabilities")
+    for env in ({}, limited):
+        code, output, errors = run("explain", "gpu-0", **env)
+        assert (code, output.splitlines()[0], "Silent" in errors) == (3, "gpu-0: unknown (Stale)", True)
+    code, _, errors = run("explain", "gpu-1", **limited)
+    assert (code, "you may not read the Node gpu-1" in errors) == (0, True)
 
 
 def test_one_report_nested_beyond_pythons_default_does_not_hide_the_fleet(cluster, run):

@@ -234,3 +234,20 @@ def test_explain_names_what_holds_each_gpu_that_waits(output):
     assert "waiting for a test: GPU 0000:13:00.0 held by training/llama-0" in shown
     assert "waiting for a test: GPU 0000:33:00.0 held by serving/chat" in shown
     assert "only the driver was asked" in shown
+
+
+def test_wrong_bytes_never_exit_0_though_the_other_path_passes():
+    status = changed(healthy(), pair={"dmabuf": failed("compare", "Mismatch")})
+    done = gpurdma("explain", "-", stdin=saved(status))
+    assert (done.returncode, done.stdout.splitlines()[0]) == (1, "gpu-0: peermem (DataCorrupted)")
+
+
+@pytest.mark.parametrize("reason", ["Stale", "DriverChanging"])
+def test_a_verdict_that_the_operator_withdrew_is_not_drawn_again(reason):
+    report = saved(judge(AMD_DMABUF_ONLY).but(path="unknown", reason=reason))
+    done = gpurdma("explain", "-", stdin=report)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (3, f"gpu-0: unknown ({reason})")
+    assert not {"healthy", "Verified", "Set:", "pass,"} & set(done.stdout.split())
+    again = gpurdma("explain", "-", "-o", "json", stdin=report).stdout
+    assert gpurdma("explain", "-", "-o", "json", stdin=again).stdout == again
+    assert json.loads(again)["status"]["conditions"][0]["status"] == "False"

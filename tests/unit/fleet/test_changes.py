@@ -54,6 +54,21 @@ CASES = {
         having("AcsRedirect"),
         {},
     ),
+    "a fault on a node without a verdict": (
+        on("unknown"),
+        having("RailPortDown", path="unknown"),
+        {"became unhealthy": True, "RailPortDown appeared": True},
+    ),
+    "the same fault, of which an older agent drew no conclusion": (
+        having("RailPortDown", path="unknown", healthy=None),
+        having("RailPortDown", path="unknown"),
+        {},
+    ),
+    "a warning that became a fault there": (
+        having("RailPortDown", None, path="unknown", healthy=None),
+        having("RailPortDown", path="unknown"),
+        {"became unhealthy": True},
+    ),
     "untested is not mended": (having("SlowRail"), on("unknown"), {"path dmabuf to unknown": True}),
 }
 

@@ -6,6 +6,7 @@ import yaml
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.pod.explanation import explain_job
 from gpurdma.diagnosis.pod.job import Job
+from gpurdma.model.task import FailedCheck
 from gpurdma.pod import spec
 from gpurdma.pod.environment import trace
 from gpurdma.pod.fetch import describe
@@ -263,3 +264,33 @@ def test_a_good_pod_on_a_node_that_is_not(kind, gpus, answer):
 def test_output_that_is_cut_short_is_no_missing_library():
     explanation = explain(output().partition("libibverbs")[0], securityContext={"privileged": True})
     assert summary(explanation) == "unknown"
+
+
+WRONG_BYTES = changed(NODE, pair={"dmabuf": failed("compare", "Mismatch")}, only=0)
+SLOW_PORT = changed(NODE, nic={"gbps": 100}, only=0)
+BLAMED = NODE.but(failed_check=FailedCheck(check="nightly", mode="reach", code="RailUnreachable"))
+
+
+@pytest.mark.parametrize(
+    ("node", "seen", "asked", "answer", "codes"),
+    [
+        (WRONG_BYTES, GPUS, 4, "blocked", ["DataCorrupted"]),
+        (WRONG_BYTES, GPUS[:1], 1, "blocked", ["DataCorrupted"]),
+        (WRONG_BYTES, GPUS[1:], 3, "unknown", ["DataCorrupted"]),
+        (SLOW_PORT, GPUS, 4, "blocked", ["SlowRail"]),
+        (SLOW_PORT, GPUS, 1, "unknown", ["SlowRail"]),
+        (SLOW_PORT, GPUS[1:], 3, "clear", []),
+        (BLAMED, GPUS[1:], 3, "blocked", ["FailedCheck"]),
+    ],
+)
+def test_a_good_pod_on_a_capable_node_that_has_a_fault(node, seen, asked, answer, codes):
+    inside = output({"NCCL_DMABUF_ENABLE": "0"}, gpu=seen)
+    explanation = explain(inside, node, resources=limits(gpus=asked))
+    assert (explanation.answer, [finding.code for finding in explanation.findings]) == (answer, codes)
+    assert (explanation.healthy, bool(explanation.unseen)) == (False, answer == "unknown")
+
+
+def test_a_fault_blocks_a_pod_on_a_node_without_a_verdict():
+    node = changed(example("unknown", 4), nic={"gbps": 100}, only=0)
+    explanation = explain(output(), node, resources=limits(gpus=4))
+    assert (explanation.path, explanation.answer) == ("unknown", "blocked")

@@ -21,8 +21,8 @@ from gpurdma.cli.sources import (
     load_selected,
 )
 from gpurdma.diagnosis.advice import LIBRARIES
-from gpurdma.diagnosis.judge import judge
 from gpurdma.fleet.exit_codes import exit_code, fleet_exit_code
+from gpurdma.fleet.lapses import judge_again
 from gpurdma.model.resource import Capability, Status
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
@@ -81,7 +81,8 @@ def explain(
 
     --expect and --ignore-finding replace what the report records, and an empty value clears it.
 
-    Exits 0 for a capable node, 1 for none or partial, 2 for a wrong call or an unreadable file, 3 for unknown.
+    Exits 0 for a capable node, 1 for none, partial or wrong bytes, 2 for a wrong call or an unreadable file, and
+    3 for unknown, which a silent or rebooted node is.
     Of several reports, one that is not capable outweighs one that is unknown.
 
     pod/NAME holds a pod against its node's report, and looks inside it where you may exec. It exits 0 when nothing
@@ -121,7 +122,7 @@ def explain(
         if selector
         else load_reports(source or "", kubeconfig, context)
     )
-    statuses = [judge((report.status or Status()).but(**settings)) for report in reports]
+    statuses = [judge_again((report.status or Status()).but(**settings)) for report in reports]
     reports = [report.but(status=status) for report, status in zip(reports, statuses, strict=True)]
     if library is None:
         print_reports(reports, Format(output))

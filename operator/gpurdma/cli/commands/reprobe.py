@@ -36,8 +36,8 @@ def reprobe(
 ) -> None:
     """Ask the agents on these nodes to probe now. GPUs in use keep their results.
 
-    With --wait, exits 0 if every node is capable, 1 if any is shown not to be, and otherwise 3 if any is
-    unknown, could test no GPU or did not answer.
+    With --wait, exits 0 if every node is capable, 1 if any is shown not to be or has moved wrong bytes, and
+    otherwise 3 if any is unknown, could test no GPU or did not answer.
     """
     from gpurdma.fleet.probe_requests import ask, await_answers, new_request
 

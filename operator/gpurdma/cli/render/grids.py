@@ -50,8 +50,8 @@ def facts(status: Status) -> list[str]:
     host, lines = status.host, []
     if status.gpus and status.nics == []:
         lines.append("There is no RDMA NIC, so no transfer was tried.")
-    elif status.last_probe_time and status.gpus:
-        result = [f"{status.gpus_capable or 0} of {len(status.gpus)} GPUs pass"]
+    elif status.last_probe_time and status.gpus and status.gpus_capable is not None:
+        result = [f"{status.gpus_capable} of {len(status.gpus)} GPUs pass"]
         result += [f"evidence: {status.evidence}"] if status.evidence else []
         result += [f"farthest rail: {status.distance}"] if status.distance else []
         lines.append(", ".join(result))

@@ -18,7 +18,8 @@ _ANSWERS = {
 
 def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
     yield "Container", explanation.container
-    yield "Node", f"{explanation.node} ({explanation.path})"
+    health = ", unhealthy" if explanation.healthy is False else ""
+    yield "Node", f"{explanation.node} ({explanation.path}{health})"
     if explanation.gpus:
         yield "GPUs", ", ".join(explanation.gpus)
     if explanation.rdma_devices is not None:

@@ -62,6 +62,8 @@ class Explanation(Model):
     node: str
     path: NodePath
     """The node's."""
+    healthy: bool | None
+    """The node's too. It can be false for a fault that concerns only the GPUs of other pods."""
     gpus: list[str] | None
     rdma_devices: list[str] | None
     variables: dict[str, str]
@@ -90,8 +92,27 @@ def _node_findings(job: Job) -> Iterator[Finding]:
     others = names([*(gpu.pci for gpu in job.machine.gpus), *job.machine.nics]) - own
     for finding in job.status.findings:
         only_others = others & set(finding.devices) and own.isdisjoint(finding.devices)
-        if finding.severity != "info" and not (only_others and len(job.gpus) < len(job.machine.gpus)):
+        apart = only_others and len(job.gpus) < len(job.machine.gpus)
+        # Wrong bytes may come from a part or a driver that all GPUs share, and no job would notice them.
+        if finding.severity != "info" and (not apart or finding.code == "DataCorrupted"):
             yield finding
+
+
+def _gpus_touched(job: Job, fault: Finding) -> set[str]:
+    """Find the node's GPUs that a fault names, or whose rails it names. One that names none touches all."""
+    rails = job.machine.rails
+    named = {gpu for gpu in rails if gpu in fault.devices}
+    served = {gpu for gpu in rails if any(pair.nic in fault.devices for pair in rails[gpu])}
+    return (named | served) or set(rails)
+
+
+def _fault_answer(job: Job, faults: list[Finding]) -> Answer:
+    """A fault blocks the job if one of its GPUs must be among those touched. Else it may still be."""
+    if not faults:
+        return "clear"
+    touched = {gpu for fault in faults for gpu in _gpus_touched(job, fault)}
+    untouched = [gpu for gpu in job.gpus if gpu.pci not in touched]
+    return "blocked" if len(untouched) < job.gpu_count else "unknown"
 
 
 def _node_answer(job: Job) -> Answer:
@@ -128,6 +149,9 @@ def explain_job(job: Job, node: str, lapse: str | None = None) -> Explanation:
     """`lapse` says why the node's report no longer stands, if it does not."""
     own = [_finding(job, rule, obstacle) for rule in RULES for obstacle in rule.obstacles(job)]
     unseen, of_node = list(_unseen(job)), _node_answer(job)
+    node_findings = list(_node_findings(job))
+    faults = [finding for finding in node_findings if finding.fault]
+    of_faults = _fault_answer(job, faults)
     if lapse:
         unseen.append(f"the node's present state: {lapse}")
     elif of_node == "unknown":
@@ -135,19 +159,23 @@ def explain_job(job: Job, node: str, lapse: str | None = None) -> Explanation:
         unseen.append(
             "whether its GPUs are among those that pass" if some_fail else "whether the node is capable"
         )
-    blocked = any(finding.severity != "info" for finding in own) or (of_node == "blocked" and not lapse)
+    elif of_faults == "unknown":
+        unseen.append(f"whether the node's {listed(fault.code for fault in faults)} touches its GPUs")
+    by_node = "blocked" in (of_node, of_faults) and not lapse
+    blocked = by_node or any(finding.severity != "info" for finding in own)
     inside = job.container.inside
     return Explanation(
         answer="blocked" if blocked else "unknown" if unseen else "clear",
         container=job.container.name,
         node=node,
-        path=job.status.path,
+        path="unknown" if lapse else job.status.path,
+        healthy=None if lapse else job.status.healthy,
         gpus=[gpu.pci for gpu in job.gpus if gpu.pci in inside.gpus] or None if inside else None,
         rdma_devices=[device.name or device.file for device in job.devices] if inside else None,
         variables={
             name: v.value for name, v in sorted(job.container.variables.items()) if v.value is not None
         },
-        findings=[*own, *_node_findings(job)],
+        findings=[*own, *node_findings],
         unseen=unseen,
         advice=settings.open_advice(job),
     )
