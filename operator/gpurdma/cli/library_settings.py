@@ -1,11 +1,12 @@
-"""The libraries' settings from a report's advice: for a shell, a pod's `env` or a ConfigMap."""
+"""The libraries' settings from reports' advice: for a shell on the node, one pod's `env`, or every job's ConfigMap."""
 
 import shlex
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpurdma.cli.output import fail, some
+from gpurdma.cli.output import fail, some, warn
+from gpurdma.diagnosis.advice import row_of
 from gpurdma.model.conclusions import Advice
 from gpurdma.model.resource import Capability, Status
 from gpurdma.model.text import printable
@@ -14,17 +15,16 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS
 _USED_TOGETHER = {"aws-ofi-nccl": ("libfabric",)}
 
 
-def _advice(status: Status, library: str) -> list[Advice]:
-    return [each for each in status.advice if each.library in (library, *_USED_TOGETHER.get(library, ()))]
+def _advice(report: Capability, library: str) -> list[Advice]:
+    libraries = (library, *_USED_TOGETHER.get(library, ()))
+    return [each for each in (report.status or Status()).advice if each.library in libraries]
 
 
-def variables(status: Status, library: str) -> dict[str, str]:
-    return {name: value for each in _advice(status, library) for name, value in each.env.items()}
+def _agreed(settings: Sequence[tuple[str, dict[str, str]]], library: str) -> dict[str, str]:
+    """Return the variables that each of these nodes has, or end the command if they differ.
 
-
-def require_agreement(reports: Sequence[Capability], library: str) -> None:
-    """A variable that one node needs can be wrong on another, so one that is unset there is a difference too."""
-    settings = [(report.name, variables(report.status or Status(), library)) for report in reports]
+    A variable that one node needs can be wrong on another, so one that is unset there is a difference too.
+    """
     differences = []
     for variable in sorted({variable for _, own in settings for variable in own}):
         nodes = defaultdict(list)
@@ -37,23 +37,67 @@ def require_agreement(reports: Sequence[Capability], library: str) -> None:
             )
     if differences:
         fail(f"the nodes need different settings for {library}: {'; '.join(differences)}")
+    return settings[0][1]
 
 
-def shell_script(status: Status, library: str) -> str:
+def _for_pods(reports: Sequence[Capability], library: str, *, every_job: bool) -> dict[str, str]:
+    """Choose the variables for pods on these nodes, and tell on stderr of each that has a catch.
+
+    What holds only on the host goes to no pod. A condition is for the owner of one job to meet.
+    """
+    settings = []
+    left_out = defaultdict(set)
+    conditions = {}
+    for report in reports:
+        own: dict[str, str] = {}
+        settings.append((report.name, own))
+        for advice in _advice(report, library):
+            row = row_of(advice)
+            for name, value in advice.env.items():
+                if why := row.host_only or (row.condition if every_job else ""):
+                    left_out[name, why].add(value)
+                    continue
+                own[name] = value
+                if row.condition:
+                    conditions[f"{name}={value}"] = row.condition
+    agreed = _agreed(settings, library)
+    for (name, why), values in left_out.items():
+        setting = f"{name}={values.pop()}" if len(values) == 1 else name
+        warn(f"left out {setting}, as {why}")
+    for setting, condition in conditions.items():
+        warn(f"{setting} does not suit every job, as {condition}")
+    return agreed
+
+
+def pod_env(reports: Sequence[Capability], library: str) -> list[dict[str, str]]:
+    variables = _for_pods(reports, library, every_job=False)
+    if not variables:
+        warn(f"there is nothing to set for {library} in a pod")
+    return [{"name": name, "value": value} for name, value in variables.items()]
+
+
+def config_map(reports: Sequence[Capability], library: str, name: str) -> dict[str, object]:
+    """Make the ConfigMap. It is made even when empty, since pods name it and an older one must be replaced."""
+    data = _for_pods(reports, library, every_job=True)
+    if not data:
+        warn(f"there is nothing to set for {library} in every job, so the ConfigMap is empty")
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def shell_script(reports: Sequence[Capability], library: str) -> str:
+    """Write every setting for a shell on these nodes, each under the advice that says when it holds."""
+    settings = [
+        (report.name, {name: value for each in _advice(report, library) for name, value in each.env.items()})
+        for report in reports
+    ]
+    _agreed(settings, library)
     lines = []
-    for each in _advice(status, library):
+    for each in _advice(reports[0], library):
         remark = printable(f"{each.library} ({each.versions}): {each.message}")
         lines += textwrap.wrap(
             remark, 80, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False
         )
         lines += [f"export {name}={shlex.quote(printable(value))}" for name, value in each.env.items()]
-    nothing = (
-        "nothing to set"
-        if status.path in CAPABLE_PATHS
-        else f"no setting helps, as the path is {status.path}"
-    )
+    path = (reports[0].status or Status()).path
+    nothing = "nothing to set" if path in CAPABLE_PATHS else f"no setting helps, as the path is {path}"
     return "\n".join(lines or [f"# {library}: {nothing}."])
-
-
-def config_map(name: str, data: dict[str, str]) -> dict[str, object]:
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}

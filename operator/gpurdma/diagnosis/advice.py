@@ -18,23 +18,43 @@ class Row:
     """Traits that must all hold; one with a leading ! must not."""
     message: str
     env: Mapping[str, str] = field(default_factory=dict)
+    host_only: str = ""
+    """Why its settings may be wrong in a pod, whatever the job's owner does."""
+    needs: str = ""
+    """What its settings need of a container, and what they break without it."""
+    any_version: bool = False
+    """The other versions ignore its settings, or have them as their default."""
+
+    @property
+    def condition(self) -> str:
+        """Why its settings do not suit every job on the node, or nothing."""
+        if self.needs or self.versions == "all" or self.any_version:
+            return self.needs
+        return f"it is right only for some versions of {self.library}: {self.versions}"
 
 
 _TOO_FAR = "By default it uses GPUDirect only within PCIe switches. Measure both ways: this far, it may be no faster."
 _NO_FALLBACK = "It prefers dma-buf, which fails here, and does not fall back to peer memory."
 _NEEDS_CONFIG = "It also looks for /boot/config-$(uname -r), so mount that into the container."
-_STRAY_NICS = "It takes every active RDMA device that it finds, and this node has some that are no rails."
-_OTHER_PARTITION = "It uses the partition key at index 0, which is no full member here."
-_GID = "This is the GID that passed. The index holds on the host's network, and may differ in a pod's own."
+_HOST_NAMES = "these are the host's names, and a pod with virtual functions has others"
+_HOST_PKEY = "this is the host's index, and a pod with virtual functions has its own partition keys"
+_HOST_GID = "this index holds on the host's network, and may differ in a pod's own"
+_STRAY_NICS = (
+    "It takes every active RDMA device that it finds, and this node has some that are no rails."
+    f" But {_HOST_NAMES}."
+)
+_OTHER_PARTITION = f"It uses the partition key at index 0, which is no full member here. But {_HOST_PKEY}."
+_GID = f"This is the rails' best GID. But {_HOST_GID}."
 
 TABLE = [
     Row("nccl", "all", "nvidia capable via-cpu !grace !efa", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}),
     Row("nccl", "all", "nvidia capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}),
     Row("nccl", "before 2.27", "nvidia capable via-cpu grace",
         "It skips GPUDirect for a NIC that hangs off the Grace CPU.", {"NCCL_NET_GDR_LEVEL": "SYS"}),
-    Row("nccl", "2.13 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK, {"NCCL_DMABUF_ENABLE": "0"}),
+    Row("nccl", "2.13 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK,
+        {"NCCL_DMABUF_ENABLE": "0"}, any_version=True),
     Row("nccl", "2.13", "nvidia peermem-only exports !import-misleads",
-        "It can try dma-buf on a NIC that lacks it, and fail.", {"NCCL_DMABUF_ENABLE": "0"}),
+        "It can try dma-buf on a NIC that lacks it, and fail.", {"NCCL_DMABUF_ENABLE": "0"}, any_version=True),
     Row("nccl", "before 2.23", "nvidia unmarked-peermem !efa",
         "It overlooks nvidia_peermem here, and can silently stage through host memory. Use 2.23.4 or later."),
     Row("nccl", "all", "nvidia dmabuf no-rdma-attribute",
@@ -43,47 +63,50 @@ TABLE = [
         "It does not know Data Direct, which these rails need. Use 2.27 or later."),
     Row("nccl", "all", "nvidia capable virtual !efa",
         "It cannot see which NIC is near which GPU. Mount the provider's topology file, and name it in NCCL_TOPO_FILE."),
-    Row("nccl", "all", "nvidia capable stray-nics !efa", _STRAY_NICS, {"NCCL_IB_HCA": "={rails}"}),
-    Row("nccl", "before 2.21", "nvidia capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}),
-    Row("nccl", "all", "nvidia capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}),
+    Row("nccl", "all", "nvidia capable stray-nics !efa", _STRAY_NICS,
+        {"NCCL_IB_HCA": "={rails}"}, host_only=_HOST_NAMES),
+    Row("nccl", "before 2.21", "nvidia capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}, host_only=_HOST_GID),
+    Row("nccl", "all", "nvidia capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}, host_only=_HOST_PKEY),
     Row("nccl", "2.27 and later", "data-direct-fails",
         "It fails where Data Direct does. Until that is mended, this sends traffic through the CPU, which is slower.",
-        {"NCCL_IB_DATA_DIRECT": "0"}),
+        {"NCCL_IB_DATA_DIRECT": "0"}, any_version=True),
     Row("nccl", "all", "nvidia capable strict-ordering",
         "It asks for relaxed ordering in vain, which can halve the rate. Allow it in the NIC's and the host's firmware."),
-    Row("rccl", "all", "amd capable stray-nics", _STRAY_NICS, {"NCCL_IB_HCA": "={rails}"}),
-    Row("rccl", "all", "amd capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}),
-    Row("rccl", "all", "amd capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}),
+    Row("rccl", "all", "amd capable stray-nics", _STRAY_NICS, {"NCCL_IB_HCA": "={rails}"}, host_only=_HOST_NAMES),
+    Row("rccl", "all", "amd capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}, host_only=_HOST_GID),
+    Row("rccl", "all", "amd capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}, host_only=_HOST_PKEY),
     Row("rccl", "all", "amd capable via-cpu", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}),
     Row("rccl", "all", "amd capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}),
     Row("rccl", "ROCm 7.1 and earlier, at least", "amd dmabuf-only",
         f"It leaves dma-buf off by default. {_NEEDS_CONFIG} From ROCm 7.1, RCCL_FORCE_ENABLE_DMABUF=1 skips that.",
-        {"NCCL_DMABUF_ENABLE": "1"}),
+        {"NCCL_DMABUF_ENABLE": "1"}, needs="older versions then crash in a container without /boot/config-$(uname -r)"),
     Row("ucx", "1.15 to 1.22", "amd dmabuf-only",
         f"It leaves dma-buf off for ROCm, and fails with \"Bad address\". {_NEEDS_CONFIG}",
-        {"UCX_ROCM_COPY_DMABUF": "y"}),
-    Row("ucx", "1.23 and later", "amd peermem-only import-misleads", _NO_FALLBACK, {"UCX_ROCM_COPY_DMABUF": "n"}),
-    Row("ucx", "1.16 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK, {"UCX_CUDA_COPY_DMABUF": "no"}),
+        {"UCX_ROCM_COPY_DMABUF": "y"}, needs="UCX then fails in a container without /boot/config-$(uname -r)"),
+    Row("ucx", "1.23 and later", "amd peermem-only import-misleads", _NO_FALLBACK,
+        {"UCX_ROCM_COPY_DMABUF": "n"}, any_version=True),
+    Row("ucx", "1.16 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK,
+        {"UCX_CUDA_COPY_DMABUF": "no"}, any_version=True),
     Row("ucx", "1.20 and earlier, at least", "capable emerald-rapids",
         "It uses strict PCIe ordering on this CPU, at under half the rate.", {"UCX_IB_PCI_RELAXED_ORDERING": "try"}),
     Row("ucx", "1.20 and 1.21", "capable data-direct-unused",
         "It can export GPU memory for Data Direct and then pick a NIC without it (errno 524). Use 1.22 or later.",
         {"UCX_IB_DIRECT_NIC": "n"}),
     Row("libfabric", "1.21 to 2.4", "amd dmabuf-only",
-        f"It leaves dma-buf off for ROCm. {_NEEDS_CONFIG}", {"FI_HMEM_ROCR_USE_DMABUF": "1"}),
+        f"It leaves dma-buf off for ROCm. {_NEEDS_CONFIG}", {"FI_HMEM_ROCR_USE_DMABUF": "1"}, any_version=True),
     Row("libfabric", "2.0 and later", "nvidia peermem-only import-breaks-late",
-        "It takes a dma-buf that registers for one that works.", {"FI_HMEM_CUDA_USE_DMABUF": "0"}),
+        "It takes a dma-buf that registers for one that works.", {"FI_HMEM_CUDA_USE_DMABUF": "0"}, any_version=True),
     Row("libfabric", "2.4 and earlier, at least", "nvidia dmabuf-only efa",
         "A library that registers CUDA memory only the legacy way fails here with EFAULT, and the EFA provider "
         "does so unless its caller passes a dma-buf (FI_MR_DMABUF)."),
     Row("aws-ofi-nccl", "1.13.2 to 1.14.1", "nvidia dmabuf-only efa",
-        "It leaves dma-buf off by default.", {"OFI_NCCL_DISABLE_DMABUF": "0"}),
+        "It leaves dma-buf off by default.", {"OFI_NCCL_DISABLE_DMABUF": "0"}, any_version=True),
     Row("aws-ofi-nccl", "1.14.2 to 1.19.1", "nvidia dmabuf early-efa",
         "It will not use dma-buf on these EFA devices, and needs peer memory. Use 1.19.2 or later."),
     Row("aws-ofi-nccl", "all", "nvidia dmabuf-only efa old-uname",
         "It refuses dma-buf on a kernel numbered below 5.12, whatever was backported."),
     Row("aws-ofi-nccl", "1.13.0, 1.13.1, and 1.14.2 and later", "nvidia peermem-only efa import-misleads",
-        _NO_FALLBACK, {"OFI_NCCL_DISABLE_DMABUF": "1"}),
+        _NO_FALLBACK, {"OFI_NCCL_DISABLE_DMABUF": "1"}, any_version=True),
     Row("mscclpp", "0.7 and later", "nvidia peermem-only exports",
         f"{_NO_FALLBACK} It has no switch for that: mend dma-buf."),
     Row("mscclpp", "0.7 and later", "nvidia peermem-only !exports",
@@ -91,7 +114,7 @@ TABLE = [
     Row("mscclpp", "all", "amd dmabuf-only", "On ROCm it uses only ibv_reg_mr, which fails here. It needs peer memory."),
     Row("mooncake", "all", "capable stray-nics !efa",
         "It uses all NICs evenly, so the farthest sets the pace. Give each GPU its own rails: {rails_by_gpu}."),
-    Row("mooncake", "all", "capable gid", _GID, {"MC_GID_INDEX": "{gid}"}),
+    Row("mooncake", "all", "capable gid", _GID, {"MC_GID_INDEX": "{gid}"}, host_only=_HOST_GID),
     Row("nvshmem", "all", "nvidia capable mlx5 no-peer-mapping",
         "IBGDA, which DeepEP uses, wants the nvidia module loaded with NVreg_EnableStreamMemOPs=1 and "
         'NVreg_RegistryDwords="PeerMappingOverride=1;".'),
@@ -109,6 +132,12 @@ TABLE = [
 ]  # fmt: skip
 
 LIBRARIES = list(dict.fromkeys(row.library for row in TABLE))
+
+
+def row_of(given: Advice) -> Row:
+    """Find the row that a piece of advice with settings was made from. Rows that differ only in values are alike."""
+    key = (given.library, given.versions, given.env.keys())
+    return next(row for row in TABLE if (row.library, row.versions, row.env.keys()) == key)
 
 
 def advice(machine: Machine, verdict: Verdict, findings: list[Finding]) -> list[Advice]:

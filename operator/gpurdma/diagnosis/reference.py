@@ -41,7 +41,8 @@ _ADVICE = """
 
 Advice appears only where a library's defaults would go wrong on this node. It is read from the
 libraries' sources and has not been run against them. `gpurdma explain FILE --env LIBRARY` prints the
-settings for a shell, and with `-o yaml` for a pod's `env`.
+settings for a shell on the node, and [those that suit pods](scheduling.md#give-jobs-the-nodes-advice)
+with `-o yaml` or `-o configmap`.
 
 | Library | Versions | When | Set | Why |
 | --- | --- | --- | --- | --- |

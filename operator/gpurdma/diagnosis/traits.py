@@ -33,7 +33,7 @@ TRAITS = {
     "other-nic": "the rails are neither mlx5 nor EFA",
     "early-efa": "an EFA is of the first three generations",
     "stray-nics": "there are RDMA devices beside the rails",
-    "gid": "all rails passed with one GID other than 0",
+    "gid": "all rails have their best GID at one index other than 0",
     "pkey": "all rails passed with one partition key other than the first",
     "strict-ordering": "a rail may not use relaxed ordering",
     "no-atomics": "a rail has no atomics",

@@ -1,10 +1,12 @@
 """status -f, diff, and the settings for many nodes, on saved lists."""
 
 import json
+import re
 
 import pytest
 import yaml
 
+from gpurdma.model.observations import Nic
 from tests.lab.reports import changed, example, healthy
 from tests.lab.rig import gpurdma
 from tests.lab.saved import AMD_DMABUF_ONLY, saved
@@ -36,22 +38,71 @@ def test_diff_exits_1_only_for_a_node_that_got_worse(tmp_path):
     assert (done.returncode, json.loads(done.stdout)["worse"]) == (1, ["gpu-1"])
 
 
-def config_map(*statuses):
-    return gpurdma("explain", "-", "--env", "rccl", "-o", "configmap", stdin=saved(*statuses))
+def config_map(*statuses, library="libfabric"):
+    return gpurdma("explain", "-", "--env", library, "-o", "configmap", stdin=saved(*statuses))
 
 
 def test_one_config_map_for_the_capable_nodes():
     done = config_map(AMD_DMABUF_ONLY, example("broken"), AMD_DMABUF_ONLY)
-    assert yaml.safe_load(done.stdout)["data"] == {"NCCL_DMABUF_ENABLE": "1"}
+    assert yaml.safe_load(done.stdout)["data"] == {"FI_HMEM_ROCR_USE_DMABUF": "1"}
     assert (done.returncode, "not shown to work on gpu-1, so" in done.stderr) == (1, True)
 
 
 def test_no_config_map_where_nodes_disagree_or_none_is_capable():
     done = config_map(AMD_DMABUF_ONLY, GOOD, AMD_DMABUF_ONLY)
     assert (done.returncode, done.stdout) == (2, "")
-    assert "NCCL_DMABUF_ENABLE is unset on gpu-1 but 1 on gpu-0, gpu-2" in done.stderr
+    assert "FI_HMEM_ROCR_USE_DMABUF is unset on gpu-1 but 1 on gpu-0, gpu-2" in done.stderr
     done = config_map(example("unknown"))
     assert (done.returncode, done.stdout) == (3, "")
+
+
+ROCE = changed(GOOD, nic={"gid_index": 3, "pkey_index": 1}, pair={"distance": "PHB"})
+ROCE = ROCE.but(nics=[*ROCE.nics, Nic(name="mlx5_8", active=True, gbps=25)])
+GRACE = changed(GOOD, gpu={"coherent": True}, pair={"distance": "NODE"})
+OF_THE_HOST = ["NCCL_IB_HCA==mlx5_0,mlx5_1", "NCCL_IB_GID_INDEX=3", "NCCL_IB_PKEY=1"]
+
+
+def left_out(done):
+    return re.findall(r"^warning: left out (\S+), as \w", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("status", "library", "data", "omitted"),
+    [
+        (ROCE, "nccl", {"NCCL_NET_GDR_LEVEL": "PHB"}, OF_THE_HOST),
+        (ROCE, "mooncake", {}, ["MC_GID_INDEX=3"]),
+        (GRACE, "nccl", {}, ["NCCL_NET_GDR_LEVEL=SYS"]),
+        (AMD_DMABUF_ONLY, "rccl", {}, ["NCCL_DMABUF_ENABLE=1"]),
+        (AMD_DMABUF_ONLY, "ucx", {}, ["UCX_ROCM_COPY_DMABUF=y"]),
+        (GOOD, "nccl", {}, []),
+    ],
+    ids=["the host's values", "Mooncake's GID", "old versions", "RCCL's mount", "UCX's mount", "nothing"],
+)
+def test_a_config_map_holds_only_what_is_right_in_every_job(status, library, data, omitted):
+    done = config_map(status, library=library)
+    assert (done.returncode, yaml.safe_load(done.stdout)["data"], left_out(done)) == (0, data, omitted)
+    assert ("the ConfigMap is empty" in done.stderr) == (not data)
+
+
+def test_nodes_need_not_agree_on_what_is_left_out():
+    done = config_map(ROCE, changed(ROCE, nic={"gid_index": 5}), library="nccl")
+    assert (done.returncode, left_out(done)[1]) == (0, "NCCL_IB_GID_INDEX")
+
+
+def test_a_pods_env_gets_no_value_of_the_host_and_is_told_what_a_setting_needs():
+    done = gpurdma("explain", "-", "--env", "nccl", "-o", "json", stdin=saved(ROCE))
+    assert ([each["name"] for each in json.loads(done.stdout)], left_out(done)) == (
+        ["NCCL_NET_GDR_LEVEL"],
+        OF_THE_HOST,
+    )
+    done = gpurdma("explain", "-", "--env", "rccl", "-o", "json", stdin=saved(AMD_DMABUF_ONLY))
+    assert (len(json.loads(done.stdout)), "/boot/config" in done.stderr) == (1, True)
+
+
+def test_a_shell_on_the_node_gets_every_setting_with_its_condition():
+    script = gpurdma("explain", "-", "--env", "nccl", stdin=saved(ROCE)).stdout
+    assert [f"export {setting}\n" in script for setting in OF_THE_HOST] == [True] * 3
+    assert script.replace("\n# ", " ").count("a pod") == 3
 
 
 TWICE = saved(GOOD, GOOD).replace("gpu-1", "gpu-0")

@@ -1,8 +1,9 @@
 import pytest
 
-from gpurdma.diagnosis.advice import TABLE
+from gpurdma.diagnosis.advice import TABLE, row_of
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.traits import TRAITS
+from gpurdma.model.conclusions import Advice
 from gpurdma.model.observations import Nic
 from tests.lab.reports import MOVED, SKIPPED, changed, failed, healthy
 
@@ -134,6 +135,13 @@ def test_advice_only_where_a_default_goes_wrong(changes, expected):
         for a in advice(changes)
     ]
     assert list(map(" ".join, given)) == expected
+
+
+def test_a_value_of_the_host_is_marked_so_and_advice_leads_back_to_its_conditions():
+    for row in filter(lambda row: row.env, TABLE):
+        assert bool(row.host_only) == any("{" in value for value in row.env.values())
+        found = row_of(Advice(library=row.library, versions=row.versions, env=dict(row.env)))
+        assert (found.host_only, found.condition) == (row.host_only, row.condition)
 
 
 def test_every_row_has_a_case_and_names_known_traits():

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gpurdma.cli.completion import complete_nodes
-from gpurdma.cli.library_settings import config_map, require_agreement, shell_script, variables
+from gpurdma.cli.library_settings import config_map, pod_env, shell_script
 from gpurdma.cli.options import ExpectOption, IgnoreFindingOption, StrictOption, read_expect, read_ignored
 from gpurdma.cli.output import Format, fail, print_data, some, warn
 from gpurdma.cli.render.reports import print_reports
@@ -61,8 +61,8 @@ def explain(
         str | None,
         typer.Option(
             metavar="LIBRARY",
-            help=f"Print only the settings for one of {', '.join(LIBRARIES)}: for a shell, with -o json or yaml"
-            " for a pod's env, or with -o configmap for its envFrom.",
+            help=f"Print only the settings for one of {', '.join(LIBRARIES)}: for a shell on the node, with -o json"
+            " or yaml for one pod's env, or with -o configmap for every job's envFrom.",
             autocompletion=lambda: LIBRARIES,
         ),
     ] = None,
@@ -127,10 +127,9 @@ def explain(
     if library is None:
         print_reports(reports, Format(output))
     elif len(reports) == 1 and output is not Output.CONFIGMAP:
-        _print_settings(statuses[0], library, output, name)
+        _print_settings(reports, library, output, name)
     elif capable := _capable(reports):
-        require_agreement(capable, library)
-        _print_settings(capable[0].status or Status(), library, output, name)
+        _print_settings(capable, library, output, name)
     raise typer.Exit(fleet_exit_code(exit_code(status, strict=strict) for status in statuses))
 
 
@@ -155,11 +154,10 @@ def _capable(reports: list[Capability]) -> list[Capability]:
     return capable
 
 
-def _print_settings(status: Status, library: str, output: Output, name: str | None) -> None:
-    settings = variables(status, library)
+def _print_settings(reports: list[Capability], library: str, output: Output, name: str | None) -> None:
     if output is Output.CONFIGMAP:
-        print_data(config_map(name or f"gpurdma-{library}", settings), Format.YAML)
+        print_data(config_map(reports, library, name or f"gpurdma-{library}"), Format.YAML)
     elif output in (Output.JSON, Output.YAML):
-        print_data([{"name": name, "value": value} for name, value in settings.items()], Format(output))
+        print_data(pod_env(reports, library), Format(output))
     else:
-        print(shell_script(status, library))
+        print(shell_script(reports, library))
