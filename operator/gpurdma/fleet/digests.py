@@ -44,6 +44,8 @@ class ReportDigest:
     name: str
     owner: str | None
     paused: bool
+    mark: Json | None
+    """The blame that a check has left in its spec."""
     path: str | None
     reason: str | None
     healthy: bool | None
@@ -85,6 +87,7 @@ def report_digest(report: Json) -> ReportDigest:
         name=metadata["name"],
         owner=next(owners, None),
         paused=report.get("spec", {}).get("paused", False),
+        mark=report.get("spec", {}).get("failedCheck"),
         path=status.get("path"),
         reason=status.get("reason"),
         healthy=status.get("healthy"),

@@ -3,10 +3,12 @@
 import gc
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from typing import TypeVar
 
 from gpurdma.fleet.digests import NodeDigest, node_digest
-from gpurdma.kube.client import NODES, REPORTS, Client, Json, named
+from gpurdma.fleet.failed_checks import CheckDigest, check_digest
+from gpurdma.kube.client import CHECKS, NODES, REPORTS, ApiError, Client, Json, named
 
 T = TypeVar("T")
 
@@ -37,6 +39,18 @@ def fetch_named(
             pool.map(client.find, [named(kind, name) for name in names]) for kind in (NODES, REPORTS)
         )
         return [node_digest(node) for node in nodes if node], [keep(report) for report in reports if report]
+
+
+def fetch_checks(client: Client) -> list[CheckDigest] | None:
+    """Fetch every check, or None if the user may not list them. A cluster without their CRD has none."""
+    try:
+        return client.collect(CHECKS, check_digest)[0]
+    except ApiError as error:
+        if error.code == HTTPStatus.FORBIDDEN:
+            return None
+        if error.code == HTTPStatus.NOT_FOUND:
+            return []
+        raise
 
 
 def pod_places(client: Client, selector: str, namespace: str | None) -> list[tuple[str, str | None]]:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from gpurdma.fleet.bandwidth import Bandwidth, slowest
 from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
 from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
+from gpurdma.fleet.failed_checks import CheckDigest, Failure, failed_checks
 from gpurdma.fleet.lapses import LAPSES, lapse_of
 from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
 from gpurdma.fleet.waiting import Waiting
@@ -50,6 +51,8 @@ class Summary:
     unhealthy: list[str]
     paths: dict[str, list[str]]
     causes: list[Cause]
+    checks: list[Failure]
+    """What checks between nodes have found, and no later one has cleared."""
     waiting: list[Waiting]
     """Those on nodes that have no verdict come first."""
     odd: list[Oddity]
@@ -66,6 +69,7 @@ def summarise(
     reports: Iterable[ReportDigest],
     silent_before: float,
     agent_trouble: Callable[[NodeDigest], str | None],
+    checks: Iterable[CheckDigest] = (),
 ) -> Summary:
     """`silent_before` is by the API server's clock, as are the reports' times.
 
@@ -94,11 +98,13 @@ def summarise(
                 silent[f"{lapse}: {trouble or 'the DaemonSet does not select the node'}"].append(node.name)
         paths[path].append(node.name)
     likes = like_nodes((node.name, node.instance_type, report.build) for node, report in standing)
+    marks = {name: report.mark for name, report in present.items() if report.mark}
     return Summary(
         nodes=sum(map(len, paths.values())),
         unhealthy=[node.name for node, report in standing if report.unhealthy],
         paths={path: names for path, names in paths.items() if names},
         causes=_causes(report for _, report in standing),
+        checks=failed_checks(checks, marks, present),
         waiting=_waiting(report for _, report in standing),
         odd=oddities(likes),
         versions=_versions([report for _, report in standing if report.build.gpu_count]),

@@ -2,11 +2,13 @@ import json
 import os
 import pty
 import re
+import textwrap
 
 import yaml
 
 from gpurdma.diagnosis.judge import judge
-from tests.lab.api import NODES, REPORTS
+from gpurdma.model.check import Check, CheckSpec
+from tests.lab.api import CHECKS, NODES, REPORTS
 from tests.lab.proxy import Proxy
 from tests.lab.publishing import deeply_nested, publish
 from tests.lab.saved import AMD_DMABUF_ONLY
@@ -57,6 +59,38 @@ def test_the_fleet_by_path_by_cause_and_by_oddity(cluster, run):
     assert summary["paths"]["no report"] == ["cpu-0"]
     assert summary["silent"][0]["why"].endswith("Is the operator running?")
     assert yaml.safe_load(run("status", "-oyaml")[1]) == summary
+
+
+def test_a_failed_check_shows_and_its_marks_show_even_without_it(cluster, namespace, run, tmp_path):
+    def blamed(*words, **env):
+        code, output, errors = run("status", "-ojson", *words, **env)
+        assert code == 0, errors
+        return [node for each in json.loads(output)["checks"] for node in each["blamed"]], errors
+
+    for name in ("marked", "unmarked", "good"):
+        add(cluster, name)
+    check = Check(metadata={"name": "nightly"}, spec=CheckSpec(node_names=["marked", "unmarked", "good"]))
+    cluster.request("POST", CHECKS, check.to_json())
+    results = [
+        {"name": name, "result": "Failed", "reason": "DataCorrupted"} for name in ("marked", "unmarked")
+    ]
+    status = {"phase": "Failed", "completionTime": "2030-01-01T03:00:00Z", "results": results}
+    cluster.request("PATCH", f"{CHECKS}/nightly/status", {"status": status})
+    mark = {"check": "nightly", "mode": "bandwidth", "code": "DataCorrupted"}
+    cluster.request("PATCH", f"{REPORTS}/marked", {"spec": {"failedCheck": mark}})
+
+    shown = run("status")[1]
+    assert shown.splitlines()[0].endswith(", 1 failed check")
+    assert "  nightly found DataCorrupted at 2030-01-01T03:00:00Z\n    Blamed: marked, unmarked\n" in shown
+    assert blamed("good") == ([], "")
+    nodes, errors = blamed(**user_of(cluster, namespace, "nodes,gpurdmacapabilities"))
+    assert (nodes, "you may not list GpuRdmaChecks" in errors) == (["marked"], True)
+    (tmp_path / "saved").write_text(cluster.kubectl("get", "capability", "-ojson"))
+    assert blamed("-f", "saved") == (["marked"], "")
+    with Proxy(cluster) as proxy:
+        proxy.rule = lambda request: 404 if request.path.startswith(CHECKS) else None
+        no_crd = cluster.write_kubeconfig("no-crd", {"token": cluster.admin_token}, proxy.url)
+        assert blamed(KUBECONFIG=str(no_crd)) == (["marked"], "")
 
 
 def test_nodes_that_do_not_report_are_explained_by_their_pods(cluster, namespace, run):
@@ -214,14 +248,21 @@ def test_a_pools_settings_make_a_config_map_that_the_cluster_takes(cluster, name
         status = {"status": judge(AMD_DMABUF_ONLY).to_json()}
         cluster.request("PATCH", f"{REPORTS}/{name}/status", status)
     add(cluster, "other")
-    # kubectl reads a bare y as true.
-    code, output, errors = run("explain", "-l", "pool=amd", "--env", "ucx", "-o", "configmap")
+    code, output, errors = run("explain", "-l", "pool=amd", "--env", "libfabric", "-o", "configmap")
     assert (code, "there is no present report of new" in errors) == (3, True)
     (tmp_path / "map").write_text(output)
     cluster.kubectl("apply", "-n", namespace, "-f", str(tmp_path / "map"))
-    stored = cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/gpurdma-ucx")
-    assert stored["data"]["UCX_ROCM_COPY_DMABUF"] == "y"
-    code, output, errors = run("explain", "-l", "pool", "--env", "rccl", "-o", "configmap")
+    stored = cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/gpurdma-libfabric")
+    assert stored["data"] == {"FI_HMEM_ROCR_USE_DMABUF": "1"}
+    # kubectl reads a bare y as true.
+    env = run("explain", "amd-0", "--env", "ucx", "-o", "yaml")[1]
+    pod = "{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {containers: [{name: a, image: a, env: ENV}]}}"
+    manifest = yaml.safe_dump(yaml.safe_load(pod)).replace(" ENV\n", "\n" + textwrap.indent(env, "    "))
+    made = cluster.kubectl("create", "-n", namespace, "--dry-run=server", "-ojson", "-f-", input=manifest)
+    assert json.loads(made)["spec"]["containers"][0]["env"] == [
+        {"name": "UCX_ROCM_COPY_DMABUF", "value": "y"}
+    ]
+    code, output, errors = run("explain", "-l", "pool", "--env", "libfabric", "-o", "configmap")
     assert (code, output, "is unset on other but 1 on amd-0, amd-1" in errors) == (2, "", True)
 
 

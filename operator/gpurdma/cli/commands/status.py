@@ -22,7 +22,7 @@ from gpurdma.cli.sources import (
 )
 from gpurdma.fleet.absent_agents import Agents
 from gpurdma.fleet.digests import report_digest
-from gpurdma.fleet.fetch import fetch_all, fetch_named, pod_places
+from gpurdma.fleet.fetch import fetch_all, fetch_checks, fetch_named, pod_places
 from gpurdma.fleet.outliers import counted
 from gpurdma.fleet.summary import Summary, summarise, summarise_saved
 from gpurdma.kube.client import Client
@@ -53,7 +53,7 @@ def status(
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
-    """Show the fleet: unhealthy nodes, paths, causes with their fixes, odd ones out, versions and rates."""
+    """Show the fleet: unhealthy nodes, paths, causes and fixes, failed checks, odd ones out, versions and rates."""
     names = list(dict.fromkeys(map(node_name, nodes or [])))
     if output is Format.MARKDOWN:
         fail("status prints a table, json or yaml; markdown is for `explain NODE`")
@@ -103,4 +103,6 @@ def _from_cluster(
         nodes, reports = fetch_all(client, selector, report_digest)
     if not nodes:
         fail(f"no node matches {selector}" if selector else "the cluster has no nodes")
-    return summarise(nodes, reports, client.now() - stale_after, Agents(client).trouble)
+    if (checks := fetch_checks(client)) is None:
+        warn("you may not list GpuRdmaChecks, so a failed one shows only where it has marked a node")
+    return summarise(nodes, reports, client.now() - stale_after, Agents(client).trouble, checks or ())

@@ -47,6 +47,7 @@ class FleetView:
         sections = [
             self._paths,
             self._causes,
+            self._checks,
             self._waiting,
             self._odd,
             self._rates,
@@ -74,7 +75,10 @@ class FleetView:
     def _paths(self, summary: Summary) -> Iterator[Text]:
         capable = sum(len(summary.paths.get(path, [])) for path in CAPABLE_PATHS)
         heading = f"{counted(summary.nodes, 'node')}, {capable:,} capable of GPUDirect RDMA"
-        yield from hanging(self._screen, "", f"{heading}, {len(summary.unhealthy):,} unhealthy", "bold")
+        heading += f", {len(summary.unhealthy):,} unhealthy"
+        if checks := {failure.check for failure in summary.checks}:
+            heading += f", {counted(len(checks), 'failed check')}"
+        yield from hanging(self._screen, "", heading, "bold")
         if summary.unhealthy:
             yield from self._names(
                 f"  {'unhealthy':<12} {len(summary.unhealthy):>5,}  ", summary.unhealthy, "bold red"
@@ -105,6 +109,19 @@ class FleetView:
             yield from hanging(self._screen, "    ", whose + cause.message)
             if cause.fix:
                 yield from hanging(self._screen, "    Fix: ", cause.fix, lead_style="bold")
+
+    def _checks(self, summary: Summary) -> Iterator[Text]:
+        if summary.checks:
+            yield Text("Failed checks", "bold")
+        for failure in self._first(summary.checks):
+            when = f" at {failure.ended}" if failure.ended else ""
+            yield from hanging(self._screen, "  ", f"{failure.check} found {failure.code}{when}", "red")
+            if failure.blamed:
+                yield from self._names("    Blamed: ", failure.blamed)
+            if failure.involved:
+                yield from self._names("    Involved: ", failure.involved)
+            if failure.message:
+                yield from hanging(self._screen, "    ", failure.message)
 
     def _waiting(self, summary: Summary) -> Iterator[Text]:
         if not summary.waiting:
