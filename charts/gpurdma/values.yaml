@@ -1,6 +1,10 @@
 # `make generate` makes values.schema.json and docs/values.md from this file. A value has a comment above it,
 # which ends in its type; scripts/chart_values.py lists the types.
 
+# Leave it. `helm upgrade --reuse-values` from 0.1.0 leaves it out, and the chart then drops that version's `agent.busyGpus`.
+# @type optional count
+valuesVersion: 2
+
 image:
   # Where `make image` pushed to. No image is published, so the default finds only one that is on the node already.
   # @type name
@@ -48,7 +52,7 @@ agent:
   # The host's ROCm, such as `/opt/rocm`, for AMD GPUs where the image has no HSA runtime.
   # @type path
   rocmPath: ""
-  # Where agents run: on `all` Linux nodes, or on `gpu` nodes. Empty means `gpu` where GKE or the GPU Operator labels them.
+  # Where agents run: on `all` Linux nodes, or on `gpu` nodes. Empty means `gpu` where the GPU access needs a GPU and labels show which nodes have one.
   # @type "" | all | gpu
   nodes: ""
   # A node that meets any one of these is a `gpu` node.
@@ -66,9 +70,12 @@ agent:
   # Choose rails only among these NICs, as for `gpurdma probe --nic`.
   # @type strings
   nics: []
-  # Whether to probe a GPU that is in use. `when-safe`: only if it has no result, has 4 GiB free and is not exclusive.
-  # @type when-safe | never
-  busyGpus: when-safe
+  # Whether to open a GPU that is in use. `when-safe` does if it has no result, has 4 GiB free and is not exclusive. That can kill a job: on an H100, one that needs nearly all memory at its peak ran out of it 9 times in 101 probes.
+  # @type never | when-safe
+  busyGpus: never
+  # The host's folder with the kubelet's `kubelet.sock`, which tells which GPUs pods hold. Without that, only the GPU's driver is asked.
+  # @type optional folder
+  podResourcesPath: /var/lib/kubelet/pod-resources
   # Pass a GPU and a NIC on registration alone, where the NIC's host-to-host loopback fails too.
   # @type boolean
   acceptRegistration: false

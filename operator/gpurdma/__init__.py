@@ -3,5 +3,5 @@
 The commands and the `GpuRdmaCapability` resource are the interface. Submodules are private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__"]

@@ -15,6 +15,8 @@ from tests.lab.waiting import wait_for
 
 CHART = ROOT / "charts/gpurdma"
 RELEASED = ROOT / "tests/data/chart-0.1.0/gpurdma-0.1.0.tgz"
+BEFORE_0_2_0 = ROOT / "tests/data/chart-149ba81/gpurdma-0.1.0.tgz"
+"""The last chart that called itself 0.1.0. It has pools, checks and remedies."""
 NAMESPACE = "gpurdma"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DAEMON_SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
@@ -86,6 +88,11 @@ def templates(plane: ControlPlane) -> str:
     """The installed release's DaemonSets, as the operator reads them."""
     config = plane.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/gpurdma-agent")
     return str(config["data"]["daemonset.yaml"])
+
+
+def kubelet_folder(plane: ControlPlane, pod: Mapping[str, Any]) -> Path:
+    """Where an agent that runs locally looks for a kubelet, so that it never asks this machine's own."""
+    return plane.directory / str(pod["metadata"]["name"]) / "pod-resources"
 
 
 def run_locally(

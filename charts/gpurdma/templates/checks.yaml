@@ -15,6 +15,9 @@
 {{- if lt (include "gpurdma.seconds" .retryMax | float64) (include "gpurdma.seconds" .retryMin | float64) }}
 {{- fail (printf "%s.retryMax (%s) must not be less than %s.retryMin (%s)" .path .retryMax .path .retryMin) }}
 {{- end }}
+{{- if hasSuffix ".sock" .podResourcesPath }}
+{{- fail (printf "%s.podResourcesPath must be the folder of the kubelet's socket, such as %s" .path (dir .podResourcesPath)) }}
+{{- end }}
 {{- if and (eq .gpuAccess "dra") (not (include "gpurdma.hasAdminAccess" $)) }}
 {{- fail (printf "%s.gpuAccess: dra needs Kubernetes 1.34 or later. On %s the agent would take every GPU from the jobs. Choose another mode, or give `helm template` the cluster's --kube-version" .path $.Capabilities.KubeVersion.Version) }}
 {{- end }}

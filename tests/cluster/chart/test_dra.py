@@ -2,10 +2,16 @@
 
 import yaml
 
+from gpurdma.kube.client import Client
+from gpurdma.kube.credentials import find_credentials
+from gpurdma.kubelet.claims import claim_finder
+from gpurdma.kubelet.client import Kubelet
 from tests.lab import chart
 from tests.lab.chart import CHART, NAMESPACE, PODS
 from tests.lab.control_plane import ControlPlane
+from tests.lab.pod_resources import StandInKubelet, describe_gpu
 from tests.lab.rendering import agent_pods, objects_in
+from tests.lab.sysfs import gpu_address
 from tests.lab.waiting import wait_for
 
 DRIVER = "gpu.nvidia.com"
@@ -44,6 +50,20 @@ def run_job(plane):
     spec = {"resourceClaims": claims, "containers": [{"name": "job", "image": "job"}]}
     plane.request("POST", PODS, {"metadata": {"name": "job"}, "spec": spec})
     wait_for(lambda: plane.get(f"{PODS}/job")["spec"].get("nodeName"), "the job to get a GPU")
+
+
+def holders_seen_by_the_agent(plane, claims, root):
+    """With the agent's own rights, from a kubelet that lists these claims as the scheduler has allocated them."""
+    kubeconfig = plane.write_kubeconfig("agent", {"token": plane.token(NAMESPACE, "gpurdma-agent")})
+    for minor in range(2):
+        describe_gpu(root, gpu_address(minor), minor)
+    with StandInKubelet(root / "kubelet") as kubelet:
+        for claim in claims:
+            devices = [result["device"] for result in claim["status"]["allocation"]["devices"]["results"]]
+            pod = claim["status"]["reservedFor"][0]["name"]
+            kubelet.give_claim(f"{NAMESPACE}/{pod}", claim["metadata"]["name"], *devices)
+        find_claim = claim_finder(Client(lambda: find_credentials(kubeconfig)))
+        return Kubelet(kubelet.folder, root, 30, find_claim).allocations().holders
 
 
 def test_on_1_33_dra_is_refused_and_an_upgrade_gives_back_the_gpus_that_0_1_0_took(tmp_path):
@@ -87,6 +107,9 @@ def test_on_1_34_the_agent_sees_a_tainted_gpu_takes_none_and_its_class_can_chang
             for result in claim["status"]["allocation"]["devices"]["results"]
         ]
         assert sorted(held) == [("gpu-0", True), ("gpu-1", False), ("gpu-1", True)]
+        assert holders_seen_by_the_agent(plane, claims, tmp_path / "root") == {
+            gpu_address(1): [f"{NAMESPACE}/job"]
+        }
 
         chart.install(plane, {"agent": {"gpuAccess": "dra", "deviceClassName": "gpu.example.com"}})
         pod = agent_pods(objects_in(plane.helm("get", "manifest", "gpurdma", f"--namespace={NAMESPACE}")))[""]

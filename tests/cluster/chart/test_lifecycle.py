@@ -172,7 +172,8 @@ def test_a_release_of_0_1_0_upgrades_with_its_values_and_loses_no_label(plane, p
         assert history.paths("gpu") == ["dmabuf"]
     assert plane.get(DAEMON_SET)["metadata"]["uid"] == before["uid"]
     old, new = (agent["spec"]["containers"][0] for agent in (old_agent, new_agent))
-    assert (new["args"], new["image"]) == (old["args"], "localhost/gpurdma:new")
+    kept = [flag for flag in new["args"] if not flag.startswith("--pod-resources-path")]
+    assert (kept, new["image"]) == (old["args"], "localhost/gpurdma:new")
 
 
 def test_agents_go_with_the_release_without_a_hook_and_none_keeps_a_dead_token(plane):

@@ -9,6 +9,7 @@ import yaml
 from tests.lab.api import NODES
 from tests.lab.chart import CHART, serve_kind
 from tests.lab.control_plane import ControlPlane
+from tests.lab.dra import eight_gpus, resource_slice
 from tests.lab.rendering import agent_pods, objects_in
 from tests.lab.waiting import wait_for, wait_until_equal
 
@@ -37,6 +38,19 @@ def gpu_operator(**spec):
 def node_with(runtime):
     status = {"nodeInfo": {"containerRuntimeVersion": f"{runtime}://1.0.0"}}
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": runtime}, "status": status}
+
+
+def node(name, labels=None, capacity=None):
+    metadata = {"name": name, "labels": labels or {}}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": capacity or {}}}
+
+
+def slice_of(name):
+    spec = resource_slice(name, eight_gpus())
+    return {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"} | spec
+
+
+LABELLED = node("labelled", {"feature.node.kubernetes.io/pci-10de.present": "true"}, {"nvidia.com/gpu": "8"})
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +102,16 @@ def planned(plane, namespace=NAMESPACE, **values):
         ([DEVICE_CLASS], "admin", "dra", False),
         ([DEVICE_CLASS, GPU_CLUSTER, RUNTIME_CLASS], "admin", "dra", True),
         ([DEVICE_CLASS], NAMESPACE, "default", False),
+        ([RUNTIME_CLASS, LABELLED, node("cpu")], NAMESPACE, "runtimeClass", True),
+        ([DEVICE_CLASS, LABELLED, slice_of("labelled"), node("cpu")], "admin", "dra", True),
+        # A GPU node without a label must not lose its agent.
+        (
+            [RUNTIME_CLASS, LABELLED, node("bare", {}, {"nvidia.com/gpu": "8"})],
+            NAMESPACE,
+            "runtimeClass",
+            False,
+        ),
+        ([DEVICE_CLASS, LABELLED, node("bare"), slice_of("bare")], "admin", "dra", False),
     ],
 )
 def test_with_no_value_helm_chooses_what_the_cluster_has(plane, objects, namespace, access, gpu_nodes_only):
@@ -98,6 +122,22 @@ def test_with_no_value_helm_chooses_what_the_cluster_has(plane, objects, namespa
     assert ("gke-accelerator" in str(pod["affinity"])) == gpu_nodes_only
     accepted = [one for (kind, _), one in made.items() if kind in ("DaemonSet", "ResourceClaimTemplate")]
     plane.kubectl("apply", "--dry-run=server", "--validate=strict", "-f-", input=yaml.dump_all(accepted))
+
+
+@pytest.mark.parametrize(("older_node", "selected"), [(False, "true"), (True, None)])
+def test_a_gpu_operator_that_can_wait_for_the_agent_is_made_to(plane, older_node, selected):
+    """It waits only for pods that have this key in their nodeSelector, and sets the label from 26.7."""
+    nvidia, client = {"nvidia.com/gpu.present": "true"}, "nvidia.com/gpu.deploy.client"
+    nodes = [
+        node("cpu"),
+        node("gpu", nvidia | {client: "true"}),
+        *([node("older", nvidia)] if older_node else []),
+    ]
+    with present(plane, gpu_operator(), *nodes):
+        made, notes = planned(plane)
+    selectors = {name: pod["nodeSelector"].get(client) for name, pod in agent_pods(made).items()}
+    assert selectors == {"": selected, "amd-auto": None}
+    assert 'nodeSelector: {gpurdma.io/healthy: "true"}' in notes
 
 
 def test_with_no_value_each_vendors_node_gets_a_pod_that_it_can_start(plane):

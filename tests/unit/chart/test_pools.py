@@ -74,6 +74,12 @@ def test_the_agent_leaves_exactly_while_a_driver_changes(without_values, label, 
     assert pools_on(without_values, NVIDIA | {label: value}) == ([] if changing else [""])
 
 
+def test_the_agent_is_gone_before_any_gpu_operator_restarts_its_driver(without_values):
+    states = ("upgrade-required", "pod-restart-required", "validation-required", "upgrade-failed")
+    label = "nvidia.com/gpu-driver-upgrade-state"
+    assert [pools_on(without_values, NVIDIA | {label: state}) for state in states] == [[""], [], [""], [""]]
+
+
 def test_whatever_a_nodes_labels_the_first_match_wins_and_no_other():
     pools = [pool("h100"), {"name": "racked", "nodeLabel": {"key": "rack"}}, pool("cpu", gpuAccess="default")]
     pods = agent_pods(render({"agent": {"pools": pools}}, GPU_OPERATOR))

@@ -1,5 +1,6 @@
 """What `helm template` makes of the values."""
 
+import re
 import subprocess
 
 import pytest
@@ -7,9 +8,10 @@ import yaml
 
 from gpurdma import __version__
 from gpurdma.diagnosis.findings.catalog import RULES
+from gpurdma.model.allocations import POD_RESOURCES_PATH
 from gpurdma.model.expectations import KEYS, Expect, parse_expect
 from scripts.generate_chart import generated_files
-from tests.lab.chart import CHART
+from tests.lab.chart import BEFORE_0_2_0, CHART, RELEASED
 from tests.lab.rendering import helm_template, render
 from tests.lab.tools import ROOT, tool
 
@@ -20,6 +22,10 @@ def agent_pod(agent, *flags):
 
 def environment(pod):
     return {one["name"]: one["value"] for one in pod["spec"]["containers"][0]["env"] if "value" in one}
+
+
+def host_paths(pod):
+    return [volume["hostPath"]["path"] for volume in pod["spec"]["volumes"] if "hostPath" in volume]
 
 
 @pytest.mark.parametrize("path", generated_files(), ids=lambda path: path.name)
@@ -33,7 +39,8 @@ def test_the_chart_installs_the_crd_of_the_models():
     assert installed == yaml.safe_load((ROOT / "crds/gpurdmacapabilities.yaml").read_text())
 
 
-def test_package_chart_and_image_have_one_version():
+def test_package_chart_image_and_changelog_have_one_version():
+    assert re.search(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())[1] == __version__
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == __version__
     assert agent_pod({})["spec"]["containers"][0]["image"] == f"localhost/gpurdma:{__version__}"
@@ -41,6 +48,13 @@ def test_package_chart_and_image_have_one_version():
         ["make", "-n", "image", "IMAGE=example.com/x"], cwd=ROOT, capture_output=True, text=True
     )
     assert f"push example.com/x:{__version__}\n" in plan.stdout
+
+
+def test_the_image_has_another_tag_than_any_earlier_chart_pulled():
+    """With `IfNotPresent`, a node would keep the old one."""
+    for earlier in (RELEASED, BEFORE_0_2_0):
+        pod = render({}, chart=earlier)["DaemonSet", "gpurdma-agent"]["spec"]["template"]
+        assert pod["spec"]["containers"][0]["image"] != agent_pod({})["spec"]["containers"][0]["image"]
 
 
 def test_helm_3_and_4_agree_and_lint_it():
@@ -73,12 +87,55 @@ def test_each_gpu_access_brings_its_own_pieces_and_takes_no_gpu(access, expected
         "class": pod["spec"].get("runtimeClassName"),
         "annotations": pod["metadata"].get("annotations"),
         "claims": container["resources"].get("claims"),
-        "host": [volume["hostPath"]["path"] for volume in pod["spec"]["volumes"] if "hostPath" in volume],
+        "host": [path for path in host_paths(pod) if path != POD_RESOURCES_PATH],
     }
     assert {piece: value for piece, value in found.items() if value} == expected
     assert f"--gpu-access={access}" in container["args"]
     assert {*container["resources"]["requests"], *container["resources"]["limits"]} == {"cpu", "memory"}
     assert "ports" not in container
+    # crun before 1.26 makes the root read-only before CDI's hooks have written their links into it.
+    assert not container["securityContext"].get("readOnlyRootFilesystem")
+
+
+def kubelet_mounts(pod):
+    mounts = pod["spec"]["containers"][0]["volumeMounts"]
+    return [mount["mountPath"] for mount in mounts if mount["name"] == "pod-resources" and mount["readOnly"]]
+
+
+def test_by_default_a_gpu_in_use_is_left_alone_and_the_kubelet_is_asked():
+    pod = agent_pod({})
+    assert "--busy-gpus=never" in pod["spec"]["containers"][0]["args"]
+    # The folder and not the socket, which a kubelet that restarts makes anew. It need not exist.
+    folder = {"path": POD_RESOURCES_PATH, "type": "DirectoryOrCreate"}
+    assert {"name": "pod-resources", "hostPath": folder} in pod["spec"]["volumes"]
+    assert kubelet_mounts(pod) == [POD_RESOURCES_PATH]
+
+
+def test_a_pool_can_have_its_own_kubelet_folder():
+    k0s = "/var/lib/k0s/kubelet/pod-resources"
+    pools = [{"name": "k0s", "nodeLabel": {"key": "k0s"}, "podResourcesPath": k0s}]
+    objects = render({"agent": {"pools": pools}})
+    rest, pool = (objects["DaemonSet", f"gpurdma-agent{name}"]["spec"]["template"] for name in ("", "-k0s"))
+    assert (host_paths(rest), host_paths(pool)) == ([POD_RESOURCES_PATH], [k0s])
+    assert kubelet_mounts(pool) == [POD_RESOURCES_PATH]
+
+
+@pytest.mark.parametrize(
+    ("mounted", "also"),
+    [("/host/sys", [f"/host{POD_RESOURCES_PATH}"]), ("/host", []), ("/host/var/", [])],
+    ids=["beside the user's mount", "inside it, where no folder can be made", "inside a part"],
+)
+def test_under_another_root_the_kubelet_is_still_found(mounted, also):
+    pod = agent_pod({"root": "/host/", "extraVolumeMounts": [{"name": "host", "mountPath": mounted}]})
+    assert f"--pod-resources-path={POD_RESOURCES_PATH}" in pod["spec"]["containers"][0]["args"]
+    assert kubelet_mounts(pod) == [POD_RESOURCES_PATH, *also]
+
+
+@pytest.mark.parametrize(("reused", "expected"), [({}, "when-safe"), ({"valuesVersion": None}, "never")])
+def test_when_safe_is_a_choice_but_an_older_charts_default_is_not(reused, expected):
+    objects = render({"agent": {"busyGpus": "when-safe"}} | reused)
+    pod = objects["DaemonSet", "gpurdma-agent"]["spec"]["template"]
+    assert f"--busy-gpus={expected}" in pod["spec"]["containers"][0]["args"]
 
 
 def test_a_claim_template_gets_a_new_name_when_its_tolerations_begin_to_be_stored():
@@ -160,7 +217,7 @@ def test_the_values_of_the_first_release_still_render(program):
         values = yaml.safe_load((ROOT / f"tests/data/chart-0.1.0/{name}.yaml").read_text())
         return render(values, program=program)
 
-    assert released("defaults") == render({}, program=program)
+    assert released("defaults") == render({"agent": {"busyGpus": "when-safe"}}, program=program)
     pod = released("filled")["DaemonSet", "gpurdma-agent"]["spec"]["template"]["spec"]
     assert (pod["runtimeClassName"], pod["priorityClassName"]) == ("nvidia-cdi", "system-node-critical")
     assert {"--nic=^mlx5_8", "--accept-registration", "--boot-wait=0s"} <= {*pod["containers"][0]["args"]}
@@ -213,6 +270,8 @@ def test_only_the_uninstall_has_a_hook_and_kubectl_is_not_handed_it():
         ({"agent": {"lookInterval": "30 seconds"}}, "lookInterval"),
         ({"agent": {"lookInterval": "0s"}}, "lookInterval"),
         ({"agent": {"timeout": None}}, "timeout"),
+        ({"agent": {"podResourcesPath": "var/lib/kubelet"}}, "podResourcesPath"),
+        ({"agent": {"podResourcesPath": "/run/kubelet.sock"}}, "agent.podResourcesPath must be the folder"),
         ({"agent": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}, "nvidia.com/gpu"),
         ({"agent": {"tolerations": [{"operator": "exists"}]}}, "tolerations"),
         ({"agent": {"maxUnavailable": 0}}, "maxUnavailable"),

@@ -19,6 +19,23 @@
 {{- end }}
 {{- end }}
 
+{{/* Where `gpurdma` looks for the kubelet's socket, below its root. */}}
+{{- define "gpurdma.podResourcesPath" }}/var/lib/kubelet/pod-resources{{ end }}
+
+{{/*
+Takes a pool. Where its container gets the socket's folder, as a JSON list: where `gpurdma probe` looks, with and without
+the agent's --root. The second is left out inside a mount of the user's, where no mount point can be made if it is read-only.
+*/}}
+{{- define "gpurdma.podResourcesMounts" -}}
+{{- $usual := include "gpurdma.podResourcesPath" . -}}
+{{- $belowRoot := print .root $usual | clean -}}
+{{- range .extraVolumeMounts -}}
+{{- $inside := print (.mountPath | default "/" | clean | trimSuffix "/") "/" -}}
+{{- if hasPrefix $inside (print $belowRoot "/") }}{{ $belowRoot = $usual }}{{ end -}}
+{{- end -}}
+{{- list $usual $belowRoot | uniq | toJson -}}
+{{- end }}
+
 {{/* The DaemonSets that the operator creates and keeps, as one YAML stream. */}}
 {{- define "gpurdma.daemonSets" -}}
 {{- range $index, $pool := include "gpurdma.pools" . | fromJsonArray -}}
@@ -92,6 +109,9 @@ spec:
             {{- range list "root" "busyGpus" "timeout" "lookInterval" "heartbeatInterval" "reprobeInterval" "retryMin" "retryMax" "bootWait" "flapWindow" "flapHold" "restartAfter" }}
             - {{ printf "--%s=%s" (kebabcase .) (get $agent .) | quote }}
             {{- end }}
+            {{- if ne (clean (print "/" $agent.root)) "/" }}
+            - --pod-resources-path={{ include "gpurdma.podResourcesPath" . }}
+            {{- end }}
             {{- range $agent.gpus }}
             - {{ printf "--gpu=%s" . | quote }}
             {{- end }}
@@ -117,10 +137,10 @@ spec:
             {{- end }}
           env: {{- include "gpurdma.agentEnv" $agent | nindent 12 }}
           resources: {{ toJson $resources }}
+          # The root stays writable, as under crun before 1.26 CDI's hooks cannot link the driver's libraries otherwise.
           securityContext:
             privileged: true
             runAsUser: 0
-            readOnlyRootFilesystem: true
           terminationMessagePolicy: FallbackToLogsOnError
           # A rollout waits for this, so a version that cannot start stops at the first nodes.
           startupProbe:
@@ -136,6 +156,9 @@ spec:
             failureThreshold: 2
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- range include "gpurdma.podResourcesMounts" $agent | fromJsonArray }}
+            - {name: pod-resources, mountPath: {{ quote . }}, readOnly: true}
+            {{- end }}
             {{- if eq $access "gke" }}
             - {name: nvidia, mountPath: /usr/local/nvidia, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
@@ -147,6 +170,8 @@ spec:
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+        # The folder and not the socket, which a kubelet that restarts makes anew.
+        - {name: pod-resources, hostPath: {path: {{ quote $agent.podResourcesPath }}, type: DirectoryOrCreate}}
         {{- if eq $access "gke" }}
         - {name: nvidia, hostPath: {path: /home/kubernetes/bin/nvidia}}
         {{- end }}

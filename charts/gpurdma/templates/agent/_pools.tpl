@@ -12,6 +12,9 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
 */}}
 {{- define "gpurdma.pools" -}}
 {{- $agent := omit .Values.agent "pools" -}}
+{{- /* `helm upgrade --reuse-values` hands on an older chart's defaults, and leaves out the values that it lacked. */ -}}
+{{- if not .Values.valuesVersion }}{{ $_ := set $agent "busyGpus" "never" }}{{ end -}}
+{{- if not (hasKey $agent "podResourcesPath") }}{{ $_ := set $agent "podResourcesPath" (include "gpurdma.podResourcesPath" .) }}{{ end -}}
 {{- $policy := include "gpurdma.clusterPolicy" . -}}
 
 {{- $pools := list -}}
@@ -25,7 +28,10 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
 {{- $rest := include "gpurdma.pool" (list . $policy $agent (dict "name" "" "path" "agent" "matches" list)) | fromJson -}}
 {{- if not $rest.nodes -}}
 {{- /* A pod with NVIDIA's runtime class or claim cannot start on other nodes, so keep off them where labels allow. */ -}}
-{{- $labelled := or (eq $rest.gpuAccess "gke") (and $rest.needsNvidia (or $policy (include "gpurdma.gpuCluster" .))) -}}
+{{- $labelled := eq $rest.gpuAccess "gke" -}}
+{{- if $rest.needsNvidia -}}
+{{- $labelled = or $policy (include "gpurdma.gpuCluster" .) (include "gpurdma.nvidiaNodesMeet" (list . $rest.gpuNodes)) -}}
+{{- end -}}
 {{- $_ := set $rest "nodes" (empty $labelled | ternary "all" "gpu") -}}
 {{- end -}}
 
@@ -36,6 +42,16 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
 {{- $selector := omit ($agent.nodeSelector | default dict) "nvidia.com/gpu.deploy.client" -}}
 {{- $own := dict "name" "amd-auto" "path" "agent" "matches" $matches "gpuAccess" "default" "nodes" $rest.nodes "nodeSelector" $selector -}}
 {{- $pools = append $pools (include "gpurdma.pool" (list . $policy $agent $own) | fromJson) -}}
+{{- end -}}
+
+{{- /* From 26.7 the GPU Operator sets this label. It unloads a driver only when the pods that select it are gone. */ -}}
+{{- $client := "nvidia.com/gpu.deploy.client" -}}
+{{- if and $policy (include "gpurdma.nvidiaNodesMeet" (list . (list (dict "key" $client "operator" "Exists")))) -}}
+{{- range $pool := append $pools $rest -}}
+{{- if and $pool.needsNvidia (or $pool.name (eq $pool.nodes "gpu")) -}}
+{{- $_ := set $pool "nodeSelector" (merge (dict) ($pool.nodeSelector | default dict) (dict $client "true")) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{- /* The first match wins: a pool's nodes miss a requirement of each pool before it. */ -}}
@@ -84,6 +100,8 @@ keeps it off all the same, though the scheduler then tries it again only after f
 # The GPU Operator takes the driver's users off a node while it changes the driver.
 - - {key: nvidia.com/gpu.deploy.client, operator: In, values: ["true"]}
   - {key: nvidia.com/gpu.deploy.client, operator: DoesNotExist}
+# Before 26.7 it sets only this label, which comes before it restarts the driver's pod.
+- - {key: nvidia.com/gpu-driver-upgrade-state, operator: NotIn, values: [pod-restart-required]}
 # With its DRA driver it sets only its own pods' labels, and cannot go on while a claim like the agent's is held.
 - - {key: nvidia.com/gpu.deploy.dra-validator, operator: NotIn, values: [paused-for-driver-upgrade]}
 # The Network Operator is replacing the NICs' driver.

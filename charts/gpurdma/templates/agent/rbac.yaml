@@ -3,6 +3,8 @@
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities/status], verbs: [patch]}
+{{- /* Only the claim shows whether a pod has a GPU for itself, or with admin access. */}}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 {{- end }}
 {{- define "gpurdma.agent.namespaceRules" }}
 {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
