@@ -526,7 +526,10 @@ spec:
                       description: Uncorrectable ECC errors since its last reset, where there are any.
                     needsReset:
                       type: boolean
-                      description: Its driver asks for a reset or a reboot, or could not remap a row of its memory.
+                      description: Its driver asks for a reset, or could not remap a row of its memory.
+                    needsReboot:
+                      type: boolean
+                      description: Its driver asks for a reboot of the whole node.
                     nvlink:
                       type: boolean
                       description: It has an active NVLink to other GPUs.

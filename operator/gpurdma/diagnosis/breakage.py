@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Attempt, Gpu, Host, Nic, Pair
+from gpurdma.model.vocabulary import Route
 
 _BROKEN_GPU_ERRORS = {
     "CUDA_ERROR_ECC_UNCORRECTABLE": "has uncorrectable ECC errors",
@@ -11,6 +12,9 @@ _BROKEN_GPU_ERRORS = {
     "NVML_ERROR_RESET_REQUIRED": "needs a reset",
 }
 CONTEXT_REFUSED = ("CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_DEVICES_UNAVAILABLE")
+_AFTER_A_FATAL_ERROR = ("CUDA_ERROR_UNKNOWN", "CUDA_ERROR_SYSTEM_NOT_READY")
+"""One GPU's fatal error stops NVIDIA's driver for the whole node, and the other GPUs then answer these."""
+_GRACE_BEARS_PASSTHROUGH_FROM = (6, 11)
 _NOT_ALLOWED_TO_READ = ("ENOENT", "EACCES", "EPERM")
 _BROKEN_NIC_ERRORS = {
     "open": ("ENOMEM", "EIO", "EFAULT", "EREMOTEIO", "ETIMEDOUT"),
@@ -42,13 +46,48 @@ def why_faulty(gpu: Gpu, pairs: Iterable[Pair] = ()) -> str | None:
         return f"has uncorrectable ECC errors ({gpu.ecc_errors} since its last reset)"
     if gpu.needs_reset:
         return "needs a reset, by its driver's word"
-    if error in CONTEXT_REFUSED and gpu.busy is False and not gpu.exclusive and not gpu.mig:
-        return f"is idle and not in an exclusive mode, and yet refuses a context ({error})"
     return None
 
 
+def refuses_a_context(gpu: Gpu) -> bool:
+    """Say whether the GPU refused a context, although it is idle and admits any number of them."""
+    refused = gpu.export is not None and gpu.export.error in CONTEXT_REFUSED
+    return refused and gpu.busy is False and not gpu.exclusive and not gpu.mig
+
+
+def passthrough_stops_cuda(host: Host, gpu: Gpu) -> bool:
+    """Say whether IOMMU passthrough would keep this GPU from making any context.
+
+    On Grace, CUDA shares a process's address space with the GPU. Older kernels can do that only while they translate.
+    """
+    return gpu.on_grace and (host.kernel_version or (0, 0)) < _GRACE_BEARS_PASSTHROUGH_FROM
+
+
+def answers_as_after_a_fatal_error(gpu: Gpu) -> bool:
+    return gpu.export is not None and gpu.export.error in _AFTER_A_FATAL_ERROR
+
+
 def gpu_is_broken(gpu: Gpu) -> bool:
-    return bool(why_lost(gpu) or why_faulty(gpu))
+    return bool(why_lost(gpu) or why_faulty(gpu) or gpu.needs_reboot)
+
+
+def wrong_bytes(nic: Nic, pair: Pair) -> dict[Route, str]:
+    """Find the paths on which bytes arrived wrong, each with a phrase for the test that saw it."""
+    seen: dict[Route, str] = dict.fromkeys(pair.wrong_bytes or (), "during this boot")
+    if pair.bandwidth and pair.bandwidth.corrupted and not seen:
+        # The report does not name the stream's path, which is the first that passed.
+        passed = pair.dmabuf is not None and pair.dmabuf.result == "ok"
+        seen["dmabuf" if passed else "peermem"] = "in a stream at full speed"
+    for route in words.ROUTES:
+        tests = {
+            "between two host buffers": nic.control,
+            "in memory from cuMemCreate": pair.vmm.attempt(route) if pair.vmm else None,
+            "with no error reported": pair.attempt(route),
+        }
+        for phrase, attempt in tests.items():
+            if attempt and attempt.error == words.MISMATCH:
+                seen[route] = phrase
+    return seen
 
 
 def memlock_refused(host: Host, attempt: Attempt, *, host_memory: bool) -> bool:
@@ -66,10 +105,12 @@ def firmware_is_silent(nic: Nic) -> bool:
     return nic.port_error is not None and nic.port_error not in _NOT_ALLOWED_TO_READ
 
 
-def refuses_host_memory(host: Host, nic: Nic) -> bool:
-    """It cannot make a queue or a key, and no limit of ours is the cause."""
+def refuses_host_memory(host: Host, nic: Nic, *, beside_a_job: bool) -> bool:
+    """Say whether it cannot make a queue or a key, and neither a limit of ours nor a job's use is the cause."""
     control = nic.control
     if not control or control.result != "failed" or nic.software:
+        return False
+    if beside_a_job and control.error == "ENOMEM":
         return False
     broken = control.error in _BROKEN_NIC_ERRORS.get(control.stage or "", ())
     return broken and not memlock_refused(host, control, host_memory=True)

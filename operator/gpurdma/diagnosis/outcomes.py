@@ -17,6 +17,7 @@ from gpurdma.model.vocabulary import SHARES_SWITCH, Evidence, Route
 TRANSFER_STAGES = ("write", "read", "compare")
 OUT_OF_MEMORY = ("CUDA_ERROR_OUT_OF_MEMORY", "HSA_STATUS_ERROR_OUT_OF_RESOURCES")
 _LOCAL_SHORTAGES = ("EMFILE", "ENFILE", "EINTR", "EAGAIN")
+_WRONG_BYTES = Attempt(result="failed", stage="compare", error=words.MISMATCH)
 
 Source = Literal["port", "nic", "gpu", "control", "pair", "data-direct", "placement", "untested"]
 
@@ -120,9 +121,33 @@ class Machine:
         for gpu in self.gpus:
             if why := breakage.why_faulty(gpu, self.pairs[gpu.pci].values()):
                 faults[gpu.pci] = why
+            elif gpu.export and breakage.refuses_a_context(gpu) and not self.stopped_by_passthrough(gpu):
+                error = gpu.export.error
+                faults[gpu.pci] = f"is idle and not in an exclusive mode, and yet refuses a context ({error})"
             elif gpu.bound_to == "none" and (gpu.vendor, gpu.device_id) in bound and not self.host.starting:
                 faults[gpu.pci] = "has no driver, although its siblings have"
         return faults
+
+    @cached_property
+    def gpus_awaiting_reboot(self) -> set[str]:
+        """The GPUs that are not broken themselves, and that nothing can use until the node has been rebooted."""
+        broken = {gpu.pci for gpu in self.gpus if breakage.why_lost(gpu)} | self.faulty_gpus.keys()
+        stopped = {gpu.pci for gpu in self.gpus if gpu.needs_reboot}
+        if broken or stopped:
+            stopped |= {gpu.pci for gpu in self.gpus if breakage.answers_as_after_a_fatal_error(gpu)}
+        return stopped - broken
+
+    def stopped_by_passthrough(self, gpu: Gpu) -> bool:
+        translating = any(nic.iommu == "translating" for nic in self.nics.values())
+        at_risk = breakage.passthrough_stops_cuda(self.host, gpu)
+        return at_risk and not translating and breakage.refuses_a_context(gpu)
+
+    def refuses_host_memory(self, nic: Nic) -> bool:
+        return breakage.refuses_host_memory(self.host, nic, beside_a_job=self._runs_a_job)
+
+    @cached_property
+    def _runs_a_job(self) -> bool:
+        return any(gpu.busy or gpu.held_by for gpu in self.gpus)
 
     @cached_property
     def without_port(self) -> bool:
@@ -139,7 +164,9 @@ class Machine:
         return not (has_both or (expect and expect.path))
 
     def own_grounds(self, gpu: Gpu, route: Route) -> Grounds | None:
-        return Grounds(Outcome.FAIL, "gpu") if gpu.pci in self.faulty_gpus else gpu_grounds(gpu, route)
+        if gpu.pci in self.faulty_gpus or gpu.pci in self.gpus_awaiting_reboot:
+            return Grounds(Outcome.FAIL, "gpu")
+        return gpu_grounds(gpu, route)
 
     def pair_grounds(self, gpu: Gpu, pair: Pair, route: Route) -> Grounds:
         nic = self.nic(pair)
@@ -147,13 +174,16 @@ class Machine:
             return Grounds(Outcome.FAIL, "port")
         if breakage.firmware_is_silent(nic):
             return Grounds(Outcome.FAIL, "nic")
-        if own := self.own_grounds(gpu, route):
+        own = self.own_grounds(gpu, route)
+        if own and own.outcome is Outcome.FAIL:
             return own
+        if self._corrupts(nic, pair, route):
+            return Grounds(Outcome.FAIL, "pair", _WRONG_BYTES)
         if nic.port_error:
             # A loopback passes on a dead link too, so it counts only on a port that is known to be up.
-            return Grounds(Outcome.UNKNOWN, "untested")
-        grounds = self._data_direct(gpu, pair) or self._tried(gpu, nic, pair.attempt(route), route)
-        if grounds.outcome is Outcome.UNKNOWN and breakage.refuses_host_memory(self.host, nic):
+            return own or Grounds(Outcome.UNKNOWN, "untested")
+        grounds = own or self._data_direct(gpu, pair) or self._tried(gpu, nic, pair.attempt(route), route)
+        if grounds.outcome is Outcome.UNKNOWN and self.refuses_host_memory(nic):
             return Grounds(Outcome.FAIL, "nic", nic.control)
         if (
             grounds.outcome.passed
@@ -164,6 +194,11 @@ class Machine:
             # The driver then moves the buffer to host memory without a word, and the bytes still match.
             return Grounds(Outcome.FAIL, "placement", grounds.attempt)
         return grounds
+
+    def _corrupts(self, nic: Nic, pair: Pair, route: Route) -> bool:
+        """Say whether wrong bytes fail this route. Those of Data Direct fail both, as any of its failures does."""
+        wrong = breakage.wrong_bytes(nic, pair)
+        return route in wrong or bool("dmabuf" in wrong and nic.data_direct and railing.shares_switch(pair))
 
     def _data_direct(self, gpu: Gpu, pair: Pair) -> Grounds | None:
         """NCCL takes Data Direct where it exists and has no way back, so no other route may hide its failure."""

@@ -31,7 +31,7 @@ def healthy(machine: Machine, path: NodePath, findings: list[Finding]) -> bool |
     if path in CAPABLE_PATHS:
         return not faulty
     exempt = machine.exempt_from_health and path != "partial"
-    return False if faulty and path != "unknown" and not exempt else None
+    return False if faulty and not exempt else None
 
 
 def verdict(machine: Machine) -> Verdict:

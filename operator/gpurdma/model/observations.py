@@ -1,5 +1,6 @@
 """What the probe saw. An absent field means "not known"."""
 
+import re
 from collections import Counter
 from typing import Annotated, Final, Literal, Self
 
@@ -89,6 +90,12 @@ class Host(Model):
         None, description="The node booted so recently that a missing or down NIC may yet come up."
     )
 
+    @property
+    def kernel_version(self) -> tuple[int, int] | None:
+        """The first two numbers of the kernel's release."""
+        release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", self.kernel or "")
+        return (int(release[1]), int(release[2])) if release else None
+
 
 class Gpu(Model):
     """One GPU, as sysfs and its driver describe it."""
@@ -116,8 +123,9 @@ class Gpu(Model):
         None, description="Uncorrectable ECC errors since its last reset, where there are any."
     )
     needs_reset: bool | None = Field(
-        None, description="Its driver asks for a reset or a reboot, or could not remap a row of its memory."
+        None, description="Its driver asks for a reset, or could not remap a row of its memory."
     )
+    needs_reboot: bool | None = Field(None, description="Its driver asks for a reboot of the whole node.")
     nvlink: bool | None = Field(None, description="It has an active NVLink to other GPUs.")
     dmabuf_supported: bool | None = Field(None, description="Whether the driver claims dma-buf export.")
     rdma_supported: bool | None = Field(None, description="Whether the driver claims GPUDirect RDMA.")

@@ -118,11 +118,11 @@ CASES = {
         "unknown FabricManagerNotReady:e",
     ),
     "GPUs not given to the pod": (gpu_fails(failed("init", "CUDA_ERROR_NO_DEVICE")), "unknown GpuHidden:e"),
-    "a job": (gpu_fails(left_alone("GpuBusy"), busy=True), "unknown GpuBusy:e"),
+    "a job": (gpu_fails(left_alone("GpuBusy"), busy=True), "unknown GpuBusy:i"),
     "a job that came first": (gpu_fails(failed("init", "CUDA_ERROR_OUT_OF_MEMORY")), "unknown GpuBusy:e"),
     "a job that holds BAR1": (
         node(gpu={"busy": True}, pair=both(failed("register", "ENOMEM"))),
-        "unknown GpuBusy:e",
+        "unknown GpuBusy:i",
     ),
     "MIG, all taken": (gpu_fails(left_alone("MigUnavailable")), "unknown MigUnavailable:e"),
     "no /dev/infiniband": (control_fails(failed("open", "ENOENT")), "unknown RdmaDevicesHidden:e"),
@@ -192,7 +192,22 @@ CASES = {
         node(pair={"acs_redirect": BRIDGES, "distance": "PHB"}),
         "dmabuf",
     ),
-    "writes dropped by the IOMMU": (node(nic=TRANSLATING, pair=both(DROPPED)), "none IommuTranslation:e"),
+    "writes dropped by the IOMMU": (
+        node(nic=TRANSLATING, pair=both(DROPPED)),
+        "none IommuTranslation:e DataCorrupted:w",
+    ),
+    "a driver that asks for a reboot": (
+        gpu_fails(left_alone("GpuFaulty"), needs_reboot=True),
+        "none RebootRequired:e",
+    ),
+    "passthrough on a Grace with Linux 6.8": (
+        gpu_fails(failed("init", "CUDA_ERROR_DEVICE_UNAVAILABLE"), coherent=True),
+        "unknown IommuPassthrough:e",
+    ),
+    "an agent with no kubelet to ask": (
+        node(host={"kubelet_asked": False, "gpu_access": "default"}),
+        "dmabuf KubeletNotAsked:i",
+    ),
     "translation is cleared by the other route": (
         node(nic=TRANSLATING, pair={"dmabuf": DROPPED}),
         "peermem DataCorrupted:w",

@@ -19,6 +19,7 @@ def test_the_faults_are_those_that_say_broken():
     assert {rule.code for rule in RULES if rule.fault} == {
         *("GpuLost", "GpuFaulty", "NicFaulty", "RailMissing", "SlowRail", "LinkDegraded", "LowBandwidth"),
         *("NotAsExpected", "RailPortDown", "DataCorrupted", "AcsRedirect", "FailedCheck"),
+        *("RebootRequired", "IommuPassthrough"),
     }
 
 

@@ -30,11 +30,25 @@ def _gpu_faulty(p: Problem) -> str | None:
     return why and f"{_named(p.gpu)} {why}."
 
 
+def _reboot_required(p: Problem) -> str | None:
+    if p.grounds.source != "gpu" or p.gpu.pci not in p.machine.gpus_awaiting_reboot:
+        return None
+    if p.gpu.needs_reboot:
+        return "The GPU driver has met a fatal error, and asks for a reboot of the node."
+    return f"Another GPU's fatal error has stopped the driver, so GPU {p.gpu.pci} fails too ({raw(p.gpu.export)})."
+
+
+def _stopped_by_passthrough(p: Problem) -> str | None:
+    if p.grounds.source != "gpu" or not p.machine.stopped_by_passthrough(p.gpu):
+        return None
+    return f"GPU {p.gpu.pci} refuses a context ({p.error}), as on a Grace with IOMMU passthrough before Linux 6.11."
+
+
 def _nic_faults(machine: Machine, name: str) -> str | None:
     nic = machine.nics.get(name)
     if nic and breakage.firmware_is_silent(nic):
         return f"{name} does not answer: its port's state cannot be read ({nic.port_error})."
-    if nic and breakage.refuses_host_memory(machine.host, nic):
+    if nic and machine.refuses_host_memory(nic):
         return f"{name} cannot make a queue or a key even for host memory ({raw(nic.control)})."
     return None
 
@@ -45,7 +59,7 @@ def _nic_faulty(p: Problem) -> str | None:
 
 def _faulty_nics_that_pass(machine: Machine) -> Iterator[Notice]:
     for pair in machine.rail_pairs:
-        if machine.observed.accept_registration and (message := _nic_faults(machine, pair.nic)):
+        if not machine.nic(pair).down and (message := _nic_faults(machine, pair.nic)):
             yield Notice("warning", message, [pair.nic])
 
 
@@ -126,6 +140,22 @@ DEVICE_RULES = [
         fault=True,
     ),
     Rule(
+        "RebootRequired",
+        "The GPU driver asks for a reboot, or it has stopped working for the siblings of a lost or faulty GPU.",
+        "Drain the node, and reboot it. These GPUs need no repair, and the driver no new installation.",
+        cause=_reboot_required,
+        devices=gpus_concerned,
+        fault=True,
+    ),
+    Rule(
+        "IommuPassthrough",
+        "On Grace, with a kernel before 6.11 whose IOMMU does not translate, an idle GPU refuses a context.",
+        "Boot with iommu.passthrough=0, or boot Linux 6.11 or later. The GPUs need no repair.",
+        cause=_stopped_by_passthrough,
+        devices=gpus_concerned,
+        fault=True,
+    ),
+    Rule(
         "NicFaulty",
         "A rail's firmware does not answer, or it cannot make a queue or a key for host memory, memlock aside.",
         "Read the NIC's lines in the kernel log and `devlink health`. Reset its firmware or reboot, and replace it "
@@ -134,6 +164,7 @@ DEVICE_RULES = [
         notices=_faulty_nics_that_pass,
         devices=nics_concerned,
         fault=True,
+        settles_after_boot=True,
     ),
 ]
 
@@ -146,6 +177,7 @@ SHORTFALL_RULES = [
         "RailMissing (the chart's agent.ignoreFindings), and leave an empty port out with --nic '^ADDRESS' (agent.nics).",
         notices=_missing_rails,
         fault=True,
+        settles_after_boot=True,
     ),
     Rule(
         "SlowRail",
@@ -153,6 +185,7 @@ SHORTFALL_RULES = [
         "Reseat or replace its cable and transceivers, and check the speed of its switch port (`mlxlink`, `ethtool`).",
         notices=_slow_ports,
         fault=True,
+        settles_after_boot=True,
     ),
     Rule(
         "LinkDegraded",

@@ -8,7 +8,7 @@ from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, 
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.diagnosis.rails import shares_switch
 from gpurdma.model.observations import Attempt, Gpu
-from gpurdma.model.vocabulary import ROUTES
+from gpurdma.model.vocabulary import MISMATCH, ROUTES
 
 _SMALL_BAR1_MIB = 256
 
@@ -100,7 +100,7 @@ def _allocators_differ(machine: Machine) -> Iterator[Notice]:
                 (plain, vmm, "cuMemAlloc cuMemCreate"),
                 (vmm, plain, "cuMemCreate cuMemAlloc"),
             ):
-                if _passed(good) and bad and bad.result == "failed":
+                if _passed(good) and bad and bad.result == "failed" and bad.error != MISMATCH:
                     works, fails = names.split()
                     message = f"{what} works on GPU {gpu.pci} for memory from {works}, not from {fails} ({raw(bad)})."
                     yield Notice("warning", message, [gpu.pci])
@@ -125,7 +125,7 @@ RULES = [
     ),
     Rule(
         "AllocatorsDiffer",
-        "Only one of `cuMemAlloc` and `cuMemCreate` passes. `cuMemAlloc` decides the verdict.",
+        "Only one of `cuMemAlloc` and `cuMemCreate` passes. `cuMemAlloc` decides the verdict, unless bytes arrive wrong.",
         "Use the allocator that works: NCCL_CUMEM_ENABLE=0 makes NCCL use cuMemAlloc, and 1 cuMemCreate. "
         "A newer GPU driver may mend the other.",
         notices=_allocators_differ,

@@ -8,7 +8,7 @@ from gpurdma.diagnosis.findings.rule import Problem, Rule
 from gpurdma.diagnosis.outcomes import Grounds, Machine, Outcome
 from gpurdma.model.conclusions import Finding, Verdict
 from gpurdma.model.text import clipped, natural
-from gpurdma.model.vocabulary import ROUTES, Route, Severity
+from gpurdma.model.vocabulary import GPU_BUSY, ROUTES, Route, Severity
 
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 _INFO = _SEVERITIES.index("info")
@@ -40,6 +40,11 @@ def _problems(machine: Machine) -> Iterator[Problem]:
                 grounds = machine.pair_grounds(gpu, pair, route)
                 if not grounds.outcome.passed and grounds.source != "gpu":
                     yield Problem(machine, gpu, pair, route, grounds)
+                elif grounds.attempt and grounds.attempt.error == GPU_BUSY:
+                    # The control needs no GPU, so what it found is known on a busy node too.
+                    control = machine.nic(pair).control
+                    if control and control.result == "failed":
+                        yield Problem(machine, gpu, pair, route, Grounds(Outcome.UNKNOWN, "control", control))
         for pair in rails:
             # Mending the GPU's export would not be enough here, and that is worth knowing now.
             nic = machine.nic(pair)
@@ -51,6 +56,8 @@ def _problems(machine: Machine) -> Iterator[Problem]:
 
 
 def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome], *, decides: bool) -> Severity:
+    if rule.informs and rule.informs(problem):
+        return "info"
     always = rule.always_warn or rule.fault
     if problem.route == "peermem" and outcomes["dmabuf"].passed and not (always or decides):
         return "info"
@@ -110,7 +117,7 @@ def _cases(machine: Machine, verdict: Verdict) -> Iterator[_Case]:
             )
 
 
-def _finding(machine: Machine, cases: list[_Case]) -> Finding:
+def _finding(machine: Machine, verdict: Verdict, cases: list[_Case]) -> Finding:
     first, rule = cases[0], RULES[cases[0].rule]
     severity = min(case.severity for case in cases)
     counted = [case for case in cases if case is first or case.severity < _INFO or severity == _INFO]
@@ -119,10 +126,11 @@ def _finding(machine: Machine, cases: list[_Case]) -> Finding:
     names_a_device = any(device in first.message for device in first.devices)
     others = f" Likewise for {more} more device{'s' * (more > 1)}." if more and names_a_device else ""
     message = clipped(first.message, _LONGEST_MESSAGE) + others
+    may_settle = rule.settles_after_boot and machine.host.starting and verdict.path == "unknown"
     return Finding(
         code=rule.code,
         severity=_SEVERITIES[severity],
-        fault=(rule.fault and severity != _INFO) or None,
+        fault=(rule.fault and severity != _INFO and not may_settle) or None,
         message=message,
         fix=rule.fix_for(machine),
         devices=devices,
@@ -137,4 +145,4 @@ def findings(machine: Machine, verdict: Verdict) -> list[Finding]:
     ]
     for case in sorted(cases):
         by_rule.setdefault(case.rule, []).append(case)
-    return [_finding(machine, cases) for cases in by_rule.values()]
+    return [_finding(machine, verdict, cases) for cases in by_rule.values()]

@@ -67,5 +67,6 @@ RULES = [
         "(the chart's agent.expect, or its pool's).",
         notices=_missed,
         fault=True,
+        settles_after_boot=True,
     )
 ]

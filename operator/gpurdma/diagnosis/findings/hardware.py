@@ -116,6 +116,7 @@ RULES = [
         cause=_rail_down,
         notices=_better_port_down,
         fault=True,
+        settles_after_boot=True,
     ),
     Rule(
         "GpuUnsupported",

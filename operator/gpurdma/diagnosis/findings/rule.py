@@ -110,6 +110,10 @@ class Rule:
     """Worth a warning even on a route that the node does not need."""
     fault: bool = False
     """It says "broken", and not "built that way"."""
+    settles_after_boot: bool = False
+    """Ports that are still coming up can cause it, so it is no fault of a node that waits for its first verdict."""
+    informs: Callable[[Problem], bool] | None = None
+    """The problems that are mere information, whatever they keep from being tested."""
     special_fix: tuple[Callable[[Machine], bool], str] | None = None
     """Another fix, and the machines on which it is the right one."""
 

@@ -76,12 +76,41 @@ def _gpu_hidden(p: Problem) -> str | None:
     return None
 
 
+def _how_it_is_used(p: Problem) -> str:
+    if holders := p.gpu.held_by:
+        return (
+            f"is given to the pod{'s' if len(holders) > 1 else ''} {', '.join(holders)}, and was left alone"
+        )
+    if p.error == words.GPU_BUSY and p.gpu.busy is None:
+        why = f": {p.gpu.usage_error}" if p.gpu.usage_error else ""
+        return f"may be in use, and was left alone{why}"
+    return "is in use, and was left alone"
+
+
+def _use_is_not_known(machine: Machine) -> bool:
+    return any(gpu.usage_error for gpu in machine.gpus)
+
+
+def _use_not_known_with_result(machine: Machine) -> Iterator[Notice]:
+    """A GPU that keeps its result would otherwise go untested for good, without a word."""
+    for gpu in machine.gpus:
+        if gpu.usage_error and gpu.export and gpu.export.result != "skipped":
+            message = f"GPU {gpu.pci} may be in use, and keeps its last result: {gpu.usage_error}."
+            yield Notice("warning", message, [gpu.pci])
+
+
+def _kubelet_not_asked(machine: Machine) -> Iterator[Notice]:
+    if machine.gpus and machine.host.kubelet_asked is False and _in_chart(machine):
+        yield Notice(
+            "info", "There is no kubelet's socket, so only the driver was asked which GPUs are in use."
+        )
+
+
 def _busy(p: Problem) -> str | None:
     # HSA says "out of resources" also when it cannot open /dev/kfd.
     no_kfd = p.error.startswith("HSA_") and p.stage in ("load", "init")
     if p.gpu_unusable and (p.error in _TAKEN or (p.gpu.busy and not p.error)) and not no_kfd:
-        unsure = p.error == words.GPU_BUSY and p.gpu.busy is None
-        return f"GPU {p.gpu.pci} {'may be' if unsure else 'is'} in use, and was left alone."
+        return None if p.gpu.bound_to else f"GPU {p.gpu.pci} {_how_it_is_used(p)}."
     if p.grounds.source == "pair" and p.error == "ENOMEM" and p.gpu.busy:
         return f"GPU {p.gpu.pci} is in use, and had no room to map memory for {p.nic_name} (ENOMEM)."
     return None
@@ -94,11 +123,13 @@ def _mig(p: Problem) -> str | None:
 
 
 def _driver_unavailable(p: Problem) -> str | None:
-    if not p.gpu_unusable or (p.grounds.attempt and p.grounds.attempt.result == "skipped"):
+    if not p.gpu_unusable:
         return None
     if p.gpu.bound_to:
         holder = "no kernel driver" if p.gpu.bound_to == "none" else p.gpu.bound_to
         return f"GPU {p.gpu.pci} is bound to {holder}."
+    if p.grounds.attempt and p.grounds.attempt.result == "skipped":
+        return None
     if p.error == words.LIBRARY_MISSING:
         return f"{p.gpu.maker.library} could not be loaded, so GPU {p.gpu.pci} was not tested.{_access(p)}"
     return f"The driver of GPU {p.gpu.pci} could not be used ({p.raw}).{_access(p)}"
@@ -246,10 +277,24 @@ RULES = [
     ),
     Rule(
         "GpuBusy",
-        "The GPU is in use and could not be tested without risk to the job.",
-        "Probe again when the GPU is idle; the agent does so by itself.",
+        "The GPU is in use or given to a pod, which is information. Or that could not be told, which is not.",
+        "Probe again when the GPU is free; the agent does so by itself.",
+        special_fix=(
+            _use_is_not_known,
+            "Mend what the message names: until then no such GPU is opened. NVML needs the driver capability "
+            "`utility`, and the kubelet's socket needs root (its folder is the chart's agent.podResourcesPath).",
+        ),
         cause=_busy,
+        notices=_use_not_known_with_result,
+        informs=lambda problem: bool(problem.gpu.busy),
         devices=gpus_concerned,
+    ),
+    Rule(
+        "KubeletNotAsked",
+        "The agent finds no socket of the kubelet's PodResources API.",
+        "Set the chart's agent.podResourcesPath to the folder pod-resources in the kubelet's --root-dir. Until then, a "
+        "GPU whose pod has not opened it yet looks idle.",
+        notices=_kubelet_not_asked,
     ),
     Rule(
         "GpuDriverUnavailable",

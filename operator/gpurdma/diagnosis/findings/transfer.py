@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.findings.rule import (
     CALLS,
     ROUTE_NAMES,
@@ -13,6 +14,8 @@ from gpurdma.diagnosis.findings.rule import (
 )
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model import vocabulary as words
+from gpurdma.model.observations import Pair
+from gpurdma.model.vocabulary import Route
 
 
 def _failure(p: Problem) -> str:
@@ -68,20 +71,28 @@ def _reads_fail(p: Problem) -> str | None:
     return None
 
 
+def _arrived_wrong(pair: Pair, route: Route, where: str) -> str:
+    return f"Bytes moved through {ROUTE_NAMES[route]} between GPU {pair.gpu} and {pair.nic} arrived wrong, {where}."
+
+
 def _corrupted(p: Problem) -> str | None:
-    if p.transfer_failed and p.error == words.MISMATCH:
-        return (
-            f"Bytes moved through {ROUTE_NAMES[p.route]} between GPU {p.gpu.pci} and {p.nic_name} "
-            "arrived wrong, with no error reported."
-        )
-    return None
+    if not (p.transfer_failed and p.error == words.MISMATCH and p.pair):
+        return None
+    wrong = breakage.wrong_bytes(p.machine.nic(p.pair), p.pair)
+    # Wrong bytes through Data Direct fail the other route too.
+    route = p.route if p.route in wrong else "dmabuf"
+    return _arrived_wrong(p.pair, route, wrong[route]) if route in wrong else None
 
 
-def _corrupted_under_load(machine: Machine) -> Iterator[Notice]:
+def _all_wrong_bytes(machine: Machine) -> Iterator[Notice]:
+    """Wrong bytes are a fault also where another finding names their cause, or the port has gone down since."""
     for pair in machine.rail_pairs:
-        if pair.bandwidth and pair.bandwidth.corrupted:
-            message = f"Bytes streamed at full speed between GPU {pair.gpu} and {pair.nic} arrived wrong."
-            yield Notice("warning", message, [pair.gpu, pair.nic])
+        for route, where in breakage.wrong_bytes(machine.nic(pair), pair).items():
+            yield Notice("warning", _arrived_wrong(pair, route, where), [pair.gpu, pair.nic])
+
+
+def _passthrough_would_stop_cuda(machine: Machine) -> bool:
+    return any(breakage.passthrough_stops_cuda(machine.host, gpu) for gpu in machine.gpus)
 
 
 def _registration_failed(p: Problem) -> str | None:
@@ -128,8 +139,13 @@ RULES = [
     Rule(
         "IommuTranslation",
         "Transfers fail while the IOMMU translates. A translating IOMMU with passing transfers is no fault.",
-        "Boot with iommu=pt (iommu.passthrough=1 on Arm), and probe again.",
+        "Boot with iommu=pt (iommu.passthrough=1 on Arm, but on Grace only from Linux 6.11), and probe again.",
         cause=_iommu,
+        special_fix=(
+            _passthrough_would_stop_cuda,
+            "Let the IOMMU translate: on Grace, passthrough stops all of CUDA before Linux 6.11. Read the kernel log "
+            "for arm-smmu-v3 events, and run `rdma_topo check`. Passthrough can be tried on Linux 6.11 or later.",
+        ),
     ),
     Rule(
         "PeerReadsFail",
@@ -141,11 +157,11 @@ RULES = [
     ),
     Rule(
         "DataCorrupted",
-        "A transfer completed, and the bytes differ.",
+        "A transfer completed, and the bytes differ, in any test of the pair. It stands for the rest of the boot.",
         "Keep jobs off this path. Look in the kernel log for AER, IOMMU and Xid errors, and update the GPU's "
         "and the NIC's driver and firmware.",
         cause=_corrupted,
-        notices=_corrupted_under_load,
+        notices=_all_wrong_bytes,
         fault=True,
     ),
 ]
