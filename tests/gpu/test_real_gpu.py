@@ -77,6 +77,28 @@ with gpu.context():
         sys.exit(memory.read_back(7) != b"weights")
 """
 
+PEAKING_JOB = """
+import select, sys, time
+from pathlib import Path
+from gpurdma.gpu.cuda import Cuda
+from gpurdma.model.failure import Failure
+
+gpu = Cuda(Path("/"), sys.argv[1])
+gpu.usage(), gpu.load(), gpu.start()
+steps = refused = 0
+with gpu.context(), gpu.allocate(gpu.usage().free_bytes - (8 << 30)):
+    peak = gpu.usage().free_bytes - (200 << 20)
+    print("running", flush=True)
+    while not select.select([sys.stdin], [], [], 0.04)[0]:
+        steps += 1
+        try:
+            with gpu.allocate(peak):
+                time.sleep(0.005)
+        except Failure:
+            refused += 1
+print(steps, refused)
+"""
+
 
 def nvidia_smi(fields):
     command = ["nvidia-smi", "--id=0", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
@@ -86,6 +108,12 @@ def nvidia_smi(fields):
 @pytest.fixture(scope="module")
 def pci():
     return nvidia_smi("pci.bus_id")[0].lower()[-12:]
+
+
+@pytest.fixture
+def without_nvml(tmp_path):
+    (tmp_path / "libnvidia-ml.so.1").write_text("not a library")
+    return {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
 
 
 def probe(pci, *arguments):
@@ -148,7 +176,7 @@ def test_the_fd_is_a_real_dmabuf_also_for_an_unaligned_pointer(pci, skew):
     assert json.loads(done.stdout) == [["nv_dmabuf", size, skew, True, True]] * 2
 
 
-@pytest.mark.parametrize(("free", "arguments"), [(3 << 30, []), ("all", ["--busy-gpus", "never"])])
+@pytest.mark.parametrize(("free", "arguments"), [("all", []), (3 << 30, ["--busy-gpus", "when-safe"])])
 def test_a_gpu_in_use_is_left_alone(pci, free, arguments):
     import pynvml
 
@@ -167,10 +195,25 @@ def test_a_gpu_in_use_is_left_alone(pci, free, arguments):
     assert "GpuBusy" in dict(findings(status))
 
 
-def test_a_gpu_in_use_with_room_is_tested_and_the_job_lives(pci):
+def test_with_when_safe_a_gpu_in_use_with_room_is_tested(pci):
     with job(pci, "all"):
-        (gpu,) = probe(pci)[1].gpus
+        (gpu,) = probe(pci, "--busy-gpus", "when-safe")[1].gpus
     assert (gpu.busy, gpu.export.result) == (True, "ok")
+
+
+@pytest.mark.parametrize(("probes", "with_nvml"), [(100, True), (20, False)])
+def test_a_job_that_needs_nearly_all_memory_at_its_peak_never_runs_out(pci, without_nvml, probes, with_nvml):
+    command = [sys.executable, "-c", PEAKING_JOB, pci]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "running\n"
+        for _ in range(probes):
+            assert gpurdma("probe", "--gpu", pci, env=None if with_nvml else without_nvml).returncode in (
+                1,
+                3,
+            )
+        steps, refused = map(int, process.communicate("")[0].split())
+    assert steps > probes
+    assert refused == 0
 
 
 def test_a_gpu_that_the_scheduler_withheld_is_not_opened(pci):
@@ -178,15 +221,13 @@ def test_a_gpu_that_the_scheduler_withheld_is_not_opened(pci):
     assert "GpuHidden" in dict(findings(Status.model_validate(json.loads(done.stdout)["status"])))
 
 
-def test_without_nvml_procfs_tells_a_job_from_a_monitor(pci, tmp_path):
+def test_without_nvml_procfs_tells_a_job_from_a_monitor(pci, without_nvml):
     import pynvml
 
     def busy():
-        done = gpurdma("probe", "--gpu", pci, "-o", "json", env={"LD_LIBRARY_PATH": libraries})
+        done = gpurdma("probe", "--gpu", pci, "-o", "json", env=without_nvml)
         return json.loads(done.stdout)["status"]["gpus"][0].get("busy")
 
-    (tmp_path / "libnvidia-ml.so.1").write_text("not a library")
-    libraries = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     pynvml.nvmlInit()
     assert busy() is None
     with job(pci, "all"):

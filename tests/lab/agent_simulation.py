@@ -12,9 +12,11 @@ from gpurdma.agent.scanner import Scanner
 from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
 from gpurdma.host.scanning import scan
+from gpurdma.model.allocations import Allocations
 from gpurdma.model.labels import labels_for
 from gpurdma.model.resource import Spec, Status
 from gpurdma.probe.messages import slot
+from gpurdma.probe.prober import Restraint
 from gpurdma.probe.results import Record, with_records
 from tests.lab.sysfs import Tree
 
@@ -35,6 +37,10 @@ class Simulation:
         self.tree, self.settings, self.spec = tree, Settings(**settings), Spec()
         self.now = 0.0
         self.busy: set[str] = set()
+        self.pods: dict[str, str] = {}
+        """The pod that the kubelet has given each GPU to."""
+        self.exclusive: set[str] = set()
+        self.controls: list[tuple[float, str]] = []
         self.script: Script = lambda *_: None
         self.facts: dict[str, dict[str, Any]] = {}
         """What NVML says of each GPU."""
@@ -71,6 +77,7 @@ class Simulation:
         end = self.now + seconds
         while True:
             self._look()
+            self.tracker.see_allocations(self._allocations())
             while job := self.tracker.job(self.spec, self.now):
                 fresh = self._probe(job)
                 self._look()
@@ -90,6 +97,9 @@ class Simulation:
     def wall(self) -> datetime:
         return datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=int(self.now))
 
+    def _allocations(self) -> Allocations:
+        return Allocations(asked=True, holders={gpu: [pod] for gpu, pod in self.pods.items()})
+
     def _look(self) -> None:
         self.tracker.see(self._scanner.look(self.now), self.now, self.wall)
 
@@ -104,23 +114,35 @@ class Simulation:
         usable = {nic.name for nic in job.planned.nics or () if nic.testable}
         pairs = [pair for pair in job.planned.pairs or () if pair.nic in usable]
         tried = {gpu: [pair.nic for pair in pairs if pair.gpu == gpu] for gpu in job.gpus}
-        records = {gpu: self._worker(gpu, nics, spare=gpu in job.spare) for gpu, nics in tried.items()}
+        records = {gpu: self._worker(gpu, nics, job.restraint) for gpu, nics in tried.items()}
         self.during_probe()
         fresh = self.extras(with_records(job.planned, records, tried))
         return fresh.but(gpus=[g.but(probed_at=g.probed_at and self.wall) for g in fresh.gpus or ()])
 
-    def _worker(self, gpu: str, nics: list[str], *, spare: bool) -> Record:
+    def _worker(self, gpu: str, nics: list[str], restraint: Restraint) -> Record:
         self.asked.append((self.now, gpu))
         answers: dict[str, Any] = {}
-        record = Record(gpu={"busy": gpu in self.busy, **self.facts.get(gpu, {})}, answers=answers)
-        if gpu in self.busy and spare:
-            answers["export"] = {"result": "skipped", "error": "GpuBusy"}
+        busy = gpu in self.busy or gpu in self.pods
+        record = Record(gpu={"busy": busy, **self.facts.get(gpu, {})}, answers=answers)
+        record.note_allocation(gpu, self._allocations())
+
+        def run(*tests: str) -> None:
+            for nic in nics:
+                for test in tests:
+                    answers[slot(test, nic)] = self.script(gpu, test, nic) or {
+                        "result": "ok",
+                        "stage": "compare",
+                    }
+
+        reserved = gpu in self.exclusive and gpu in restraint.spare_exclusive
+        if (busy and gpu in restraint.spare) or reserved:
+            answers["export"] = {"result": "skipped", "error": "GpuBusy" if busy else "GpuReserved"}
+            if gpu not in restraint.controlled:
+                self.controls.append((self.now, gpu))
+                run("control")
             return record
         answers["export"] = self.script(gpu, "export", "") or {"result": "ok", "stage": "export"}
         if answers["export"].get("stage") == "export":
             self.opened.append((self.now, gpu))
-            for nic in nics:
-                for test in ("control", "dmabuf", "peermem"):
-                    answer = self.script(gpu, test, nic)
-                    answers[slot(test, nic)] = answer or {"result": "ok", "stage": "compare"}
+            run("control", "dmabuf", "peermem")
         return record

@@ -7,10 +7,17 @@ import io
 import json
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 from gpurdma.probe.messages import LinkTask, Target, TimedGpu
 from gpurdma.probe.worker.journal import Journal
 from gpurdma.probe.worker.link_end import LinkEnd
+
+
+def gpu_memory() -> list[bytes]:
+    """Read all that this process has allocated on stand-in GPUs, which a partner's NIC can read too."""
+    links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
+    return [link.read_bytes() for link in links if "standin-vram" in str(link.readlink())]
 
 
 def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
@@ -26,11 +33,17 @@ def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
     }
     with ExitStack() as handles:
         ends = [
-            LinkEnd(LinkTask(**common, own_seed=own, peer_seed=peer), Journal(io.StringIO(), {}), handles)
+            LinkEnd(
+                LinkTask(**common, own_seed=own, peer_seed=peer),
+                Journal(io.StringIO(), {}),
+                handles,
+                lambda: True,
+            )
             for own, peer in (("first", "second"), (other_seed, "first"))
         ]
         for end in ends:
             end.open()
+        assert not any(b"an earlier job's" in memory for memory in gpu_memory())
         for end, other in (ends, ends[::-1]):
             end.connect(other.report["card"])
         for end in ends:

@@ -10,7 +10,8 @@ A *fault* is a status or errno to fail with, "hang" or "crash".
 
 | For | Settings |
 | --- | --- |
-| GPUs | gpus (addresses); faults init, context, export, vmm_export, copy, release; skew (of the pointer) |
+| GPUs | gpus (addresses); faults init, context, export, vmm_export, copy, release; skew (of the pointer); |
+| | leftovers (each allocation ends in the bytes "an earlier job's") |
 | Attributes | integrated, rdma_supported, vmm, ordering, coherent, name, serial, driver, bar1_mib, nvlinks |
 | Health | ecc_errors, remap ("pending", "failed"), recovery; faults nvml, nvml_handle, nvml_query |
 | Use | used_mib, processes, exclusive, mig (a letter an instance: b busy, i idle, w idle and whole), memory_v2, |
@@ -25,8 +26,11 @@ A *fault* is a status or errno to fail with, "hang" or "crash".
 """
 
 import hashlib
+import os
 import subprocess
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -107,3 +111,27 @@ def play_rates(tree: Tree, standins: StandIns, gbps: float) -> None:
         for counter in ("port_xmit_data", "port_rcv_data"):
             tree.file(f"{port.relative_to(tree.root)}/counters/{counter}", "1000")
     standins.set(gbps=str(gbps))
+
+
+@contextmanager
+def live_file(path: Path, content: Callable[[], object]) -> Iterator[None]:
+    """Each reader gets what `content` gives at that moment."""
+
+    def renew() -> None:
+        os.mkfifo(path.with_name("next"))
+        path.with_name("next").replace(path)
+
+    def serve() -> None:
+        while not ended.is_set():
+            with path.open("w") as reader:
+                renew()
+                reader.write(str(content()))
+
+    ended, server = threading.Event(), threading.Thread(target=serve, daemon=True)
+    renew()
+    server.start()
+    yield
+    ended.set()
+    last = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    server.join()
+    os.close(last)

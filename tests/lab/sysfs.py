@@ -105,6 +105,8 @@ class Tree:
             (BAR_ADDRESS, BAR_ADDRESS + (bar1_mib << 20) - 1, 0x14220C),
         ]
         resource = "\n".join(" ".join(f"0x{n:016x}" for n in bar) for bar in bars + [(0, 0, 0)] * 11)
+        if vendor == "amd":
+            more = {"mem_info_vram_used": 300 << 20, "mem_info_vram_total": 192 << 30, **more}
         return self.function(parent, address, ids, kind, driver, numa, resource=resource, **more)
 
     def nic(
@@ -139,6 +141,8 @@ class Tree:
     def rdma_device(self, parent: Path, name: str) -> None:
         _write(parent / "infiniband" / name, node_type="1: CA")
         _link(self.sys / "class/infiniband" / name, parent / "infiniband" / name)
+        if parent.name != "virtual":
+            _link(parent / "infiniband" / name / "device", parent)
         verbs = parent / "infiniband_verbs" / f"uverbs{self._verbs_nodes}"
         self._verbs_nodes += 1
         _write(verbs, ibdev=name)

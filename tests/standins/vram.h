@@ -27,6 +27,8 @@ static inline struct vram *vram_create(size_t size, const char *name)
 	*vram = (struct vram){.fd = memfd_create(name, MFD_CLOEXEC), .size = size};
 	if (ftruncate(vram->fd, size))
 		abort();
+	if (setting("LEFTOVERS", NULL, NULL) && pwrite(vram->fd, "an earlier job's", 16, size - 16) < 0)
+		abort();
 	held_allocations++;
 	note("allocate %zu", size);
 	return vram;

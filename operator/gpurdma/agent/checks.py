@@ -3,27 +3,30 @@
 import logging
 import queue
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 from gpurdma.model.observations import Nic
 from gpurdma.model.resource import Status
 from gpurdma.model.task import End, EndResult, Task, TaskAnswer
-from gpurdma.model.vocabulary import NOT_VISIBLE
+from gpurdma.model.vocabulary import GPU_BUSY, NOT_VISIBLE
 from gpurdma.probe.link_worker import LinkWorker
 from gpurdma.probe.messages import LinkTask, Target, TimedGpu
-from gpurdma.probe.supervisor import Supervisor
+from gpurdma.probe.prober import Prober
 
 log = logging.getLogger(__name__)
 
 _STEPS = ("open", "connect", "send", "close")
 _LONGEST_TRANSFER_SECONDS = 10
 
+Started = LinkWorker | str
+"""The worker of one end, or the error that says why it has none."""
+
 
 class Session:
     """One task, from `open` to `close`. `run` has a thread of its own, and the agent's loop passes it each step."""
 
     def __init__(
-        self, task: Task, start: Callable[[int, End], LinkWorker | None], tell: Callable[[TaskAnswer], None]
+        self, task: Task, start: Callable[[], list[Started]], tell: Callable[[TaskAnswer], None]
     ) -> None:
         self.task, self._start, self._tell = task, start, tell
         self._steps: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
@@ -37,10 +40,10 @@ class Session:
         self.has_run = True
         task: Task | None = self.task
         log.info("The check %s joins %s", self.task.check, ", ".join(end.nic for end in self.task.ends))
-        workers = [self._start(index, end) for index, end in enumerate(self.task.ends)]
+        workers = self._start()
         while task and task.step != "close":
             for worker, end in zip(workers, task.ends, strict=False):
-                if worker and end.peer and "error" not in worker.wait():
+                if isinstance(worker, LinkWorker) and end.peer and "error" not in worker.wait():
                     if task.step == "connect":
                         worker.connect(end.peer)
                     elif task.step == "send":
@@ -50,24 +53,28 @@ class Session:
                 task = self._steps.get(timeout=task.seconds)
             except queue.Empty:
                 task = None
-        for worker in filter(None, workers):
-            worker.close()
+        for worker in workers:
+            if isinstance(worker, LinkWorker):
+                worker.close()
         self._answer(workers, **{"step": "close"} if task else {"dropped": "its next step did not come"})
 
-    def _answer(self, workers: list[LinkWorker | None], **how: str) -> None:
-        unknown = EndResult(stage="local", error=NOT_VISIBLE)
-        ends = [EndResult.model_validate(worker.wait()) if worker else unknown for worker in workers]
+    def _answer(self, workers: list[Started], **how: str) -> None:
+        ends = [
+            EndResult(stage="local", error=worker)
+            if isinstance(worker, str)
+            else EndResult.model_validate(worker.wait())
+            for worker in workers
+        ]
         self._tell(TaskAnswer.model_validate({"task": self.task.id, "ends": ends, **how}))
 
 
 class Checks:
     """Follows `spec.check`, and keeps the answer. Only the agent's loop calls it."""
 
-    def __init__(
-        self, supervisor: Supervisor, root: Path, post: Callable[[Callable[[], None]], None]
-    ) -> None:
+    def __init__(self, prober: Prober, post: Callable[[Callable[[], None]], None]) -> None:
         """`post` has the loop call a function."""
-        self._supervisor, self._root, self._post = supervisor, root, post
+        self._prober = prober
+        self._post = post
         self._task: Task | None = None
         self._session: Session | None = None
         self._answer = TaskAnswer()
@@ -104,21 +111,42 @@ class Checks:
         if self._session or not task or task.step != "open" or self._answer.task == task.id:
             return self._session if self._session and not self._session.has_run else None
 
-        def start(index: int, end: End) -> LinkWorker | None:
-            work = self._link_task(task, index, end, report)
-            return LinkWorker(self._supervisor, work) if work else None
-
         def take(answer: TaskAnswer) -> None:
             self._answer = answer if self._session is session else self._answer
 
-        self._session = session = Session(task, start, lambda answer: self._post(lambda: take(answer)))
+        self._session = session = Session(
+            task, partial(self._start, task, report), lambda answer: self._post(lambda: take(answer))
+        )
         return session
+
+    def _start(self, task: Task, report: Status) -> list[Started]:
+        """Start a worker for each end. One that would be timed gets none while its NIC serves a GPU in use."""
+        occupancy = self._prober.occupancy(report)
+        timed = [end for end in task.ends if end.gpu]
+        free = occupancy.free_nics([end.nic for end in timed]) if timed else set()
+        # From here on the driver would take our own workers for jobs. Each of those watches its own GPU.
+        ours = [end.gpu for end in timed if end.gpu and end.nic in free]
+
+        def is_free(nic: str) -> bool:
+            return nic in occupancy.free_nics([nic], known_idle=ours)
+
+        workers: list[Started] = []
+        for index, end in enumerate(task.ends):
+            work = self._link_task(task, index, end, report)
+            if work is None:
+                workers.append(NOT_VISIBLE)
+            elif end.gpu and end.nic not in free:
+                workers.append(GPU_BUSY)
+            else:
+                workers.append(LinkWorker(self._prober.supervisor, work, partial(is_free, end.nic)))
+        return workers
 
     def _link_task(self, task: Task, index: int, end: End, report: Status) -> LinkTask | None:
         nic: Nic | None = next(
             (nic for nic in report.nics or () if nic.name == end.nic and nic.testable), None
         )
-        runtime = next((gpu.maker.runtime for gpu in report.gpus or () if gpu.pci == end.gpu), None)
+        served = [gpu for gpu in report.gpus or () if end.nic in (gpu.rails or ())]
+        runtime = next((gpu.maker.runtime for gpu in served if gpu.pci == end.gpu), None)
         timed = None
         if end.gpu and end.route and runtime:
             timed = TimedGpu(pci=end.gpu, runtime=runtime, route=end.route, mapping=end.mapping or "default")
@@ -133,7 +161,7 @@ class Checks:
         )
         return LinkTask(
             kind="link",
-            root=str(self._root.absolute()),
+            root=str(self._prober.root.absolute()),
             target=target,
             gpu=timed,
             traffic_class=end.traffic_class,

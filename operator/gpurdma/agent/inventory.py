@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from gpurdma.agent.flapping import track_drops
 from gpurdma.agent.results.store import identity, without_results
+from gpurdma.agent.results.wrong_bytes import with_known_wrong_bytes
 from gpurdma.agent.scanner import Snapshot
 from gpurdma.agent.settings import Settings
 from gpurdma.diagnosis.rails import plan
@@ -61,6 +62,7 @@ class Inventory:
         up = {nic.name for nic in seen.nics or () if known.host.starting and not nic.down}
         rails = {gpu.pci: [name for name in gpu.rails or () if name not in up] for gpu in known.gpus or ()}
         planned = plan(seen, settings.gpus, settings.nics, keep=rails)
+        planned = with_known_wrong_bytes(planned, known)
         return Inventory(drops, planned, known if snapshot.has_software_of(known) else None, snapshot, cards)
 
 

@@ -21,6 +21,7 @@ from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
 from gpurdma.kube.client import Client
 from gpurdma.model import base
+from gpurdma.model.allocations import Allocations
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import DRIVER_CHANGING
 from gpurdma.probe.prober import Prober
@@ -51,11 +52,12 @@ class Agent:
         self._stored = StoredReport(client, node)
         self._sync = ReportSync(self._stored, settings, time.monotonic(), Random())
         self._versions = watch_report(client, node, settings.watch_timeout)
-        self._checks = Checks(prober.supervisor, prober.root, self._inbox.put)
+        self._checks = Checks(prober, self._inbox.put)
         self._tracker: Tracker
         self._work: Work | None = None
         self._next_look = self._patient_until = 0.0
         self._driver_was_changing = False
+        self._asking_kubelet = False
 
     def run(self) -> None:
         """Returns when the container should be started again."""
@@ -100,6 +102,8 @@ class Agent:
             if work := self._due_work(now):
                 self._work, self._patient_until = work, now + _PATIENCE
                 self._in_background(lambda: self._inbox.put(partial(self._finish, work, work.run())))
+        if looking and not (spec.paused or self._stored.driver_changing):
+            self._ask_kubelet()
         report = self._tracker.report(base.now())
         if report.path != "unknown" or now >= self._patient_until:
             self._sync.publish(self._checks.answered(report), now)
@@ -107,6 +111,19 @@ class Agent:
     def _look(self, now: float) -> None:
         self._tracker.see(self._scanner.look(now), now, base.now())
         self._next_look = now + self._settings.look_interval
+
+    def _ask_kubelet(self) -> None:
+        """Find out on the side whether the GPUs that wait for their pods have become free."""
+        if self._asking_kubelet or not self._tracker.held_gpus:
+            return
+        self._asking_kubelet = True
+        self._in_background(
+            lambda: self._inbox.put(partial(self._hear_kubelet, self._prober.kubelet.allocations()))
+        )
+
+    def _hear_kubelet(self, allocations: Allocations) -> None:
+        self._asking_kubelet = False
+        self._tracker.see_allocations(allocations)
 
     def _due_work(self, now: float) -> Work | None:
         """Each kind of work is asked here, the most urgent first. Asking starts nothing."""
@@ -118,7 +135,7 @@ class Agent:
             )
         if self._stored.driver_changing or not (job := self._tracker.job(self._stored.spec, now)):
             return None
-        run = partial(self._prober.run, job.planned, job.gpus, job.spare)
+        run = partial(self._prober.run, job.planned, job.gpus, job.restraint)
         return Work(run, partial(self._merge_probe, job), now + 10 * self._settings.timeout + 60)
 
     def _merge_probe(self, job: Job, fresh: Status) -> None:

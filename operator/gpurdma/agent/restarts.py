@@ -4,8 +4,9 @@ A container's driver libraries and device nodes are those of the moment it start
 before a driver, or outlived it, can be put right in no other way.
 """
 
+from gpurdma.agent.results.coverage import is_broken
 from gpurdma.agent.settings import Settings
-from gpurdma.diagnosis.outcomes import gpu_is_broken
+from gpurdma.diagnosis.outcomes import Machine, gpu_is_broken
 from gpurdma.model import vocabulary as words
 from gpurdma.model.resource import Status
 
@@ -26,6 +27,14 @@ def container_is_behind(fresh: Status) -> bool:
     return any(export.stage in ("load", "init") and export.error in _NO_DRIVER for export in exports) or any(
         control.stage == "open" and control.error in _NO_DEVICE_NODE for control in controls
     )
+
+
+def may_be_refused(known: Status, scanned: Status) -> bool:
+    """Say whether a GPU is lost or broken. The container toolkit may then start no new container, not even ours."""
+    machine = Machine(known)
+    on_the_bus = {gpu.pci for gpu in scanned.gpus or () if not gpu.lost}
+    left_out_and_lost = set(known.host.excluded_gpus or ()) - on_the_bus
+    return bool(left_out_and_lost) or any(is_broken(machine, gpu) for gpu in machine.gpus)
 
 
 def least_lifetime(restarts: int, *, devices_changed: bool, settings: Settings) -> float:

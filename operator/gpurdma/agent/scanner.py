@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpurdma.host.files import entries, link_name, read, read_bytes, read_number
@@ -34,11 +34,31 @@ class Snapshot:
         return self._digest(known, sorted(gpu_drivers))
 
     def has_software_of(self, known: Status) -> bool:
+        """Say whether the results in `known` still hold. They do beside a module that has been loaded since."""
+        host = self.status.host
+        earlier = known.host
+        modules = [module for module in host.modules or () if module in (earlier.modules or ())]
+        clients = earlier.peer_memory_clients
+        if not set(clients or ()) <= set(host.peer_memory_clients or ()):
+            return False
+        then = replace(
+            self, status=self.status.but(host=host.but(modules=modules, peer_memory_clients=clients))
+        )
+        return known.fingerprint in (then.fingerprint(known), then._digest_with_devices(known))
+
+    def _digest_with_devices(self, known: Status) -> str:
         """Version 0.1.0 digested the devices as well, and its results hold after an upgrade."""
         drivable = [gpu for gpu in self.status.gpus or () if gpu.maker.runtime]
         gpus = [(gpu.pci, gpu.driver, gpu.kernel_module, gpu.bound_to) for gpu in drivable]
         cards = sorted({self.cards.get(nic.pci, nic.pci) for nic in known.nics or () if nic.pci})
-        return known.fingerprint in (self.fingerprint(known), self._digest(known, gpus, cards))
+        return self._digest(known, gpus, cards)
+
+    def has_modules_beyond(self, known: Status) -> bool:
+        """Say whether a module that could give a GPU a new path has been loaded since `known` was seen."""
+        host = self.status.host
+        modules = _IN_THE_PATH.intersection(host.modules or ()).difference(known.host.modules or ())
+        clients = set(host.peer_memory_clients or ()).difference(known.host.peer_memory_clients or ())
+        return bool(modules or clients)
 
     def _digest(self, known: Status, *more: object) -> str:
         host, drivers = self.status.host, {nic.driver for nic in known.nics or () if nic.pci and nic.driver}

@@ -14,7 +14,7 @@ class Settings:
 
     gpus: tuple[str, ...] = ()
     nics: tuple[str, ...] = ()
-    never_open_busy: bool = False
+    never_open_busy: bool = True
     accept_registration: bool = False
     expect: "Expect | None" = None
     ignored_findings: list[str] | None = None

@@ -8,18 +8,22 @@ from typing import NamedTuple, cast
 
 from gpurdma.agent.gpu_state import GpuState, Phase
 from gpurdma.agent.inventory import Inventory
-from gpurdma.agent.restarts import container_is_behind, least_lifetime
+from gpurdma.agent.restarts import container_is_behind, least_lifetime, may_be_refused
 from gpurdma.agent.results import coverage
 from gpurdma.agent.results.merge import Merge, newly_failing
 from gpurdma.agent.results.store import Results, without_results
+from gpurdma.agent.results.wrong_bytes import with_new_wrong_bytes
 from gpurdma.agent.scanner import Snapshot
 from gpurdma.agent.settings import Settings
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.shortening import shorten
+from gpurdma.model.allocations import Allocations
 from gpurdma.model.memory import AgentMemory, Kept
+from gpurdma.model.observations import MOST_HOLDERS
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
+from gpurdma.probe.prober import Restraint
 
 
 class Job(NamedTuple):
@@ -27,7 +31,7 @@ class Job(NamedTuple):
 
     planned: Status
     gpus: list[str]
-    spare: list[str]  # Those not to open if they are in use.
+    restraint: Restraint
     request: str | None
 
 
@@ -72,6 +76,29 @@ class Tracker:
         if before.snapshot is None:
             self._resume_schedule(now, wall)
         self._follow_rails(known, same)
+        if inventory.earlier and snapshot.has_modules_beyond(known):
+            self._gpus = {pci: state.due_now(only_if_idle=True) for pci, state in self._gpus.items()}
+
+    @property
+    def held_gpus(self) -> list[str]:
+        """The GPUs that wait for a test until their pods end."""
+        waiting = self._in("busy")
+        return [gpu.pci for gpu in self._known.gpus or () if gpu.held_by and gpu.pci in waiting]
+
+    def see_allocations(self, allocations: Allocations) -> None:
+        """Make each held GPU due that no pod is shown to hold any more, and follow the others to their new pods."""
+        held = self.held_gpus
+        handed_on = []
+        for gpu in self._known.gpus or ():
+            if gpu.pci not in held:
+                continue
+            holders = sorted(allocations.holders.get(gpu.pci, ()))[:MOST_HOLDERS]
+            if not holders:
+                self._gpus[gpu.pci] = replace(self._gpus[gpu.pci], due=-inf)
+            elif holders != gpu.held_by:
+                handed_on.append(gpu.but(held_by=holders))
+        if handed_on:
+            self._hold(Results(self._known, handed_on))
 
     def see_blame(self, blame: FailedCheck | None) -> None:
         if blame != self._blame:
@@ -87,7 +114,7 @@ class Tracker:
                 self._gpus |= dict.fromkeys(expired, GpuState())
             return None
         if confirming := self._in("confirming"):
-            return Job(self._plan(), confirming, confirming, self._serving)
+            return Job(self._plan(), confirming, Restraint(spare=confirming), self._serving)
         request = spec.probe_request if spec.probe_request not in ("", self._served) else None
         if request is None and now < self.next_probe:
             return None
@@ -101,10 +128,25 @@ class Tracker:
             or coverage.has_result(shown, gpu)
             or (not request and (self._gpus[gpu.pci].only_if_idle or coverage.had_its_chance(shown, gpu)))
         ]
-        return Job(self._plan(), due, spare, request)
+        spare_exclusive = [
+            gpu.pci
+            for gpu in shown.gpus
+            if not states[gpu.pci].requested
+            and states[gpu.pci].kept_since is None
+            and coverage.has_nothing_to_gain(shown, gpu)
+        ]
+        controlled = [
+            pci for pci, state in states.items() if now < state.controlled_at + self._settings.retry_max
+        ]
+        return Job(self._plan(), due, Restraint(spare, spare_exclusive, controlled), request)
 
     def finish(self, job: Job, fresh: Status, now: float, wall: datetime) -> None:
         """Call `see` first: a probe shows nothing of a GPU whose grounds changed under it."""
+        # Wrong bytes need no second result to confirm them, and outlast any change that leaves the boot as it is.
+        self._inventory = replace(
+            self._inventory, planned=with_new_wrong_bytes(self._inventory.planned, fresh)
+        )
+        self._hold(Results(self._known))
         known, expired = self._known, self._expired(now)
         if job.planned.fingerprint != known.fingerprint:
             return
@@ -112,23 +154,29 @@ class Tracker:
         merged = Merge(known, fresh, probed, expired)
         failing = newly_failing(known, merged.results.over(self._inventory.planned))
         if unconfirmed := failing.difference(self._in("confirming")):
-            self._gpus |= {pci: replace(self._gpus[pci], phase="confirming", due=-inf) for pci in unconfirmed}
+            self._gpus |= {
+                pci: replace(self._gpus[pci], phase="confirming", due=-inf, requested=True)
+                for pci in unconfirmed
+            }
             merged = Merge(known, fresh, probed := probed - unconfirmed, expired)
         self._serving = job.request or self._served
         self._served = self._served if unconfirmed else self._serving
         self._hold(merged.results)
-        if unconfirmed or not probed or merged.spared != probed:
+        if unconfirmed or not probed or merged.spared | merged.reserved != probed:
             self._known = self._known.but(last_probe_time=wall)
             self._container_is_behind = container_is_behind(fresh)
             self._restarts = self._restarts if self._container_is_behind else 0
-        self._reschedule(probed, merged, now)
+        self._reschedule(job, probed, merged, now)
         # A port may have come up while the probe ran.
         self._follow_rails(job.planned, probed)
 
     def should_restart(self, now: float) -> bool:
         """Only the chart sets `gpu_access`, so it also says that a kubelet will start us again."""
         least = least_lifetime(self._restarts, devices_changed=self._devices_changed, settings=self._settings)
-        return bool(self._settings.gpu_access) and self._container_is_behind and now >= self._started + least
+        if not (self._settings.gpu_access and self._container_is_behind and now >= self._started + least):
+            return False
+        snapshot = self._inventory.snapshot
+        return snapshot is not None and not may_be_refused(self._known, snapshot.status)
 
     def report(self, wall: datetime, *, restarting: bool = False) -> Status:
         """The same object as before, while nothing has changed."""
@@ -169,13 +217,17 @@ class Tracker:
         """One draw serves all the GPUs of a probe, so that they stay together."""
         return GpuState("tested", at + self._settings.reprobe_interval * self._random.uniform(0.9, 1.1))
 
-    def _reschedule(self, probed: set[str], merged: Merge, now: float) -> None:
+    def _reschedule(self, job: Job, probed: set[str], merged: Merge, now: float) -> None:
         machine, shown = Machine(self._known), coverage.as_reported(self._known)
         tested = self._tested(now)
         for gpu, as_shown in zip(machine.gpus, shown.gpus, strict=True):
             state, kept = self._gpus[gpu.pci], gpu.pci in merged.kept
             if gpu.pci in merged.spared:
-                state = state.busy(now, self._settings, has_result=coverage.has_result(shown, as_shown))
+                controlled = gpu.pci not in job.restraint.controlled
+                state = state.busy(now, self._settings, held=bool(gpu.held_by), controlled=controlled)
+            elif gpu.pci in merged.reserved:
+                has_result = coverage.has_result(shown, as_shown)
+                state = tested if has_result else state.retrying(now, self._settings, kept=False)
             elif gpu.pci in probed:
                 settled = not kept and coverage.is_settled(machine, gpu)
                 state = tested if settled else state.retrying(now, self._settings, kept=kept)

@@ -37,7 +37,18 @@ class BusyGpus(StrEnum):
 
 BusyGpusOption = Annotated[
     BusyGpus,
-    typer.Option(help="Whether to test a GPU in use. when-safe needs 4 GiB free, and no exclusive mode."),
+    typer.Option(
+        help="Whether to test a GPU in use. when-safe opens one that has 4 GiB free, and takes over 500 MiB of it for "
+        "a moment: a job that needs that memory just then dies."
+    ),
+]
+PodResourcesOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="The folder of the socket on which the kubelet says which GPUs are given to pods. By default "
+        "var/lib/kubelet/pod-resources, below --root.",
+    ),
 ]
 AcceptRegistrationOption = Annotated[
     bool,

@@ -150,6 +150,7 @@ class Cuda:
     """One NVIDIA GPU, or one idle MIG instance of it."""
 
     mappings: Sequence[Mapping] = tuple(_MAPPING_FLAGS)
+    starts_without_memory = True
 
     def __init__(self, root: Path, pci: str) -> None:
         self._pci = pci

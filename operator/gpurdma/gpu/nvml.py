@@ -1,7 +1,6 @@
 """Looks at an NVIDIA GPU without creating a context: NVML, and procfs where that fails."""
 
 import re
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,13 +20,15 @@ _IDLE_SLICE_BYTES = 40 << 20
 """An idle MIG instance shows about 36 MiB for each of its slices."""
 _VOLATILE, _UNCORRECTED = 0, 1
 _RECOVERY_ACTION = 230
-_RECOVERIES_WITHOUT_RESET = (0, 3, 5)
-"""None, draining peer traffic, and recovering the IMEX domain."""
+_NODE_REBOOT = 2
+_RECOVERIES_WITHOUT_RESET = (0, _NODE_REBOOT, 3, 5)
+"""The others are none, draining peer traffic, and recovering the IMEX domain."""
 _ERRORS = {
     number: name
     for name, number in vars(pynvml).items()
     if name.startswith("NVML_ERROR_") and isinstance(number, int)
 }
+_SIGNS_OF_A_FAULT = ("ecc_errors", "needs_reset", "needs_reboot")
 _BROKEN = ("NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_RESET_REQUIRED")
 
 
@@ -43,14 +44,17 @@ def _symbol(error: Any) -> str:
     return _ERRORS.get(error.value) or f"NVML_ERROR_{error.value}"
 
 
-def _needs_reset(device: Any) -> bool:
+def _recovery_action(device: Any) -> int:
+    """Ask what the driver needs in order to recover. A driver from before this field needs nothing."""
+    for field in _ask(pynvml.nvmlDeviceGetFieldValues, device, [_RECOVERY_ACTION]) or ():
+        if field.nvmlReturn == pynvml.NVML_SUCCESS:
+            return int(field.value.uiVal)
+    return 0
+
+
+def _awaits_remapping(device: Any) -> bool:
     remapped = _ask(pynvml.nvmlDeviceGetRemappedRows, device)
-    if remapped and any(remapped[2:]):  # pending, failed
-        return True
-    return any(
-        field.nvmlReturn == pynvml.NVML_SUCCESS and field.value.uiVal not in _RECOVERIES_WITHOUT_RESET
-        for field in _ask(pynvml.nvmlDeviceGetFieldValues, device, [_RECOVERY_ACTION]) or ()
-    )
+    return bool(remapped and any(remapped[2:]))  # pending, failed
 
 
 def _describe(device: Any) -> Facts:
@@ -58,6 +62,7 @@ def _describe(device: Any) -> Facts:
     c2c = _ask(pynvml.nvmlDeviceGetC2cModeInfoV, device)
     mig = (_ask(pynvml.nvmlDeviceGetMigMode, device) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
     links = range(pynvml.NVML_NVLINK_MAX_LINKS)
+    recovery = _recovery_action(device)
     return {
         "name": _ask(pynvml.nvmlDeviceGetName, device),
         "uuid": _ask(pynvml.nvmlDeviceGetUUID, device),
@@ -68,7 +73,8 @@ def _describe(device: Any) -> Facts:
         "mig": mig or None,
         "nvlink": any(_ask(pynvml.nvmlDeviceGetNvLinkState, device, link) for link in links) or None,
         "ecc_errors": _ask(pynvml.nvmlDeviceGetTotalEccErrors, device, _UNCORRECTED, _VOLATILE) or None,
-        "needs_reset": _needs_reset(device) or None,
+        "needs_reset": _awaits_remapping(device) or recovery not in _RECOVERIES_WITHOUT_RESET or None,
+        "needs_reboot": recovery == _NODE_REBOOT or None,
     }
 
 
@@ -105,6 +111,8 @@ class Monitor:
         """`allowed` is the CUDA_VISIBLE_DEVICES that the probe was given, if any."""
         self._root, self._pci, self._allowed = root, pci, allowed
         self.facts: Facts = {}
+        self._doubt = "NVML does not show how much of its memory a job uses"
+        self._has_no_memory = False
         self._device = self._open()
         self._information = {} if self._device else self._read_procfs()
         self.visible_as = str(self.facts.get("uuid") or "")
@@ -114,16 +122,21 @@ class Monitor:
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
-            print(f"NVML cannot say whether {self._pci} is in use: {_symbol(error)}", file=sys.stderr)
+            self._doubt = f"NVML does not start ({_symbol(error)})"
             return None
         try:
             device = pynvml.nvmlDeviceGetHandleByPciBusId(self._pci)
             self.facts = _describe(device)
             # Any sound GPU answers this, unless it is a MIG parent or has no memory of its own.
-            with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+            try:
                 pynvml.nvmlDeviceGetMemoryInfo(device)
+            except pynvml.NVMLError_NotSupported:
+                self._has_no_memory = True
+            except pynvml.NVMLError_NoPermission:
+                pass
         except pynvml.NVMLError as error:
             self.facts["nvml_error"] = _symbol(error)
+            self._doubt = f"NVML does not reach it ({_symbol(error)})"
             return None
         return device
 
@@ -142,29 +155,33 @@ class Monitor:
 
     def usage(self) -> Usage:
         facts = self.facts
-        faulty = bool(
-            facts.get("ecc_errors") or facts.get("needs_reset") or facts.get("nvml_error") in _BROKEN
-        )
+        faulty = any(map(facts.get, _SIGNS_OF_A_FAULT)) or facts.get("nvml_error") in _BROKEN
         if not self._device:
             # Finding no holder shows nothing: other containers' processes may be out of sight.
             minor = self._information.get("Device Minor")
             usage = Usage(busy=(minor is not None and _cuda_holds(self._root, minor)) or None)
         else:
-            usage = self._idle_instance() if facts.get("mig") else self._usage_of(self._device, _IDLE_BYTES)
-        return usage._replace(faulty=faulty)
+            usage = self._usage_under_mig() if facts.get("mig") else self._usage_of(self._device, _IDLE_BYTES)
+        return usage._replace(faulty=faulty, doubt=self._doubt if usage.busy is None else None)
 
-    def _idle_instance(self) -> Usage:
+    def _usage_under_mig(self) -> Usage:
+        """Give the usage of the first idle instance, but count the GPU as in use if any instance is."""
+        instances: dict[str, Usage] = {}
         for index in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._device) or 0):
             instance = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self._device, index)
-            uuid = _ask(pynvml.nvmlDeviceGetUUID, instance) if instance else None
-            if uuid and (self._allowed is None or uuid in self._allowed):
+            if uuid := instance and _ask(pynvml.nvmlDeviceGetUUID, instance):
                 shape = _ask(pynvml.nvmlDeviceGetAttributes, instance)
                 own = _IDLE_SLICE_BYTES * shape.gpuInstanceSliceCount if shape else 0
-                usage = self._usage_of(instance, max(_LEAST_CONTEXT_BYTES, _IDLE_BYTES + own))
-                if usage.busy is False:
-                    self.visible_as = uuid
-                    return usage
-        return Usage(no_instance=True)
+                instances[uuid] = self._usage_of(instance, max(_LEAST_CONTEXT_BYTES, _IDLE_BYTES + own))
+        answers = {usage.busy for usage in instances.values()}
+        busy = True if True in answers else None if None in answers else False
+        # Once an instance is chosen, CUDA may have been narrowed to it, and no other can take its place.
+        allowed = self.visible_as if self.visible_as in instances else self._allowed
+        for uuid, usage in instances.items():
+            if usage.busy is False and (allowed is None or uuid in allowed):
+                self.visible_as = uuid
+                return usage._replace(busy=busy)
+        return Usage(busy=busy, no_instance=True)
 
     def _usage_of(self, device: Any, idle_bytes: int) -> Usage:
         memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
@@ -177,8 +194,11 @@ class Monitor:
             used, idle_bytes = None if linux is None else used - linux, max(idle_bytes, _LEAST_CONTEXT_BYTES)
         mode = _ask(pynvml.nvmlDeviceGetComputeMode, device)
         exclusive = None if mode is None else mode != pynvml.NVML_COMPUTEMODE_DEFAULT
-        listed = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
-        processes = sum(not _is_mps_server(process, exclusive=exclusive) for process in listed)
+        listed = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device)
+        if self._has_no_memory and listed is not None:
+            # It works in the host's memory, so its processes are all that there is to go by.
+            used = 0
+        processes = sum(not _is_mps_server(process, exclusive=exclusive) for process in listed or ())
         if listed and not processes:
             processes = len(_ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, device) or ())
         return Usage(

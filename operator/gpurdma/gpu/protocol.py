@@ -14,13 +14,15 @@ class Usage(NamedTuple):
     """What a GPU is doing, and whether it may be opened. None is "cannot tell"."""
 
     busy: bool | None = None
+    doubt: str | None = None
+    """Why `busy` is None, as a clause."""
     processes: int = 0
     """Those that can be seen to compute on it."""
     used_bytes: int | None = None
     free_bytes: int | None = None
     exclusive: bool | None = None
     no_instance: bool = False
-    """The GPU is partitioned, and has no idle part."""
+    """The GPU is partitioned, and has no part to test through."""
     faulty: bool = False
     """Its driver says that it is lost, has lost data or must be reset."""
 
@@ -51,13 +53,15 @@ class Memory(Protocol):
 class Runtime(Protocol):
     """One GPU, through its vendor's library. A vendor's module names its class `RUNTIME`.
 
-    It is made from the root and the GPU's address, and used in the order of its methods. Nothing before `context` takes
+    It is made from the root and the GPU's address, and used in the order of its methods. Nothing before `start` takes
     GPU memory.
     """
 
     facts: Facts
     """Grows with each call."""
     mappings: Sequence[Mapping]
+    starts_without_memory: bool
+    """Whether `start` takes no GPU memory either, so that it is safe beside a job."""
 
     def usage(self) -> Usage: ...
 

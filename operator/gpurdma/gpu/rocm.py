@@ -136,6 +136,7 @@ class Rocm:
     """One AMD GPU."""
 
     mappings: Sequence[Mapping] = ("default",)
+    starts_without_memory = False
 
     def __init__(self, root: Path, pci: str) -> None:
         self._root, self._pci, self._slot = root, pci, pci.rpartition(".")[0]
@@ -151,7 +152,8 @@ class Rocm:
         queues = self._root.glob("sys/class/kfd/kfd/proc/*/queues/*/gpuid")
         processes = len({queue.parents[2] for queue in queues if _read(queue) in self._gpu_ids})
         if not (used.isdecimal() and total.isdecimal()):
-            return Usage(busy=bool(processes) or None, processes=processes, exclusive=False)
+            doubt = None if processes else "amdgpu does not show how much of its memory is used"
+            return Usage(busy=bool(processes) or None, doubt=doubt, processes=processes, exclusive=False)
         return Usage(
             busy=bool(processes) or int(used) > _IDLE_BYTES,
             processes=processes,

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections.abc import Callable
 
 from gpurdma.probe.messages import EndReport, Event, LinkTask
 from gpurdma.probe.supervisor import Supervisor
@@ -10,7 +11,9 @@ from gpurdma.probe.supervisor import Supervisor
 class LinkWorker:
     """Starts at once, and opens its end. After that and after each order, `wait` gives how far it is."""
 
-    def __init__(self, supervisor: Supervisor, task: LinkTask) -> None:
+    def __init__(self, supervisor: Supervisor, task: LinkTask, is_free: Callable[[], bool]) -> None:
+        """`is_free` says whether every GPU that the NIC serves is free. It is asked before each use of a GPU."""
+        self._is_free = is_free
         self._orders: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._resting = threading.Condition()
         self._report: EndReport = {}
@@ -38,8 +41,10 @@ class LinkWorker:
             self._busy = True
         self._orders.put(order)
 
-    def _hear(self, event: Event) -> str | None:
+    def _hear(self, event: Event) -> str | bool | None:
         self._report = event.get("end", self._report)
+        if "may_time" in event:
+            return self._is_free()
         if "turn" not in event:
             return None
         with self._resting:

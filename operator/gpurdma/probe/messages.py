@@ -7,6 +7,8 @@ from gpurdma.model.vocabulary import Mapping, Result, Route, Stage
 Test = Literal[
     "export", "vmm-export", "control", "import", "dmabuf", "peermem", "vmm-dmabuf", "vmm-peermem", "bandwidth"
 ]
+Allocation = Literal["free", "held", "unknown"]
+"""What the kubelet says of one GPU."""
 
 
 def slot(test: Test, nic: str = "") -> str:
@@ -46,6 +48,11 @@ class GpuTask(TypedDict):
     targets: list[Target]
     spare: bool
     """Open it only if it is known to be idle."""
+    spare_exclusive: bool
+    """Do not open it in exclusive mode, where a job that starts meanwhile would be refused."""
+    control_in_use: bool
+    """Run its NICs' controls even if the GPU is left alone."""
+    allocation: Allocation
     patience: float
     """Seconds to wait for a transfer to complete."""
     settled: dict[str, Answer]
@@ -56,6 +63,15 @@ class SurveyTask(TypedDict):
     """Ask CUDA for its GPUs, where sysfs shows none."""
 
     kind: Literal["survey"]
+
+
+class UsageTask(TypedDict):
+    """Tell which of these GPUs their driver shows idle, and open none."""
+
+    kind: Literal["usage"]
+    root: str
+    runtimes: dict[str, str]
+    """By the GPU's address."""
 
 
 class TimedGpu(TypedDict):
@@ -101,7 +117,7 @@ class Rates(TypedDict):
 
 
 class Event(TypedDict, total=False):
-    """A slot with the stage that now starts, a slot with its answer, facts, or a request for a turn."""
+    """A slot with the stage that now starts, a slot with its answer, facts, or a question."""
 
     slot: str
     stage: Stage
@@ -112,7 +128,18 @@ class Event(TypedDict, total=False):
     gpus: list[str]
     turn: list[str]
     """The NICs that remain to be timed. The prober answers with a line: the one to time now, or null."""
+    may_open: bool
+    """The GPU is about to be opened. The prober answers with its `Allocation`."""
+    may_time: str
+    """A stream is about to start on this NIC. The prober answers whether every GPU that it serves is free."""
+    wrong_bytes: dict[str, Route]
+    """The NIC and the route of a stream that arrived wrong."""
     end: EndReport
     rates: dict[str, Rates]
     untimed: dict[str, str]
     """Why a NIC has no figure."""
+
+
+Task = GpuTask | LinkTask | SurveyTask | UsageTask
+QUESTIONS = ("turn", "may_open", "may_time")
+"""The keys of an event after which the worker waits for a line."""

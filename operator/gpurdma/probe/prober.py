@@ -4,16 +4,21 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gpurdma.diagnosis.bandwidth import slow_rails
+from gpurdma.diagnosis.rails import plan
 from gpurdma.host import scanning
+from gpurdma.kubelet.claims import FindClaim
+from gpurdma.kubelet.client import Kubelet
+from gpurdma.model.allocations import POD_RESOURCES_PATH, Allocations
 from gpurdma.model.observations import Gpu
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import ROUTES, SHARES_SWITCH, WORKER_STUCK
-from gpurdma.probe.messages import Event, GpuTask, SurveyTask, Target
+from gpurdma.probe.messages import Allocation, Event, GpuTask, SurveyTask, Target
+from gpurdma.probe.occupancy import Occupancy
 from gpurdma.probe.results import Record, with_rates, with_records
 from gpurdma.probe.supervisor import Supervisor
 from gpurdma.probe.turns import Turns
@@ -27,6 +32,7 @@ _MOST_AT_ONCE = 8
 """The agent's memory limit has room for this many."""
 _MOST_WORKERS_FOR_A_GPU = 4
 _LONGEST_TRANSFER_SECONDS = 10
+_LONGEST_KUBELET_SECONDS = 10
 _REPEATS_SECONDS = 60
 """No further repeat is begun after this long."""
 
@@ -38,10 +44,24 @@ class ProbeSettings:
     root: Path = Path("/")
     timeout: float = 30
     """Seconds that one stage may take."""
-    busy_gpus: Literal["when-safe", "never"] = "when-safe"
+    busy_gpus: Literal["when-safe", "never"] = "never"
     accept_registration: bool = False
     bandwidth: bool = True
     """Whether idle rails are timed."""
+    pod_resources_path: Path | None = None
+    """The folder of the kubelet's socket, if not the usual one below `root`."""
+
+
+@dataclass(frozen=True)
+class Restraint:
+    """What the agent's memory adds to the settings, as the GPUs that each restraint holds for."""
+
+    spare: Collection[str] = ()
+    """Not to be opened while they are in use, even where that looks safe."""
+    spare_exclusive: Collection[str] = ()
+    """Not to be opened in exclusive mode."""
+    controlled: Collection[str] = ()
+    """While they are in use, their NICs need no control: these have just had one."""
 
 
 def _targets(planned: Status, gpu: Gpu, *, timed: bool) -> list[Target]:
@@ -68,12 +88,41 @@ def _turns(planned: Status) -> Turns:
     return Turns({nic.name: (nic.pci or "").rpartition(".")[0] or nic.name for nic in planned.nics or ()})
 
 
+@dataclass(frozen=True)
+class _Crew:
+    """What the workers of one probe share."""
+
+    turns: Turns
+    occupancy: Occupancy
+    progress: Progress
+
+
+def _void_disturbed_rates(records: Mapping[str, Record], occupancy: Occupancy) -> None:
+    """Drop the figures of each NIC that a job has come to share, since that job may have lowered them."""
+    timed = {nic for record in records.values() for nic in record.rates}
+    if not timed:
+        return
+    # A worker gives figures only if its own GPU stayed idle to the end.
+    free = occupancy.free_nics(timed, known_idle=[pci for pci, record in records.items() if record.rates])
+    for record in records.values():
+        record.rates = {nic: rates for nic, rates in record.rates.items() if nic in free}
+
+
 class Prober:
     """Scans a machine, and tests its GPUs in worker processes."""
 
-    def __init__(self, settings: ProbeSettings, supervisor: Supervisor | None = None) -> None:
+    def __init__(
+        self,
+        settings: ProbeSettings,
+        supervisor: Supervisor | None = None,
+        find_claim: FindClaim | None = None,
+    ) -> None:
         self._settings, self.root = settings, settings.root
         self.supervisor = supervisor or Supervisor(settings.timeout)
+        folder = settings.pod_resources_path or settings.root / POD_RESOURCES_PATH.lstrip("/")
+        self.kubelet = Kubelet(
+            folder, settings.root, min(settings.timeout, _LONGEST_KUBELET_SECONDS), find_claim
+        )
         self._surveyed: scanning.Survey | None = None
 
     def close(self) -> None:
@@ -99,29 +148,41 @@ class Prober:
     def _with_settings(self, status: Status) -> Status:
         return status.but(accept_registration=self._settings.accept_registration or None)
 
+    def occupancy(self, planned: Status) -> Occupancy:
+        """Make a judge of what is in use. A GPU that a setting leaves out still has a claim on its NICs."""
+        whole = planned
+        if planned.host.excluded_gpus:
+            left_out = plan(self.scan(self.root), planned.host.excluded_gpus)
+            whole = planned.but(gpus=[*(planned.gpus or ()), *(left_out.gpus or ())])
+        return Occupancy(whole, self.kubelet.allocations, self.supervisor, self.root)
+
     def run(
         self,
         planned: Status,
         only: Collection[str] | None = None,
-        spare: Collection[str] = (),
+        restraint: Restraint | None = None,
         progress: Progress = lambda gpu, doing: None,
     ) -> Status:
-        """Test the planned pairs of the GPUs in `only`. One in `spare` is opened only if it is idle.
+        """Test the planned pairs of the GPUs in `only`.
 
         Figures that `planned` has stand where no new one is made, and new ones are compared with them.
         """
         gpus = [gpu for gpu in planned.gpus or () if only is None or gpu.pci in only]
-        tasks = {
-            gpu.pci: self._task(planned, gpu, runtime, spare=gpu.pci in spare)
-            for gpu in gpus
-            if (runtime := gpu.maker.runtime) and not gpu.lost
-        }
-        records = {pci: Record() for pci in tasks}
-        room, turns = threading.Semaphore(_MOST_AT_ONCE), _turns(planned)
+        runtimes = {gpu.pci: runtime for gpu in gpus if (runtime := gpu.maker.runtime) and not gpu.lost}
+        records = {pci: Record() for pci in runtimes}
+        occupancy = self.occupancy(planned)
+        allocations = occupancy.allocations() if runtimes else Allocations()
+        tasks: dict[str, GpuTask] = {}
+        for gpu in gpus:
+            if runtime := runtimes.get(gpu.pci):
+                allocation = records[gpu.pci].note_allocation(gpu.pci, allocations)
+                tasks[gpu.pci] = self._task(planned, gpu, runtime, allocation, restraint or Restraint())
+        room = threading.Semaphore(_MOST_AT_ONCE)
+        crew = _Crew(_turns(planned), occupancy, progress)
 
         def examine(pci: str) -> None:
             with room:
-                self._examine(tasks[pci], records[pci], turns, progress)
+                self._examine(tasks[pci], records[pci], crew)
             progress(pci, None)
 
         # Daemon threads, so that a process which is told to end need not wait for a deadline.
@@ -132,13 +193,13 @@ class Prober:
             thread.join()
         tried = {pci: [target["nic"] for target in task["targets"]] for pci, task in tasks.items()}
         observed = self._with_settings(with_records(planned, records, tried))
-        repeats = self._repeat_slow_rails(
-            with_rates(observed, records, alone=False), tasks, records, progress
-        )
+        _void_disturbed_rates(records, occupancy)
+        repeats = self._repeat_slow_rails(with_rates(observed, records, alone=False), tasks, records, crew)
+        _void_disturbed_rates(repeats, occupancy)
         return with_rates(with_rates(observed, records, alone=False), repeats, alone=True)
 
     def _repeat_slow_rails(
-        self, timed: Status, tasks: Mapping[str, GpuTask], records: Mapping[str, Record], progress: Progress
+        self, timed: Status, tasks: Mapping[str, GpuTask], records: Mapping[str, Record], crew: _Crew
     ) -> dict[str, Record]:
         """Each alone, in a new worker. Its first figure is taken out of `records`, whether or not it gets another."""
         repeats = {pci: Record() for pci in records}
@@ -148,45 +209,56 @@ class Prober:
             if record and record.rates.pop(pair.nic, None) and time.monotonic() < deadline:
                 task = record.resumed(tasks[pair.gpu])
                 rail = [target for target in task["targets"] if target["nic"] == pair.nic]
-                self._work(
-                    {**task, "targets": rail, "spare": True}, repeats[pair.gpu], _turns(timed), progress
-                )
-                progress(pair.gpu, None)
+                alone = replace(crew, turns=_turns(timed))
+                self._work({**task, "targets": rail, "spare": True}, repeats[pair.gpu], alone)
+                crew.progress(pair.gpu, None)
         return repeats
 
-    def _task(self, planned: Status, gpu: Gpu, runtime: str, *, spare: bool) -> GpuTask:
+    def _task(
+        self, planned: Status, gpu: Gpu, runtime: str, allocation: Allocation, restraint: Restraint
+    ) -> GpuTask:
         return GpuTask(
             kind="gpu",
             root=str(self._settings.root.absolute()),
             pci=gpu.pci,
             runtime=runtime,
             targets=_targets(planned, gpu, timed=self._settings.bandwidth),
-            spare=spare or self._settings.busy_gpus == "never",
+            spare=gpu.pci in restraint.spare or self._settings.busy_gpus == "never",
+            spare_exclusive=gpu.pci in restraint.spare_exclusive,
+            control_in_use=gpu.pci not in restraint.controlled,
+            allocation=allocation,
             patience=min(self._settings.timeout / 2, _LONGEST_TRANSFER_SECONDS),
             settled={},
         )
 
-    def _work(self, task: GpuTask, record: Record, turns: Turns, progress: Progress) -> str | None:
-        """One worker, to its end."""
+    def _work(self, task: GpuTask, record: Record, crew: _Crew) -> str | None:
+        """Run one worker to its end, and answer its questions."""
         pci = task["pci"]
 
-        def hear(event: Event) -> str | None:
+        def hear(event: Event) -> str | bool | None:
             record.hear(event)
             if "stage" in event:
-                progress(pci, f"{event['slot']}: {event['stage']}")
+                crew.progress(pci, f"{event['slot']}: {event['stage']}")
             for nic, why in event.get("untimed", {}).items():
                 log.info("GPU %s with %s has no bandwidth figure: %s", pci, nic, why)
-            return turns.take(pci, event["turn"]) if "turn" in event else None
+            if "may_open" in event:
+                return record.note_allocation(pci, crew.occupancy.allocations())
+            if "may_time" in event:
+                return bool(crew.occupancy.free_nics([event["may_time"]]))
+            return crew.turns.take(pci, event["turn"]) if "turn" in event else None
 
-        with turns.taking_part(pci):
+        with (
+            crew.turns.taking_part(pci),
+            crew.occupancy.held_by_us(pci, lambda: record.gpu.get("busy") is False),
+        ):
             return self.supervisor.run(task, hear)
 
-    def _examine(self, task: GpuTask, record: Record, turns: Turns, progress: Progress) -> None:
+    def _examine(self, task: GpuTask, record: Record, crew: _Crew) -> None:
         """A crash or a hang costs one result: another worker takes up the rest."""
         for _ in range(_MOST_WORKERS_FOR_A_GPU):
-            error = self._work(record.resumed(task), record, turns, progress)
+            error = self._work(record.resumed(task), record, crew)
             if not error or record.reached_timing or not record.blame(error) or error == WORKER_STUCK:
                 return
             export = record.answers.get("export")
-            if export and export.get("stage") != "export":
+            if export and export["result"] == "failed" and export.get("stage") != "export":
                 return

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from gpurdma.diagnosis.bandwidth import expected_gbps
+from gpurdma.model.allocations import Allocations
 from gpurdma.model.base import now
-from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
+from gpurdma.model.observations import MOST_HOLDERS, Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import MISMATCH, Stage
-from gpurdma.probe.messages import Answer, Event, GpuTask, Rates, Target, Test, slot
+from gpurdma.model.vocabulary import MISMATCH, Route, Stage
+from gpurdma.probe.messages import Allocation, Answer, Event, GpuTask, Rates, Target, Test, slot
 
 _SKIPPED = Attempt(result="skipped")
 
@@ -23,8 +24,8 @@ class Record:
     nics: dict[str, dict[str, Any]] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     rates: dict[str, Rates] = field(default_factory=dict)
-    corrupted: set[str] = field(default_factory=set)
-    """NICs whose timed stream arrived wrong."""
+    corrupted: dict[str, set[Route]] = field(default_factory=dict)
+    """For each NIC whose timed stream arrived wrong, the routes on which it did."""
     at: tuple[str, Stage] | None = ("export", "load")
     """The slot and the stage in progress."""
 
@@ -34,11 +35,25 @@ class Record:
         for known, facts in told:
             known.update((name, value) for name, value in facts.items() if value is not None)
         self.rates |= event.get("rates", {})
-        self.corrupted |= {nic for nic, why in event.get("untimed", {}).items() if why == MISMATCH}
+        if event.get("gpu", {}).get("busy", False) is None:
+            self.gpu.pop("busy", None)
+        for nic, route in event.get("wrong_bytes", {}).items():
+            self.corrupted.setdefault(nic, set()).add(route)
         if "stage" in event:
             self.at = event["slot"], event["stage"]
         if "answer" in event:
             self.answers[event["slot"]], self.at = event["answer"], None
+
+    def note_allocation(self, pci: str, allocations: Allocations) -> Allocation:
+        """Keep what the kubelet says of this GPU, and give it in a worker's words."""
+        self.host["kubelet_asked"] = allocations.asked
+        if holders := allocations.holders.get(pci):
+            self.gpu["held_by"] = sorted(holders)[:MOST_HOLDERS]
+            return "held"
+        if allocations.problem:
+            self.gpu["usage_error"] = allocations.problem
+            return "unknown"
+        return "free"
 
     def resumed(self, task: GpuTask) -> GpuTask:
         """The task for a worker that takes up where the others left off."""
@@ -79,10 +94,15 @@ def _nic(nic: Nic, records: Mapping[str, Record]) -> Nic:
     def heard(test: Test) -> list[Attempt]:
         return [attempt for record in records.values() if (attempt := record.attempt(test, nic.name))]
 
-    def reach(control: Attempt) -> tuple[bool, int]:
-        return control.result == "ok", get_args(Stage).index(control.stage or "load")
+    def reach(control: Attempt) -> tuple[bool, bool, int]:
+        return (
+            control.error == MISMATCH,
+            control.result == "ok",
+            get_args(Stage).index(control.stage or "load"),
+        )
 
     # Several workers may share a NIC, and it has shown that it can do what the luckiest of them saw.
+    # But no luck outweighs wrong bytes.
     control = max(heard("control"), key=reach, default=None)
     answered = next((attempt for attempt in heard("import") if attempt.result != "skipped"), None)
     facts = {
@@ -133,8 +153,10 @@ def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) ->
         if not record or pair.nic not in {*record.rates, *record.corrupted}:
             return pair
         bandwidth = Bandwidth(expected_gbps=expected_gbps(nics[pair.nic], pair), measured_at=now())
-        if not (rates := record.rates.get(pair.nic)):
-            return pair.but(bandwidth=bandwidth.but(corrupted=True))
+        if routes := record.corrupted.get(pair.nic):
+            wrong = sorted({*routes, *(pair.wrong_bytes or ())})
+            return pair.but(bandwidth=bandwidth.but(corrupted=True), wrong_bytes=wrong)
+        rates = record.rates[pair.nic]
         write, read = _figure(rates["write"]), _figure(rates["read"])
         return pair.but(bandwidth=bandwidth.but(write_gbps=write, read_gbps=read, alone=alone))
 

@@ -14,12 +14,12 @@ from contextlib import suppress
 
 from gpurdma.model import vocabulary as words
 from gpurdma.model.text import printable
-from gpurdma.probe.messages import Event, GpuTask, LinkTask, SurveyTask
+from gpurdma.probe.messages import QUESTIONS, Event, Task
 
 log = logging.getLogger(__name__)
 
-Listener = Callable[[Event], str | None]
-"""What it returns for a request for a turn goes back to the worker. Its time is not charged to the worker."""
+Listener = Callable[[Event], str | bool | None]
+"""What it returns for a question goes back to the worker. Its time is not charged to the worker."""
 
 _DYING_SECONDS = 5
 _MOST_OUTPUT_BYTES = 8192
@@ -43,7 +43,7 @@ class Supervisor:
         with self._lock, suppress(OSError):
             self._waiting.append(_start())
 
-    def run(self, task: GpuTask | LinkTask | SurveyTask, on_event: Listener) -> str | None:
+    def run(self, task: Task, on_event: Listener) -> str | None:
         """Gives None after a clean end, else the error that stands for what happened."""
         with self._lock:
             # A worker in an uninterruptible call holds the driver. More would only queue up behind it.
@@ -98,7 +98,7 @@ class Supervisor:
                         # Start-up hooks of the interpreter can print before the worker has taken the pipe.
                         for event in (json.loads(line) for line in lines if line.startswith(b'{"')):
                             reply = on_event(event)
-                            if "turn" in event:
+                            if not event.keys().isdisjoint(QUESTIONS):
                                 _unsent(worker.stdin.fileno(), _line(reply))
                         deadline, overdue = time.monotonic() + self._timeout, False
                 if overdue or (ended and not ready):

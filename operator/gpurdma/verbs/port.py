@@ -94,6 +94,15 @@ class Port:
                 yield index
         yield from (index for _, index in sorted(flawed))
 
+    def is_routable(self, index: int) -> bool:
+        """Say whether a RoCE GID can be reached from another subnet."""
+        try:
+            entry = self.context.query_gid_ex(self.number, index)
+        except PyverbsError:  # It has just left the table.
+            return False
+        address = ipaddress.IPv6Address(entry.gid_str())
+        return entry.gid_type == abi.GID_TYPE_ROCE_V2 and not address.is_link_local
+
     def _shown(self, index: int) -> bool:
         """With NVIDIA's OFED, a GID of another network namespace is zeros here, and cannot be connected."""
         try:

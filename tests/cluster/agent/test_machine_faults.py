@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.api import NODES
+from tests.lab.pod_resources import StandInKubelet, describe_gpu
 from tests.lab.standins import play_rates
 from tests.lab.waiting import wait_for
 
@@ -50,6 +51,16 @@ def test_a_restart_among_busy_gpus_opens_none_and_changes_nothing(node, history)
     node.standins.set(processes=None, used_mib=None)
     wait_for(lambda: node.contexts_made == 2 * contexts, "the GPUs to be caught idle")
     assert history.paths(node.name) == [None, "dmabuf"]
+
+
+def test_a_gpu_waits_for_the_end_of_its_pod_and_for_no_timer(node):
+    with StandInKubelet(node.tree.root / "var/lib/kubelet/pod-resources") as kubelet:
+        kubelet.give("ml/trainer", describe_gpu(node.tree.root, "0000:13:00.0"))
+        node.start(pace=("--look-interval=100ms", "--retry-max=1h"))
+        node.await_status("reason", "GpuBusy")
+        assert (node.status["gpus"][0]["heldBy"], node.contexts_made) == (["ml/trainer"], 0)
+        kubelet.take_back("ml/trainer")
+        node.await_label("dmabuf")
 
 
 def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(node, history):

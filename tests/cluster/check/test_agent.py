@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.agent_process import AgentNode, grant_rights
+from tests.lab.pod_resources import StandInKubelet, describe_gpu
 from tests.lab.sysfs import gpu_address
 from tests.lab.waiting import wait_for, wait_until_equal
 
@@ -75,6 +76,15 @@ def test_a_busy_gpu_an_unknown_device_and_a_bad_card_cost_only_their_own_ends(no
     assert [(end["stage"], end["error"]) for end in closed] == [
         ("local", error) for error in ("GpuBusy", "NotVisible", "BadCard")
     ]
+    assert node.contexts_made == contexts
+
+
+def test_a_gpu_that_is_given_to_a_pod_is_neither_opened_nor_timed(node):
+    uuid = describe_gpu(node.tree.root, ON_GPU["gpu"])
+    with StandInKubelet(node.tree.root / "var/lib/kubelet/pod-resources") as kubelet:
+        contexts = node.contexts_made
+        kubelet.give("ml/trainer", uuid)
+        assert take(node, "task", "open", ON_GPU)["ends"] == [{"stage": "local", "error": "GpuBusy"}]
     assert node.contexts_made == contexts
 
 

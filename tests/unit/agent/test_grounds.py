@@ -44,7 +44,6 @@ VOIDING = {
     "GPU driver": lambda tree: tree.nvidia_driver("590.1.2"),
     "module flavour": lambda tree: tree.nvidia_driver(open_module=False),
     "NIC driver": lambda tree: tree.module("mlx5_core", version="25.10") or tree.module("mlx5_ib"),
-    "peer-memory module": lambda tree: tree.module("nvidia_peermem"),
 }
 
 
@@ -56,6 +55,24 @@ def test_a_new_fingerprint_voids_results_and_is_probed_at_once(node, change):
     assert node.run().fingerprint != before
     assert node.asked == [(0, A), (0, B)]
     assert node.paths == ["dmabuf", None]
+
+
+def test_a_module_that_is_loaded_under_a_job_costs_no_result_and_is_tried_afterwards(node):
+    node.busy = {A}
+    node.tree.module("nvidia_peermem")
+    node.run(HOUR)
+    assert (node.paths, node.opened) == (["dmabuf"], [(0, B)])
+    node.busy.clear()
+    node.run(30)
+    assert [gpu for _, gpu in node.opened] == [B, A]
+
+
+def test_a_module_that_is_unloaded_voids_results(fresh):
+    fresh.tree.module("nvidia_peermem")
+    fresh.run()
+    fresh.busy = {A}
+    shutil.rmtree(fresh.tree.sys / "module/nvidia_peermem")
+    assert fresh.run().path == "unknown"
 
 
 def test_a_new_fingerprint_voids_results_while_paused(node):

@@ -15,8 +15,8 @@ def no_library(gpu, test, nic):
     return failure("load", "LibraryMissing")
 
 
-def corrupting(gpu, test, nic):
-    return failure("compare", "Mismatch") if test in ("dmabuf", "peermem") else None
+def failing(gpu, test, nic):
+    return failure("write", "IBV_WC_LOC_PROT_ERR") if test in ("dmabuf", "peermem") else None
 
 
 def times(record, gpu=A):
@@ -32,7 +32,7 @@ def test_idle_gpus_are_probed_every_six_hours_with_jitter(node):
 
 
 def test_a_failure_that_does_not_repeat_changes_nothing(node):
-    node.script = corrupting
+    node.script = failing
     node.during_probe = lambda: setattr(node, "script", lambda *_: None)
     node.spec = Spec(probe_request="1")
     assert node.run().observed_probe_request == "1"
@@ -41,15 +41,15 @@ def test_a_failure_that_does_not_repeat_changes_nothing(node):
 
 
 def test_a_failure_that_repeats_at_once_changes_the_verdict(node):
-    node.script = lambda gpu, test, nic: corrupting(gpu, test, nic) if nic == "mlx5_0" else None
+    node.script = lambda gpu, test, nic: failing(gpu, test, nic) if nic == "mlx5_0" else None
     node.spec = Spec(probe_request="1")
-    assert node.run().reason == "DataCorrupted"
+    assert node.run().reason == "TransferFailed"
     assert (len(times(node.opened, A)), len(times(node.opened, B))) == (2, 1)
     assert node.paths == ["dmabuf", "partial"]
 
 
 def test_a_failure_that_cannot_be_confirmed_is_not_published(node):
-    node.script = corrupting
+    node.script = failing
     node.during_probe = lambda: node.busy.update({A, B})
     node.spec = Spec(probe_request="1")
     node.run(HOUR)
@@ -103,12 +103,13 @@ def test_a_busy_gpu_keeps_its_result_and_is_probed_when_it_falls_idle(node):
     assert times(node.opened, A) == []
     assert len(times(node.opened, B)) >= 3
     node.busy.clear()
-    assert node.run(5 * MINUTE).agent is None
+    assert node.run(30).agent is None
     assert len(times(node.opened, A)) == 1
     assert node.paths == ["dmabuf"]
 
 
-def test_a_busy_gpu_with_no_result_is_opened_once(fresh):
+def test_with_when_safe_a_busy_gpu_with_no_result_is_opened_once(fresh):
+    fresh.restart(never_open_busy=False)
     fresh.busy = {A, B}
     fresh.script = lambda gpu, test, nic: failure("register", "Timeout") if nic and gpu == B else None
     assert fresh.run(HOUR).gpus_capable == 1
@@ -117,9 +118,8 @@ def test_a_busy_gpu_with_no_result_is_opened_once(fresh):
     assert fresh.opened == [(0, A), (0, B)]
 
 
-def test_with_never_an_untested_gpu_is_caught_at_the_look_after_it_falls_idle(fresh):
+def test_an_untested_gpu_is_caught_at_the_look_after_it_falls_idle(fresh):
     fresh.busy = {A}
-    fresh.restart(never_open_busy=True)
     assert fresh.run(HOUR).reason == "GpuBusy"
     assert times(fresh.opened, A) == []
     fresh.busy.clear()
@@ -160,7 +160,7 @@ def test_a_restart_among_busy_gpus_opens_none_and_changes_nothing(tmp_path, gpus
 
 
 def test_a_restart_keeps_the_six_hour_rhythm_and_retries_what_failed(fresh):
-    fresh.script = lambda gpu, test, nic: corrupting(gpu, test, nic) if gpu == B else None
+    fresh.script = lambda gpu, test, nic: failing(gpu, test, nic) if gpu == B else None
     assert fresh.run(5 * HOUR).path == "partial"
     fresh.script = lambda *_: None
     fresh.restart()

@@ -21,7 +21,11 @@ def test_no_label_outruns_the_truth_and_the_truth_arrives(tmp_path, seed):
     def script(gpu, test, nic):
         if test == "dmabuf" and nic in hanging:
             return failure("register", "Timeout")
-        return failure("compare", "Mismatch") if test in ("dmabuf", "peermem") and nic in broken else None
+        return (
+            failure("write", "IBV_WC_LOC_PROT_ERR")
+            if test in ("dmabuf", "peermem") and nic in broken
+            else None
+        )
 
     def new_driver():
         node.tree.nvidia_driver(f"580.{random.getrandbits(20)}.1")
@@ -49,13 +53,12 @@ def test_no_label_outruns_the_truth_and_the_truth_arrives(tmp_path, seed):
     node.script = script
     node.run()
     for _ in range(40):
-        before, opened = node.report, len(node.opened)
+        opened = len(node.opened)
         random.choice(events)()
         show()
         report = node.run(random.choice([1, 40, 700]))
         assert not ((down or broken or lost) and report.path in ("dmabuf", "peermem"))
-        if before.path == "dmabuf" and before.fingerprint == report.fingerprint:
-            assert not node.busy & {gpu for _, gpu in node.opened[opened:]}
+        assert not node.busy & {gpu for _, gpu in node.opened[opened:]}
 
     for faults in (down, hanging, lost, node.busy):
         faults.clear()

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from tests.lab.agent_simulation import HOUR, MINUTE, failure
+from tests.lab.shapes import fall_off
+from tests.lab.sysfs import gpu_address
 
 
 def no_library(*_):
@@ -73,3 +75,15 @@ def test_what_a_new_container_would_meet_as_well_is_no_reason(fresh, error):
     fresh.script = lambda *_: failure("init", f"CUDA_ERROR_{error}")
     fresh.restart(gpu_access="default")
     assert minutes_until_it_ends(fresh, most=15) is None
+
+
+@pytest.mark.parametrize("how", ["lost", "lost and left out", "faulty"])
+def test_it_never_ends_beside_a_broken_gpu_as_the_toolkit_may_refuse_a_new_container(fresh, how):
+    broken = gpu_address(0)
+    fresh.restart(gpu_access="default", gpus=(f"^{broken}",) if "left out" in how else ())
+    fresh.script = lambda *_: failure("init", "CUDA_ERROR_UNKNOWN")
+    if how == "faulty":
+        fresh.facts[broken] = {"ecc_errors": 1}
+    else:
+        fall_off(fresh.tree, broken)
+    assert minutes_until_it_ends(fresh, most=30) is None

@@ -1,16 +1,17 @@
 """Timing rails, on a stand-in NIC whose clock plays a rate. A figure is that clock's, whatever the CPU's load."""
 
 import itertools
-import os
-import threading
-from contextlib import contextmanager
+import time
 
 import pytest
 
 from gpurdma.model.observations import Bandwidth
+from tests.lab.pod_resources import StandInKubelet, describe_gpu
 from tests.lab.reports import MOVED
-from tests.lab.standins import play_rates
-from tests.lab.sysfs import gpu_address
+from tests.lab.rig import Rig
+from tests.lab.shapes import function
+from tests.lab.standins import live_file, play_rates
+from tests.lab.sysfs import Tree, gpu_address
 
 GPU = gpu_address(0)
 
@@ -31,30 +32,6 @@ def make_rig(make_rig):
         return rig
 
     return make
-
-
-@contextmanager
-def live_file(path, content):
-    """Each reader gets what `content` gives at that moment."""
-
-    def renew():
-        os.mkfifo(path.with_name("next"))
-        path.with_name("next").replace(path)
-
-    def serve():
-        while not ended.is_set():
-            with path.open("w") as reader:
-                renew()
-                reader.write(str(content()))
-
-    ended, server = threading.Event(), threading.Thread(target=serve, daemon=True)
-    renew()
-    server.start()
-    yield
-    ended.set()
-    last = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    server.join()
-    os.close(last)
 
 
 def test_writes_and_reads_are_timed_within_the_bounds_that_spare_a_job(rig):
@@ -120,10 +97,9 @@ def test_peer_memory_is_timed_within_a_pods_memlock_limit(rig):
     ("settings", "arguments"),
     [
         pytest.param({}, ["--no-bandwidth"], id="turned off"),
-        pytest.param({"used_mib": 3000}, [], id="a busy GPU"),
-        pytest.param({"nvml": 9}, [], id="a GPU that may be busy"),
+        pytest.param({"used_mib": 3000}, ["--busy-gpus=when-safe"], id="a busy GPU"),
         pytest.param({"exclusive": 1}, [], id="a GPU that would refuse a job meanwhile"),
-        pytest.param({"mig": "bi"}, [], id="a GPU whose other instance is busy"),
+        pytest.param({"mig": "bi"}, ["--busy-gpus=when-safe"], id="a GPU whose other instance is busy"),
     ],
 )
 def test_what_is_tested_and_not_timed(rig, settings, arguments):
@@ -191,6 +167,93 @@ def test_failing_to_time_a_rail_changes_nothing_else(rig, settings):
 def test_a_stream_whose_bytes_are_wrong_has_no_figure_and_is_a_fault(rig):
     rig.standins.set(stream_copies=(8 << 20) - 64)
     status = rig.probe()
-    assert (status.path, status.healthy, status.findings[0].code) == ("dmabuf", False, "DataCorrupted")
+    assert (status.path, status.healthy, status.findings[0].code) == ("none", False, "DataCorrupted")
+    assert status.pairs[0].wrong_bytes == ["dmabuf", "peermem"]
     assert status.pairs[0].bandwidth.write_gbps is None
     assert "DataCorrupted" in rig.run().stdout
+
+
+NEIGHBOUR = "0000:14:00.0"
+
+
+@pytest.fixture
+def shared_nic(rig, tmp_path):
+    """Two GPUs on one switch, with one NIC between them."""
+    tree = Tree(tmp_path / "shared")
+    tree.nvidia_driver()
+    ports = tree.switch(0x10, 3)
+    tree.gpu(ports[0], GPU)
+    tree.gpu(ports[1], NEIGHBOUR)
+    tree.nic(ports[2], "0000:15:00.0", "mlx5_0")
+    rig.standins.set(gpus=[GPU, NEIGHBOUR])
+    play_rates(tree, rig.standins, gbps=390)
+    return Rig(tree, rig.standins)
+
+
+@pytest.mark.parametrize("arguments", [[], ["--gpu", GPU]], ids=["both probed", "the neighbour left out"])
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_nic_is_not_timed_while_a_gpu_that_shares_it_is_in_use(shared_nic, arguments, busy):
+    shared_nic.standins.set(NEIGHBOUR, processes=int(busy))
+    status = shared_nic.probe(*arguments)
+    assert status.pairs[0].dmabuf == MOVED
+    assert bool(shared_nic.standins.journal("stream")) != busy
+
+
+@pytest.mark.parametrize(("after", "streams"), [("context", False), ("stream", True)])
+def test_the_kubelet_is_asked_again_before_a_stream_and_before_its_figure_counts(shared_nic, after, streams):
+    root, standins = shared_nic.tree.root, shared_nic.standins
+    uuid = describe_gpu(root, NEIGHBOUR)
+
+    def schedule_a_pod():
+        if standins.journal(after):
+            kubelet.give("ml/trainer", uuid)
+        return 0
+
+    with (
+        StandInKubelet(root / "var/lib/kubelet/pod-resources") as kubelet,
+        live_file(standins.control / f"PROCESSES@{GPU}", schedule_a_pod),
+    ):
+        status = shared_nic.probe("--gpu", GPU)
+    assert (status.path, rates(status), bool(standins.journal("stream"))) == ("dmabuf", [None], streams)
+
+
+def add_virtual_function(tree):
+    physical = function(tree, "0000:14:00.0")
+    virtual = tree.nic(physical.parent, "0000:14:00.2", "mlx5_9", physfn=physical)
+    (physical / "virtfn0").symlink_to(virtual)
+    return virtual
+
+
+def test_the_traffic_of_a_virtual_function_counts_for_its_port(rig):
+    add_virtual_function(rig.tree)
+    counter = "sys/class/infiniband/mlx5_9/ports/1/counters/port_xmit_data"
+    rig.tree.file(counter, "0")
+    with live_file(rig.tree.root / counter, itertools.count(step=10**8).__next__):
+        assert (rig.probe().path, rig.standins.journal("stream")) == ("dmabuf", [])
+
+
+@pytest.mark.parametrize("lent", [False, True])
+def test_a_port_is_not_timed_while_a_pod_has_one_of_its_virtual_functions(rig, lent):
+    interfaces = add_virtual_function(rig.tree) / "net"
+    (interfaces if lent else interfaces / "ens1v0").mkdir(parents=True)
+    assert (rig.probe().path, bool(rig.standins.journal("stream"))) == ("dmabuf", not lent)
+
+
+def test_a_job_that_sends_once_a_second_is_seen(rig):
+    counter = rig.tree.sys / "class/infiniband/mlx5_0/ports/1/counters/port_xmit_data"
+    with live_file(counter, lambda: int(time.monotonic()) * 10**8):
+        assert (rig.probe().path, rig.standins.journal("stream")) == ("dmabuf", [])
+
+
+def test_a_job_that_comes_with_the_stream_is_seen_in_counters_that_are_written_once_a_second(rig):
+    driver = function(rig.tree, "0000:14:00.0") / "driver"
+    driver.unlink()
+    driver.symlink_to(rig.tree.sys / "bus/pci/drivers/bnxt_en")
+    counter = "sys/class/infiniband/mlx5_0/ports/1/hw_counters/tx_bytes"
+    rig.tree.file(counter, "0")
+    with live_file(
+        rig.tree.root / counter,
+        lambda: int(time.monotonic()) * 10**8 if rig.standins.journal("stream") else 0,
+    ):
+        status = rig.probe()
+    assert (bool(rig.standins.journal("stream")), rates(status)) == (True, [None])

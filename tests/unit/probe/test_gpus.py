@@ -59,18 +59,20 @@ def test_a_gpu_that_is_left_alone_is_still_described(rig):
         ({"ecc_errors": 2, "used_mib": 80000}, {"eccErrors": 2}, False),
         ({"remap": "pending"}, {"needsReset": True}, False),
         ({"remap": "failed"}, {"needsReset": True}, False),
-        ({"recovery": 2}, {"needsReset": True}, False),
+        ({"recovery": 1}, {"needsReset": True}, False),
+        ({"recovery": 2}, {"needsReboot": True}, False),
         ({"recovery": 0}, {}, True),
         ({"nvml_handle": 15}, {"nvmlError": "NVML_ERROR_GPU_IS_LOST"}, False),
         ({"nvml_query": 16}, {"nvmlError": "NVML_ERROR_RESET_REQUIRED"}, False),
         ({"nvml_query": 3}, {}, True),
-        ({"nvml_handle": 4}, {"nvmlError": "NVML_ERROR_NO_PERMISSION"}, True),
     ],
 )
 def test_a_gpu_that_nvml_calls_broken_is_not_opened(rig, settings, seen, opened):
     rig.standins.set(**settings)
     gpu = rig.probe().gpus[0].to_json()
-    assert {name: gpu[name] for name in gpu.keys() & {"eccErrors", "needsReset", "nvmlError"}} == seen
+    assert {
+        name: gpu[name] for name in gpu.keys() & {"eccErrors", "needsReset", "needsReboot", "nvmlError"}
+    } == seen
     assert gpu["export"].get("error") == (None if opened else "GpuFaulty")
     assert bool(rig.standins.journal("context")) == opened
 
@@ -165,11 +167,19 @@ def test_an_integrated_gpu(rig):
     assert (status.path, findings(status)) == ("none", [("GpuUnsupported", "error")])
 
 
-@pytest.mark.parametrize("settings", [{"vmm_export": 1}, {"vmm_peermem": 14}, {"vmm_dmabuf": "corrupt"}])
+@pytest.mark.parametrize("settings", [{"vmm_export": 1}, {"vmm_peermem": 14}])
 def test_a_warning_where_only_one_allocator_passes(rig, settings):
     rig.standins.set(**settings)
     status = rig.probe()
     assert (status.path, findings(status)) == ("dmabuf", [("AllocatorsDiffer", "warning")])
+
+
+def test_wrong_bytes_in_the_memory_that_nccl_uses_fail_every_rail_that_has_them(make_rig):
+    rig = make_rig(1, 2)
+    rig.standins.set(vmm_dmabuf="corrupt", vmm_peermem="corrupt")
+    status = rig.probe()
+    assert (status.path, status.healthy, findings(status)) == ("none", False, [("DataCorrupted", "error")])
+    assert status.findings[0].devices == [GPU, "mlx5_0", "mlx5_1"]
 
 
 def test_a_gpu_with_one_allocator_is_healthy(rig):

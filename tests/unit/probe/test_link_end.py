@@ -40,6 +40,12 @@ def test_both_ends_move_and_time_gpu_memory(make_rig, efa):
     assert join(rig) == [{"sent": True, "gbps": pytest.approx(90, rel=0.1)}] * 2
 
 
+def test_a_partner_cannot_read_what_an_earlier_job_left_in_gpu_memory(rig):
+    play_rates(rig.tree, rig.standins, gbps=90)
+    rig.standins.set(leftovers=1)
+    assert [end["sent"] for end in join(rig)] == [True, True]
+
+
 def test_reach_opens_no_gpu_and_uses_the_traffic_class(rig):
     rig.standins.set(kind="roce")
     assert join(rig, on_gpu=False) == [{"sent": True}] * 2

@@ -29,6 +29,16 @@ def test_the_best_roce_gid_is_found_past_holes(rig, table, index):
     assert set(rig.standins.journal("address")) == {f"address mlx5_0 port 1 gid {index}"}
 
 
+@pytest.mark.parametrize(
+    ("table", "passed", "for_jobs"), [("lL.D", 1, 3), ("lLaD", 1, 3), ("lLDA", 3, 3), ("lLX", 1, 1)]
+)
+def test_in_a_vrf_jobs_get_the_routable_gid_and_not_the_one_that_looped_back(rig, table, passed, for_jobs):
+    rig.standins.set(kind="roce", gids=table)
+    status = rig.probe()
+    assert (status.path, status.nics[0].gid_index) == ("dmabuf", passed)
+    assert {advice.env.get("NCCL_IB_GID_INDEX") for advice in status.advice} - {None} == {str(for_jobs)}
+
+
 def show_gids(rig, *indexes):
     for index in range(16):
         gid = f"0000:0000:0000:0000:0000:{'ffff:c000:0201' if index in indexes else '0000:0000:0000'}"

@@ -31,7 +31,17 @@ def task(rig, monkeypatch):
         monkeypatch.setenv(name, value)
     root, pci = str(rig.tree.root), "0000:13:00.0"
     return GpuTask(
-        kind="gpu", root=root, pci=pci, runtime="cuda", targets=[], spare=False, patience=1, settled=HUGE
+        kind="gpu",
+        root=root,
+        pci=pci,
+        runtime="cuda",
+        targets=[],
+        spare=False,
+        spare_exclusive=False,
+        control_in_use=True,
+        allocation="free",
+        patience=1,
+        settled=HUGE,
     )
 
 
@@ -42,7 +52,7 @@ def test_it_loads_no_driver_while_it_waits_and_then_takes_the_task(rig, task):
         mapped = Path(f"/proc/{worker}/maps").read_text()
         assert "libcuda" not in mapped
         assert "libnvidia-ml" not in mapped
-        assert supervisor.run(task, events.append) is None
+        assert supervisor.run(task, lambda event: events.append(event) or "free") is None
     assert {"slot": "export", "answer": {"result": "ok", "stage": "export"}} in events
     assert set(rig.standins.process_ids()) == {worker}
 

@@ -3,11 +3,11 @@
 from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, gpu_is_broken, interrupted
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import GPU_BUSY, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
+from gpurdma.model.vocabulary import GPU_BUSY, GPU_RESERVED, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
 
 
 def is_broken(machine: Machine, gpu: Gpu) -> bool:
-    return gpu_is_broken(gpu) or gpu.pci in machine.faulty_gpus
+    return gpu_is_broken(gpu) or gpu.pci in machine.faulty_gpus or gpu.pci in machine.gpus_awaiting_reboot
 
 
 def passes(machine: Machine, gpu: Gpu) -> bool:
@@ -34,7 +34,18 @@ def has_result(machine: Machine, gpu: Gpu) -> bool:
 def was_left_alone(gpu: Gpu) -> bool:
     if gpu.export is None or gpu.export.result != "skipped":
         return False
-    return gpu.export.error == GPU_BUSY or (gpu.export.error == MIG_UNAVAILABLE and bool(gpu.busy))
+    return gpu.export.error in (GPU_BUSY, GPU_RESERVED) or (
+        gpu.export.error == MIG_UNAVAILABLE and bool(gpu.busy)
+    )
+
+
+def has_nothing_to_gain(machine: Machine, gpu: Gpu) -> bool:
+    """Say whether opening it could only repeat what is known: it has a verdict, or no rail's control passes."""
+    if is_broken(machine, gpu):
+        return False
+    controls = [machine.nic(pair).control for pair in machine.rails[gpu.pci]]
+    can_move_bytes = any(control and control.result == "ok" for control in controls)
+    return has_result(machine, gpu) or (export_is_known(gpu) and not can_move_bytes)
 
 
 def was_opened(gpu: Gpu) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Set
 
 from gpurdma.agent.results import coverage
-from gpurdma.agent.results.store import Results, Subject, identity, without_results
+from gpurdma.agent.results.store import Results, Subject, holder, identity, without_results
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model.observations import Attempt, Gpu, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import ROUTES, Route
+from gpurdma.model.vocabulary import GPU_RESERVED, ROUTES, Route
 
 _SKIPPED = Attempt(result="skipped")
 
@@ -16,9 +16,14 @@ class Merge:
     """The results after a probe of the GPUs in `probed`. Those in `expired` may keep no earlier result."""
 
     def __init__(self, known: Status, fresh: Status, probed: Set[str], expired: Set[str]) -> None:
-        self._before, self._after, shown = Machine(known), Machine(fresh), coverage.as_reported(known)
+        # What a GPU's answer means can hang on a sibling that is broken, and that was not probed this time.
+        unprobed = {gpu.pci: gpu for gpu in known.gpus or () if gpu.pci not in probed}
+        self._before = Machine(known)
+        self._after = Machine(fresh.but(gpus=[unprobed.get(gpu.pci, gpu) for gpu in fresh.gpus or ()]))
+        shown = coverage.as_reported(known)
         self._passing = {gpu.pci for gpu in shown.gpus if coverage.passes(shown, gpu)}
         self.spared: set[str] = set()  # GPUs that were in use, and not opened.
+        self.reserved: set[str] = set()  # GPUs that were idle in exclusive mode, and not opened.
         self.kept: set[str] = set()  # GPUs that could not be tested, and whose earlier results stand.
         self._pinned: set[str] = set()  # NICs with the control that a kept result was judged with.
         taken: list[Subject] = []
@@ -29,6 +34,8 @@ class Merge:
         checked = [nic for nic in fresh.nics or () if nic.control and nic.control.result != "skipped"]
         taken += [nic for nic in checked if nic.name in free]
         host = fresh.host.but(rdma_core=fresh.host.rdma_core or known.host.rdma_core)
+        if host.kubelet_asked is None:
+            host = host.but(kubelet_asked=known.host.kubelet_asked)
         self.results = Results(known.but(host=host), taken)
 
     def _gpu(self, old: Gpu, new: Gpu, *, expired: bool) -> list[Subject]:
@@ -36,17 +43,24 @@ class Merge:
         may_keep, new = not (broken or expired), new.but(**identity(old) | identity(new))
         pairs = [pair for pair in self._before.pairs[old.pci].values() if pair.nic in (new.rails or ())]
         if coverage.was_left_alone(new):
-            self.spared.add(new.pci)
+            reserved = new.export is not None and new.export.error == GPU_RESERVED
+            (self.reserved if reserved else self.spared).add(new.pci)
             if may_keep and coverage.was_opened(old):
-                self._pinned |= {pair.nic for pair in pairs if _is_ok(self._before.nic(pair).control)}
-                return [old.but(**identity(new))]
+                self._pinned |= {pair.nic for pair in pairs if self._control_stands(pair)}
+                return [old.but(**identity(new), **holder(new))]
             if may_keep:
                 return [new]
         merged = [self._pair(old, new, without_results(p) if broken else p, may_keep) for p in pairs]
         if may_keep and coverage.export_is_known(old) and not coverage.export_is_known(new):
             self.kept.add(new.pci)
-            return [old, *merged]
+            return [old.but(**holder(new)), *merged]
         return [new, *merged]
+
+    def _control_stands(self, pair: Pair) -> bool:
+        """A kept result is judged with the control that passed beside it, unless the NIC has broken since."""
+        return _is_ok(self._before.nic(pair).control) and not self._after.refuses_host_memory(
+            self._after.nic(pair)
+        )
 
     def _pair(self, old: Gpu, new: Gpu, pair: Pair, may_keep: bool) -> Pair:
         before, after, tried = self._before, self._after, self._after.pairs[new.pci][pair.nic]

@@ -23,7 +23,7 @@ SCANNED: Mapping[type[Subject], set[str]] = {
         *("link_layer", "active", "admin_down", "port_error", "flapping", "gbps", "error_counters"),
         *("subnet", "answers_any_arp", "relaxed_ordering", "degraded_link", "excluded", "data_direct"),
     },
-    Pair: {"gpu", "nic", "distance", "acs_redirect", "degraded_links", "pcie_gbps"},
+    Pair: {"gpu", "nic", "distance", "acs_redirect", "degraded_links", "pcie_gbps", "wrong_bytes"},
 }
 
 
@@ -39,7 +39,9 @@ class Results:
         """The planned devices, each with its results. An attempt is judged by the limit that it ran under."""
         host, nics = self._known.host, {nic.name: nic for nic in planned.nics or ()}
         return planned.but(
-            host=planned.host.but(rdma_core=host.rdma_core, memlock_bytes=host.memlock_bytes),
+            host=planned.host.but(
+                rdma_core=host.rdma_core, memlock_bytes=host.memlock_bytes, kubelet_asked=host.kubelet_asked
+            ),
             gpus=[self._over(gpu) for gpu in planned.gpus or ()],
             nics=[self._over(nic) for nic in planned.nics or ()],
             pairs=[_without_outdated_rate(self._over(pair), nics[pair.nic]) for pair in planned.pairs or ()],
@@ -65,6 +67,11 @@ def without_results(subject: S) -> S:
 def identity(gpu: Gpu) -> dict[str, str]:
     """What a vendor asks for when the GPU breaks, so it outlasts the results."""
     return gpu.model_dump(include={"name", "uuid", "serial"}, exclude_none=True)
+
+
+def holder(gpu: Gpu) -> dict[str, object]:
+    """Give what keeps a GPU from being tested now, which is newer than any results that it keeps."""
+    return {"held_by": gpu.held_by, "usage_error": gpu.usage_error}
 
 
 def _key(subject: Subject) -> tuple[str | None, str | None]:

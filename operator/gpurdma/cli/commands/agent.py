@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,7 @@ from gpurdma.cli.options import (
     GpuOption,
     IgnoreFindingOption,
     NicOption,
+    PodResourcesOption,
     RootOption,
     TimeoutOption,
     read_expect,
@@ -34,7 +36,8 @@ def agent(
     root: RootOption = Path("/"),
     gpu: GpuOption = None,
     nic: NicOption = None,
-    busy_gpus: BusyGpusOption = BusyGpus.WHEN_SAFE,
+    busy_gpus: BusyGpusOption = BusyGpus.NEVER,
+    pod_resources_path: PodResourcesOption = None,
     accept_registration: AcceptRegistrationOption = False,
     expect: ExpectOption = None,
     ignore_finding: IgnoreFindingOption = None,
@@ -86,6 +89,7 @@ def agent(
     from gpurdma.host.scanning import NoSysfs
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
+    from gpurdma.kubelet.claims import claim_finder
     from gpurdma.probe.prober import Prober, ProbeSettings
 
     if not NODE_NAME.fullmatch(node_name):
@@ -122,17 +126,18 @@ def agent(
     configure_logging(log_format, log_level)
     # As a container's first process it would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    prober = Prober(ProbeSettings(root=root, timeout=timeout, bandwidth=bandwidth))
+    probe_settings = ProbeSettings(
+        root, timeout, busy_gpus.value, bandwidth=bandwidth, pod_resources_path=pod_resources_path
+    )
     try:
         # The loop does its own retrying, and must not wait long on any one call.
         client = Client(partial(find_credentials, kubeconfig, context), timeout=10, attempts=2)
-        scanner = Scanner(root, prober.scan, heartbeat_interval, time.monotonic())
-        Agent(client, node_name, scanner, prober, settings).run()
+        with closing(Prober(probe_settings, find_claim=claim_finder(client))) as prober:
+            scanner = Scanner(root, prober.scan, heartbeat_interval, time.monotonic())
+            Agent(client, node_name, scanner, prober, settings).run()
     except (ClusterError, NoSysfs) as error:
         fail(str(error))
     except OSError as error:
         if health_file is None or error.filename != str(health_file):
             raise
         fail(f"cannot touch the health file {health_file}: {error.strerror}")
-    finally:
-        prober.close()

@@ -16,6 +16,7 @@ from gpurdma.cli.options import (
     GpuOption,
     IgnoreFindingOption,
     NicOption,
+    PodResourcesOption,
     RootOption,
     StrictOption,
     TimeoutOption,
@@ -36,7 +37,8 @@ def probe(
             "--all-pairs", help="Test every NIC, not only the rails. Far pairs can raise PCIe faults."
         ),
     ] = False,
-    busy_gpus: BusyGpusOption = BusyGpus.WHEN_SAFE,
+    busy_gpus: BusyGpusOption = BusyGpus.NEVER,
+    pod_resources_path: PodResourcesOption = None,
     accept_registration: AcceptRegistrationOption = False,
     no_bandwidth: Annotated[bool, typer.Option("--no-bandwidth", help="Do not time the idle rails.")] = False,
     expect: ExpectOption = None,
@@ -64,7 +66,9 @@ def probe(
             from gpurdma.diagnosis.rails import plan
             from gpurdma.probe.prober import Prober, ProbeSettings
         expected, ignored = read_expect(expect), read_ignored(ignore_finding)
-        settings = ProbeSettings(root, timeout, busy_gpus.value, accept_registration, not no_bandwidth)
+        settings = ProbeSettings(
+            root, timeout, busy_gpus.value, accept_registration, not no_bandwidth, pod_resources_path
+        )
         prober = Prober(settings, supervisor)
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)

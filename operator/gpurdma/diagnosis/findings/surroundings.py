@@ -94,16 +94,15 @@ def _use_is_not_known(machine: Machine) -> bool:
 def _use_not_known_with_result(machine: Machine) -> Iterator[Notice]:
     """A GPU that keeps its result would otherwise go untested for good, without a word."""
     for gpu in machine.gpus:
-        if gpu.usage_error and gpu.export and gpu.export.result != "skipped":
+        if gpu.usage_error and gpu.export and gpu.export.stage == "export":
             message = f"GPU {gpu.pci} may be in use, and keeps its last result: {gpu.usage_error}."
             yield Notice("warning", message, [gpu.pci])
 
 
 def _kubelet_not_asked(machine: Machine) -> Iterator[Notice]:
     if machine.gpus and machine.host.kubelet_asked is False and _in_chart(machine):
-        yield Notice(
-            "info", "There is no kubelet's socket, so only the driver was asked which GPUs are in use."
-        )
+        message = "There is no kubelet's socket, so only the driver was asked whether a GPU is in use."
+        yield Notice("info", message, [gpu.pci for gpu in machine.gpus])
 
 
 def _busy(p: Problem) -> str | None:

@@ -13,8 +13,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gpurdma.model.failure import Failure
-from gpurdma.probe.messages import GpuTask, LinkTask, SurveyTask
-from gpurdma.probe.worker.gpu_tests import GpuTests
+from gpurdma.probe.messages import Task, UsageTask
+from gpurdma.probe.worker.gpu_tests import GpuTests, runtime_of
 from gpurdma.probe.worker.journal import Journal
 
 _PR_SET_PDEATHSIG = 1
@@ -35,6 +35,12 @@ def _survey(journal: Journal) -> None:
         journal.tell({"gpus": addresses()})
 
 
+def _tell_idle_gpus(task: UsageTask, journal: Journal) -> None:
+    for pci, runtime in task["runtimes"].items():
+        if runtime_of(runtime)(Path(task["root"]), pci).usage().busy is False:
+            journal.tell({"gpus": [pci]})
+
+
 def main() -> None:
     gc.disable()
     _be_harmless()
@@ -49,9 +55,11 @@ def main() -> None:
             importlib.import_module("gpurdma.gpu.cuda")
     if not (given := sys.stdin.buffer.readline()):
         return
-    task: GpuTask | LinkTask | SurveyTask = json.loads(given)
+    task: Task = json.loads(given)
     if task["kind"] == "survey":
         _survey(Journal(pipe, {}))
+    elif task["kind"] == "usage":
+        _tell_idle_gpus(task, Journal(pipe, {}))
     elif task["kind"] == "link":
         from gpurdma.probe.worker.link_end import serve
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from gpurdma.gpu.protocol import Memory, Runtime, Usage
 from gpurdma.model import vocabulary as words
 from gpurdma.model.failure import Failure
-from gpurdma.probe.messages import Answer, GpuTask, Rates, Target, Test, slot
+from gpurdma.probe.messages import Allocation, Answer, GpuTask, Rates, Target, Test, slot
 from gpurdma.probe.worker.journal import Journal
-from gpurdma.probe.worker.traffic import has_counters
+from gpurdma.probe.worker.traffic import LONG_WATCH_SECONDS, quiet_ports
 
 if TYPE_CHECKING:
     from gpurdma.probe.worker.nic_tests import NicTests
@@ -25,16 +25,30 @@ _ROOM_BYTES = 4 << 30
 """A context takes over 500 MiB, and the job may want more at any moment."""
 
 
-def reason_to_keep_off(usage: Usage, *, spare: bool) -> str | None:
+def runtime_of(name: str) -> Callable[[Path, str], Runtime]:
+    """Import a vendor's module, and give its class of GPUs."""
+    runtime: Callable[[Path, str], Runtime] = importlib.import_module(f"gpurdma.gpu.{name}").RUNTIME
+    return runtime
+
+
+def reason_to_keep_off(usage: Usage, *, spare: bool, spare_exclusive: bool) -> str | None:
+    """Say why a GPU must not be opened, as an attempt's `error`, or None if it may be."""
     if usage.faulty:
         return words.GPU_FAULTY
+    if usage.busy is None:
+        return words.GPU_BUSY
+    has_room = usage.exclusive is False and (usage.free_bytes or 0) >= _ROOM_BYTES
+    if usage.busy and (spare or not has_room):
+        return words.GPU_BUSY
     if usage.no_instance:
         return words.MIG_UNAVAILABLE
-    if spare and usage.busy is not False:
-        return words.GPU_BUSY
-    if usage.busy and (usage.exclusive is not False or (usage.free_bytes or 0) < _ROOM_BYTES):
-        return words.GPU_BUSY
+    if spare_exclusive and usage.exclusive:
+        return words.GPU_RESERVED
     return None
+
+
+class _LeftAlone(Exception):
+    """The GPU was taken at the last moment. The message is the attempt's `error`."""
 
 
 class GpuTests:
@@ -46,37 +60,73 @@ class GpuTests:
         self._context = ExitStack()
         self._rates: dict[str, Rates] = {}
         journal.begin("export", "load")
-        runtime = importlib.import_module(f"gpurdma.gpu.{task['runtime']}").RUNTIME
+        runtime = runtime_of(task["runtime"])
         journal.reach("init")
-        self._gpu: Runtime = runtime(Path(task["root"]), task["pci"])
+        self._gpu = runtime(Path(task["root"]), task["pci"])
 
     def run(self) -> None:
-        if not self._may_open():
+        if reason := self._look(self._task["allocation"]):
+            self._leave_alone(reason)
+            if self._task["control_in_use"]:
+                self._controls()
             return
-        if self._task["targets"]:
-            # The controls come first so that the context is short-lived. A job may have started meanwhile.
-            for target in self._task["targets"]:
-                self._control(target)
-            if not self._may_open():
-                return
-        with self._context:
-            if self._export("export", self._first_allocation):
-                for nic in self._nics:
-                    self._both_routes(nic, "export", "dmabuf", "peermem")
-                self._second_allocator()
-                self._time_rails()
+        # Whatever needs no GPU comes first, so that the context is short-lived.
+        self._controls()
+        quiet = self._quiet_rails()
+        try:
+            with self._context:
+                if self._export("export", self._first_allocation):
+                    for nic in self._nics:
+                        self._both_routes(nic, "export", "dmabuf", "peermem")
+                    self._second_allocator()
+                    self._time_rails(quiet)
+        except _LeftAlone as left_alone:
+            self._leave_alone(str(left_alone))
         # Beside its own context, the probe can miss a job that came with it.
         if self._rates and self._gpu.usage().busy is False:
             self._journal.tell({"rates": self._rates})
 
-    def _may_open(self) -> bool:
-        self._journal.begin("export", "init")
-        usage = self._usage = self._gpu.usage()
-        self._journal.tell({"gpu": self._gpu.facts | {"busy": usage.busy, "exclusive": usage.exclusive}})
-        reason = reason_to_keep_off(usage, spare=self._task["spare"])
-        if reason and "export" not in self._journal.answers:
-            self._journal.settle("export", {"result": "skipped", "error": reason})
-        return not reason
+    def _look(self, allocation: Allocation) -> str | None:
+        """Join the driver's word with the kubelet's, tell it, and give the reason to keep off, if there is one."""
+        usage = self._gpu.usage()
+        if allocation == "held":
+            usage = usage._replace(busy=True)
+        elif allocation == "unknown" and not usage.busy:
+            usage = usage._replace(busy=None)
+        self._usage = usage
+        facts = {"busy": usage.busy, "exclusive": usage.exclusive, "usage_error": usage.doubt}
+        self._journal.tell({"gpu": self._gpu.facts | facts})
+        return reason_to_keep_off(
+            usage, spare=self._task["spare"], spare_exclusive=self._task["spare_exclusive"]
+        )
+
+    def _leave_alone(self, reason: str) -> None:
+        """Settle the export as skipped. A driver that cannot be asked may not load either, which says more."""
+        if "export" in self._journal.answers:
+            return
+        answer: Answer = {"result": "skipped", "error": reason}
+        if reason == words.GPU_BUSY and self._usage.doubt:
+            started = self._journal.answer_of(partial(self._start, fully=self._gpu.starts_without_memory))
+            if started["result"] == "failed":
+                answer = started
+        self._journal.settle("export", answer)
+
+    def _controls(self) -> None:
+        for target in self._task["targets"]:
+            self._control(target)
+
+    def _quiet_rails(self) -> list[Target]:
+        """Find the rails that may be timed, by a long watch on their ports."""
+        rails = [t for t in self._task["targets"] if t["timed_routes"] and t["nic"] in self._nics]
+        if not rails or not self._may_be_timed():
+            return []
+        ports = {rail["nic"]: self._nics[rail["nic"]].port.sysfs for rail in rails}
+        quiet = quiet_ports(ports.values(), min(LONG_WATCH_SECONDS, self._task["patience"]))
+        return [rail for rail in rails if ports[rail["nic"]] in quiet]
+
+    def _may_be_timed(self) -> bool:
+        """While the probe holds a GPU in exclusive mode, a job is refused. Under MIG, instances share the link."""
+        return self._usage.busy is False and self._usage.exclusive is False and not self._gpu.facts.get("mig")
 
     def _control(self, target: Target) -> None:
         """A NIC that opens is offered GPU memory whatever its control says, unless that hung or crashed."""
@@ -103,12 +153,23 @@ class GpuTests:
         if name not in journal.answers:
             journal.settle(name, answer)
 
-    def _first_allocation(self) -> None:
+    def _start(self, *, fully: bool = True) -> None:
         self._journal.reach("load")
         self._gpu.load()
-        self._journal.reach("init")
-        self._gpu.start()
-        self._journal.tell({"gpu": self._gpu.facts})
+        if fully:
+            self._journal.reach("init")
+            self._gpu.start()
+            self._journal.tell({"gpu": self._gpu.facts})
+
+    def _first_allocation(self) -> None:
+        """Open the GPU. A job may have come since the first look, so this looks again as late as it can."""
+        starts_first = self._gpu.starts_without_memory
+        if starts_first:
+            self._start()
+        if reason := self._look(self._journal.ask({"may_open": True})):
+            raise _LeftAlone(reason)
+        if not starts_first:
+            self._start()
         self._context.enter_context(self._gpu.context())
         self._allocate(self._gpu.allocate(_ALLOCATION_BYTES))
 
@@ -176,27 +237,31 @@ class GpuTests:
             def passes(nic: str) -> int:
                 return sum(self._journal.passed(slot(route, nic)) for route in words.ROUTES)
 
-            self._both_routes(max(self._nics, key=passes), "vmm-export", "vmm-dmabuf", "vmm-peermem")
+            for nic in sorted(self._nics, key=passes, reverse=True):
+                self._both_routes(nic, "vmm-export", "vmm-dmabuf", "vmm-peermem")
+                answers = [
+                    self._journal.answers.get(slot(test, nic)) for test in ("vmm-dmabuf", "vmm-peermem")
+                ]
+                # Wrong bytes fail a pair, and the GPU must not pass through a rail that was spared this test.
+                if not any(answer and answer.get("error") == words.MISMATCH for answer in answers):
+                    break
 
-    def _time_rails(self) -> None:
-        """Last, so that nothing which goes wrong here can cost a result.
-
-        While the probe holds a GPU in exclusive mode, a job is refused. Under MIG, other instances share the link.
-        """
-        idle = self._usage.busy is False and self._usage.exclusive is False and not self._gpu.facts.get("mig")
-        if not idle or not self._nics:
+    def _time_rails(self, quiet: list[Target]) -> None:
+        """Time these rails. This comes last, so that nothing which goes wrong here can cost a result."""
+        if not quiet or not self._may_be_timed():
             return
         from gpurdma.probe.worker.timing import Rail, Timing
 
-        journal, rails = self._journal, {}
-        for target in self._task["targets"]:
+        journal = self._journal
+        rails: dict[str, Rail] = {}
+        for target in quiet:
             nic = target["nic"]
-            route = next(
-                (route for route in target["timed_routes"] if journal.passed(slot(route, nic))), None
-            )
-            tests = self._nics.get(nic)
-            if route and tests and journal.passed(slot("control", nic)) and has_counters(tests.port.sysfs):
-                rails[nic] = Rail(tests, route, journal.answers[slot(route, nic)].get("mapping", "default"))
+            passed = [route for route in target["timed_routes"] if journal.passed(slot(route, nic))]
+            mappings = {
+                route: journal.answers[slot(route, nic)].get("mapping", "default") for route in passed
+            }
+            if mappings and journal.passed(slot("control", nic)):
+                rails[nic] = Rail(self._nics[nic], mappings)
         if rails:
             journal.begin(slot("bandwidth"), "allocate")
             allocated = journal.answer_of(partial(self._allocate, self._gpu.allocate(words.TIMED_BYTES)))

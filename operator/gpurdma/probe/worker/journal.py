@@ -4,7 +4,7 @@ import json
 import select
 import sys
 from collections.abc import Callable
-from typing import TextIO
+from typing import Any, TextIO
 
 from gpurdma.model.failure import Failure
 from gpurdma.model.vocabulary import Stage
@@ -43,6 +43,11 @@ class Journal:
     def settle(self, slot: str, answer: Answer) -> None:
         self.answers[slot] = answer
         self.tell({"slot": slot, "answer": answer})
+
+    def ask(self, question: Event) -> Any:
+        """Put a question to the prober, and wait for its answer."""
+        self.tell(question)
+        return json.loads(sys.stdin.buffer.readline())
 
     def await_turn(self, nics: list[str], give_up: Callable[[], bool]) -> str | None:
         self.tell({"turn": nics})

@@ -5,7 +5,6 @@ both derive from the task. So reading them shows that the partner's NIC sees the
 what was written shows that it landed there, all without the partner's CPU.
 """
 
-import importlib
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,11 +15,17 @@ from gpurdma.gpu.protocol import Runtime
 from gpurdma.model import vocabulary as words
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import EndReport, LinkTask
-from gpurdma.probe.worker.gpu_tests import reason_to_keep_off
+from gpurdma.probe.worker.gpu_tests import reason_to_keep_off, runtime_of
 from gpurdma.probe.worker.journal import Journal
 from gpurdma.probe.worker.nic_tests import Buffer, NicTests
 from gpurdma.probe.worker.timing import JobWatch
-from gpurdma.probe.worker.traffic import has_counters, is_quiet, retransmissions
+from gpurdma.probe.worker.traffic import (
+    LONG_WATCH_SECONDS,
+    SHORT_WATCH_SECONDS,
+    has_counters,
+    quiet_ports,
+    retransmissions,
+)
 from gpurdma.verbs.card import card_text, parse_card
 from gpurdma.verbs.endpoint import Operation, Region
 from gpurdma.verbs.stream import DEPTH, QUEUE_PAIRS, stream
@@ -29,7 +34,6 @@ _SMALL_BYTES = 128
 _LARGE_BYTES = 8192
 """Two packets of the largest MTU."""
 _LONGEST_STREAM_SECONDS = 5
-_QUIET_SECONDS = 0.1
 _WIRE_ERRORS = ("IBV_WC_", words.NO_COMPLETION, words.MISMATCH)
 
 
@@ -40,7 +44,11 @@ def _bytes_of(seed: str) -> bytes:
 class LinkEnd:
     """Takes the steps of a check, in order, and keeps in `report` how far it got. No step raises."""
 
-    def __init__(self, task: LinkTask, journal: Journal, handles: ExitStack) -> None:
+    def __init__(
+        self, task: LinkTask, journal: Journal, handles: ExitStack, is_free: Callable[[], bool]
+    ) -> None:
+        """`is_free` asks whether every GPU that the NIC serves is still free of jobs."""
+        self._is_free = is_free
         self._task, self._journal, self._handles = task, journal, handles
         self._job: JobWatch | None = None
         self._stage = "local"
@@ -78,27 +86,34 @@ class LinkEnd:
     def _require_idle(self) -> None:
         if self.job_arrived():
             raise Failure(words.GPU_BUSY)
-        if self._job and has_counters(port := self._nic.port.sysfs) and not is_quiet(port, _QUIET_SECONDS):
+        if self._job:
+            self._require_quiet(SHORT_WATCH_SECONDS, after_our_stream=True)
+
+    def _require_free(self) -> None:
+        if not self._is_free():
+            raise Failure(words.GPU_BUSY)
+
+    def _require_quiet(self, seconds: float, *, after_our_stream: bool = False) -> None:
+        port = self._nic.port.sysfs
+        if has_counters(port) and not quiet_ports([port], seconds, after_our_stream=after_our_stream):
             raise Failure(words.PORT_BUSY)
 
-    def _open_gpu(self, runtime: str, pci: str) -> Runtime:
-        gpu: Runtime = importlib.import_module(f"gpurdma.gpu.{runtime}").RUNTIME(
-            Path(self._task["root"]), pci
-        )
+    def _open_gpu(self, gpu: Runtime) -> None:
+        self._require_quiet(LONG_WATCH_SECONDS)
+        self._require_free()
         usage = gpu.usage()
-        if reason := reason_to_keep_off(usage, spare=True):
+        if reason := reason_to_keep_off(usage, spare=True, spare_exclusive=True):
             raise Failure(reason)
-        if usage.exclusive is not False or gpu.facts.get("mig"):
+        if usage.exclusive is None or gpu.facts.get("mig"):
             raise Failure(words.GPU_RESERVED)
         gpu.load()
         gpu.start()
         self._handles.enter_context(gpu.context())
-        return gpu
 
     def _open(self) -> None:
         task, keep = self._task, self._handles.enter_context
         timed = task["gpu"]
-        gpu = self._open_gpu(timed["runtime"], timed["pci"]) if timed else None
+        gpu = runtime_of(timed["runtime"])(Path(task["root"]), timed["pci"]) if timed else None
         coherent = bool(gpu and gpu.facts.get("coherent"))
         self._nic = nic = NicTests(
             self._journal,
@@ -113,15 +128,18 @@ class LinkEnd:
         self._buffer: Buffer
         region: Region
         if gpu and timed:
+            self._open_gpu(gpu)
             self._buffer = memory = keep(gpu.allocate(words.TIMED_BYTES))
             self._half = words.TIMED_BYTES // 2
             region = keep(nic.registered(memory, words.TIMED_BYTES, timed["route"], timed["mapping"]))
         else:
             self._buffer, region = nic.host_buffer()
             self._half = _LARGE_BYTES
-        self._buffer.fill(bytes(self._half) + _bytes_of(task["own_seed"]))
+        # The partner may read all of it, and GPU memory can hold what an earlier job left there.
+        self._buffer.fill(bytes(self._half) + _bytes_of(task["own_seed"]).ljust(self._half, b"\0"))
         self._job = JobWatch(gpu) if gpu else None
-        self._require_idle()
+        if self.job_arrived():
+            raise Failure(words.GPU_BUSY)
         shape = {"queue_pairs": QUEUE_PAIRS, "depth": DEPTH} if gpu else {}
         self._endpoint = keep(nic.endpoint(region, **shape))
         self.report["card"] = card_text({**self._endpoint.card, "address": region.address + self._half})
@@ -157,6 +175,7 @@ class LinkEnd:
         """Gives the length of the longest message. Host memory is never timed."""
         if not self._job:
             return 0
+        self._require_free()
         self._stage, port = "stream", self._nic.port.sysfs
         before = retransmissions(port)
         rate = stream(self._endpoint, operation, self._half, _LONGEST_STREAM_SECONDS, self.job_arrived)
@@ -172,7 +191,7 @@ class LinkEnd:
 
 def serve(task: LinkTask, journal: Journal, handles: ExitStack) -> None:
     """Reports after each step, and waits for the next: a card to connect to, "send", or nothing for the end."""
-    end = LinkEnd(task, journal, handles)
+    end = LinkEnd(task, journal, handles, lambda: journal.ask({"may_time": task["target"]["nic"]}))
     end.open()
     while "error" not in end.report or end.report["stage"] != "local":
         journal.tell({"end": end.report})

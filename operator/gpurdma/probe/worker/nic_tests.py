@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -117,8 +117,9 @@ class NicTests:
                 host.transfer("read", _HALF, self._patience, offset=_HALF)
             except Failure:
                 # Failing at `read` says that writes work, so let it say that only if they did.
-                if buffer.read_back(_HALF) == inbound:
-                    raise
+                if buffer.read_back(_HALF) != inbound:
+                    self._journal.reach("write")
+                raise
             self._journal.reach("compare")
             if not buffer.read_back(TESTED_BYTES) == self._host.read_back(TESTED_BYTES) == inbound + outbound:
                 raise Failure(words.MISMATCH)
@@ -135,20 +136,27 @@ class NicTests:
 
     def _with_each_gid(self, buffer: Buffer, region: Region) -> Answer:
         """Stops at the first result that another address could not change. Else the best GID's failure stands."""
-        failures: list[Answer] = []
+        failures: dict[int, Answer] = {}
         deadline = time.monotonic() + self._patience
         for index in self.port.gid_indexes():
             self._gid_index = index
             answer = self._journal.answer_of(partial(self._round_trip, buffer, region))
             if answer["result"] == "ok" and self.port.roce:
-                self._tell(gid_index=index)
+                self._tell(gid_index=index, routable_gid_index=self._routable_instead(index, failures))
             if answer["stage"] != "connect" and answer.get("error") not in _UNANSWERED:
                 return answer
             if not (self.port.roce and answer["error"] in _GID_OUT_OF_REACH):
-                failures.append(answer)
+                failures[index] = answer
             if time.monotonic() > deadline:
                 break
-        return failures[0] if failures else {"result": "failed", "stage": "connect", "error": words.NO_GID}
+        no_gid: Answer = {"result": "failed", "stage": "connect", "error": words.NO_GID}
+        return next(iter(failures.values()), no_gid)
+
+    def _routable_instead(self, passed: int, failed: Iterable[int]) -> int | None:
+        """Find the GID for other nodes, if not the one that passed. In a VRF a port cannot reach its own address."""
+        if self.port.is_routable(passed):
+            return None
+        return next(filter(self.port.is_routable, failed), None)
 
     def _export(self, held: ExitStack, memory: Memory, length: int, mapping: Mapping) -> Dmabuf:
         try:
@@ -200,6 +208,10 @@ class NicTests:
         for mapping in sorted(mappings, key=lambda mapping: (mapping == "pcie") != over_pcie):
             answers[mapping] = self._attempt(memory, "dmabuf", mapping)
             if answers[mapping]["result"] == "ok":
+                break
+            if answers[mapping].get("error") == words.MISMATCH:
+                # A job would meet these wrong bytes too, so a pass with the other mapping must not hide them.
+                answers = {mapping: answers[mapping]}
                 break
         # Most GPUs refuse to export the PCIe mapping, which is no news.
         mapping = min(answers, key=lambda m: (answers[m]["result"] != "ok", answers[m]["stage"] == "export"))

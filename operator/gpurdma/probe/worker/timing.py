@@ -12,24 +12,22 @@ from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import Rates, slot
 from gpurdma.probe.worker.journal import Journal
 from gpurdma.probe.worker.nic_tests import NicTests
-from gpurdma.probe.worker.traffic import is_quiet
+from gpurdma.probe.worker.traffic import SHORT_WATCH_SECONDS, quiet_ports
 from gpurdma.verbs.endpoint import Operation, Region
 from gpurdma.verbs.stream import DEPTH, QUEUE_PAIRS, stream
 
 _HALVES = (words.TIMED_BYTES // 2, words.TIMED_BYTES // 8, words.TIMED_BYTES // 32)
 """The smaller ones are for a memlock limit or a BAR that has no room for the first."""
 _LONGEST_STREAM_SECONDS = 2
-_QUIET_BEFORE_SECONDS, _QUIET_AFTER_SECONDS = 0.1, 0.05
 _LOOK_SECONDS = 0.05
 _JOB_BYTES = 64 << 20
 
 
 class Rail(NamedTuple):
-    """A NIC, and the way in which GPU memory has just passed on it."""
+    """A NIC, and the routes by which GPU memory has just passed on it, each with its mapping."""
 
     tests: NicTests
-    route: words.Route
-    mapping: words.Mapping
+    routes: Mapping[words.Route, words.Mapping]
 
 
 class JobWatch:
@@ -67,27 +65,42 @@ class Timing:
             waiting.remove(nic)
             self._journal.begin(slot("bandwidth", nic), "register")
             try:
-                timed[nic] = self._time(rails[nic])
+                timed[nic] = self._time(nic, rails[nic])
             except Failure as failure:
                 self._journal.tell({"untimed": {nic: failure.symbol}})
         return {} if self._job.arrived() else timed
 
-    def _time(self, rail: Rail) -> Rates:
-        port = rail.tests.port
-        operations: tuple[Operation, ...] = ("write", "read") if port.can_write else ("read",)
-        if not is_quiet(port.sysfs, _QUIET_BEFORE_SECONDS):
+    def _time(self, nic: str, rail: Rail) -> Rates:
+        """Time the first route. If its bytes arrive wrong, the next one must stand the same test."""
+        port = rail.tests.port.sysfs
+        if not quiet_ports([port], SHORT_WATCH_SECONDS):
             raise Failure(words.PORT_BUSY)
+        for route in rail.routes:
+            if not self._journal.ask({"may_time": nic}):
+                raise Failure(words.GPU_BUSY)
+            try:
+                rates = self._time_route(rail, route)
+            except Failure as failure:
+                if failure.symbol != words.MISMATCH:
+                    raise
+                self._journal.tell({"wrong_bytes": {nic: route}})
+                continue
+            if not quiet_ports([port], SHORT_WATCH_SECONDS, after_our_stream=True):
+                raise Failure(words.PORT_BUSY)
+            return rates
+        raise Failure(words.MISMATCH)
+
+    def _time_route(self, rail: Rail, route: words.Route) -> Rates:
+        operations: tuple[Operation, ...] = ("write", "read") if rail.tests.port.can_write else ("read",)
         with ExitStack() as held:
-            region, half = self._register(held, rail)
+            region, half = self._register(held, rail, route)
             self._memory.fill(bytes(half) + self._pattern[:half])
             rates = {operation: self._stream(rail, operation, region, half) for operation in operations}
-        if not is_quiet(port.sysfs, _QUIET_AFTER_SECONDS):
-            raise Failure(words.PORT_BUSY)
         return Rates(write=rates.get("write"), read=rates["read"])
 
-    def _register(self, held: ExitStack, rail: Rail) -> tuple[Region, int]:
+    def _register(self, held: ExitStack, rail: Rail, route: words.Route) -> tuple[Region, int]:
         for half in _HALVES:
-            registration = rail.tests.registered(self._memory, 2 * half, rail.route, rail.mapping)
+            registration = rail.tests.registered(self._memory, 2 * half, route, rail.routes[route])
             try:
                 return held.enter_context(registration), half
             except Failure as failure:
@@ -102,9 +115,9 @@ class Timing:
         with rail.tests.loopback(near, far, queue_pairs=QUEUE_PAIRS, depth=DEPTH) as (endpoint, _):
             self._journal.reach(operation)
             rate = stream(endpoint, operation, half, self._seconds, self._job.arrived)
-        if rate.gbps is None:
-            raise Failure(words.GPU_BUSY if self._job.arrived() else "QueueRanDry")
         self._journal.reach("compare")
         if self._memory.read_back(rate.longest) != self._pattern[: rate.longest]:
             raise Failure(words.MISMATCH)
+        if rate.gbps is None:
+            raise Failure(words.GPU_BUSY if self._job.arrived() else "QueueRanDry")
         return rate.gbps
