@@ -1,6 +1,9 @@
 {{- define "gpurdma.prune.clusterRules" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities, gpurdmachecks], verbs: [list, deletecollection]}
+# To see that no other namespace holds an installation.
+- {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpurdma-operator], verbs: [list]}
 {{- if (.Values.nodeCondition).enabled }}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- end }}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
+from gpurdma.controller.installations import find_installations, refuse_if_installed_elsewhere
 from gpurdma.controller.labels.decision import label_patch, lifting
 from gpurdma.controller.labels.views import view_node
 from gpurdma.controller.remedies.removal import remove_remedies
@@ -20,10 +21,10 @@ _WRITERS = 8
 def prune(client: Client, namespace: str | None, startup_taint: str | None, timeout: float) -> Iterator[str]:
     """Yields a line for each step. The order keeps anything from coming back."""
     scope = f"/namespaces/{namespace}" if namespace else ""
-    named_lease = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
-    found = (
-        [namespace] if namespace else _namespaces(client, "/apis/coordination.k8s.io/v1/leases", named_lease)
-    )
+    if namespace:
+        refuse_if_installed_elsewhere(client, namespace)
+    _await_no_deployment(client, namespace, timeout)
+    found = [namespace] if namespace else find_installations(client, None).leases
     held = [named(leases(one), LEASE_NAME) for one in found]
     for lease in held:
         _await_operator(client, lease, timeout)
@@ -49,8 +50,18 @@ def prune(client: Client, namespace: str | None, startup_taint: str | None, time
         _delete(client, lease)
 
 
-def _namespaces(client: Client, path: str, query: dict[str, str]) -> list[str]:
-    return client.collect(path, lambda one: str(one["metadata"]["namespace"]), query)[0]
+def _await_no_deployment(client: Client, namespace: str | None, timeout: float) -> None:
+    """Waits until no Deployment wants an operator. Between two of its pods, nobody holds the Lease."""
+
+    def wanting() -> list[str]:
+        deployments = find_installations(client, namespace).deployments
+        return sorted(name for name, deployment in deployments.items() if deployment["spec"]["replicas"])
+
+    if not _wait(lambda: not wanting(), timeout):
+        raise ClusterError(
+            f"the operator is still deployed in the namespace {', '.join(wanting())}: stop it first, "
+            "with `helm uninstall` or by scaling its Deployment to 0"
+        )
 
 
 def _await_operator(client: Client, lease: str, timeout: float) -> None:

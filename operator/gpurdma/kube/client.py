@@ -35,6 +35,8 @@ REPORTS = f"/apis/{API_VERSION}/{PLURAL}"
 CHECKS = f"/apis/{API_VERSION}/{CHECK_PLURAL}"
 AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
 """The query for the agents' DaemonSet and pods."""
+OPERATORS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=operator"}
+"""The query for the operator's Deployment and pods."""
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"

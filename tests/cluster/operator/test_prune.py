@@ -4,14 +4,20 @@ import os
 import subprocess
 import sys
 
+import pytest
+import yaml
+
 from gpurdma.kube.async_client import PAGE
 from tests.lab.api import NODES, REPORTS
+from tests.lab.chart import CHART
 from tests.lab.operator_process import NAMESPACE
 from tests.lab.proxy import Hold
+from tests.lab.rig import gpurdma
 from tests.lab.waiting import wait_for
 
 DAEMONSETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/gpurdma-operator"
+DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
 STARTUP = {"key": "gpurdma.io/starting", "effect": "NoSchedule"}
 OTHER = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
 
@@ -32,6 +38,94 @@ def add_daemonset(scene, name, application):
     spec = {"containers": [{"name": "a", "image": "a"}], "nodeSelector": {"nowhere": "true"}}
     body = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}
     scene.plane.request("POST", DAEMONSETS, {"metadata": {"name": name, "labels": labels}, "spec": body})
+
+
+@pytest.fixture
+def add_deployment(scene):
+    """Makes the operator's Deployment, whose pods never run."""
+
+    def add(replicas):
+        labels = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "operator"}
+        pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+        spec = {"replicas": replicas, "paused": True, "selector": {"matchLabels": labels}, "template": pod}
+        metadata = {"name": "gpurdma-operator", "labels": labels}
+        scene.plane.request("POST", DEPLOYMENTS, {"metadata": metadata, "spec": spec})
+
+    yield add
+    scene.plane.request("DELETE", DEPLOYMENTS)
+
+
+def add_lease(scene, namespace):
+    """As an operator leaves it that has stopped."""
+    path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+    scene.plane.request("POST", path, {"metadata": {"name": "gpurdma-operator"}, "spec": {}})
+
+
+@pytest.mark.parametrize("sign", ["Lease", "DaemonSet", "Deployment"])
+def test_a_mistyped_namespace_is_refused_and_the_right_one_named(scene, add_deployment, sign):
+    scene.add("a")
+    {
+        "Lease": lambda: add_lease(scene, NAMESPACE),
+        "DaemonSet": lambda: add_daemonset(scene, "gpurdma-agent", "gpurdma"),
+        "Deployment": lambda: add_deployment(0),
+    }[sign]()
+
+    output, code = prune(scene, "--namespace=operator-lap")
+
+    assert (code, scene.proxy.writes()) == (2, [])
+    assert f"gpurdma is installed in the namespace {NAMESPACE}" in output
+
+
+def test_what_an_earlier_installation_left_is_pruned_only_while_no_other_has_an_operator(scene, namespace):
+    scene.add("a")
+    add_lease(scene, namespace)
+    operator = scene.start_idle("--leader-elect", f"--namespace={NAMESPACE}", "--lease-duration=3s")
+    output, code = prune(scene, f"--namespace={namespace}")
+    operator.terminate()
+    assert code == 2
+    assert f"gpurdma is installed in the namespace {NAMESPACE}" in output
+
+    output, code = prune(scene, f"--namespace={namespace}")
+    assert code == 0
+    assert "Reports deleted: 1" in output
+
+
+def test_an_operator_that_is_only_between_two_pods_has_not_stopped(scene, add_deployment):
+    scene.add("a")
+    add_deployment(1)
+    output, code = prune(scene, "--timeout=1s")
+    assert (code, scene.proxy.writes()) == (2, [])
+    assert "stop it first" in output
+
+    scene.plane.request("PATCH", f"{DEPLOYMENTS}/gpurdma-operator", {"spec": {"replicas": 0}})
+    assert prune(scene)[1] == 0
+
+
+def test_a_user_who_cannot_see_other_namespaces_must_name_one_that_shows_an_installation(scene):
+    scene.add("a")
+    add_lease(scene, NAMESPACE)
+    everywhere = ("/apis/apps/v1/d", "/apis/coordination.k8s.io/v1/leases")
+    scene.proxy.rule = lambda request: 403 if request.path.startswith(everywhere) else None
+
+    output, code = prune(scene, "--namespace=operator-lap")
+    assert (code, scene.proxy.writes()) == (2, [])
+    assert "operator-lap shows no installation" in output
+    assert prune(scene, f"--namespace={NAMESPACE}")[1] == 0
+
+
+def test_the_hooks_rights_reach_other_namespaces_and_suffice_where_no_operator_ever_ran(scene, namespace):
+    only = ("--show-only=templates/prune.yaml", "--set=prune.hook=always", f"--namespace={namespace}")
+    for one in yaml.safe_load_all(scene.plane.helm("template", "gpurdma", CHART, *only)):
+        if one and one["kind"] != "Job":
+            scene.plane.apply(one)
+    token = scene.plane.token(namespace, "gpurdma-prune")
+    scene.plane.await_served(REPORTS, token)
+    as_hook = {"KUBECONFIG": str(scene.kubeconfig(user={"token": token}))}
+    done = gpurdma("prune", f"--namespace={namespace}", env=as_hook)
+    assert (done.returncode, done.stderr) == (0, "")
+
+    add_lease(scene, NAMESPACE)
+    assert NAMESPACE in gpurdma("prune", f"--namespace={namespace}", env=as_hook).stderr
 
 
 def test_it_refuses_beside_a_live_operator_then_removes_all_and_is_safe_to_repeat(scene):

@@ -20,7 +20,10 @@ def prune(
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
-    """Remove the agents, reports, labels, taints and condition. `helm uninstall` runs this."""
+    """Remove the agents, reports, labels, taints and condition. `helm uninstall` runs this.
+
+    It removes nothing while an operator runs, or while a namespace other than the one named holds the installation.
+    """
     from gpurdma.controller.prune import prune as remove_everything
     from gpurdma.controller.remedies.removal import remove_conditions
     from gpurdma.kube.client import Client
