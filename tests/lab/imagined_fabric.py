@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from gpurdma.diagnosis.fabric import pairing
-from gpurdma.diagnosis.fabric.blame import conclude
+from gpurdma.diagnosis.fabric.blame import Conclusion, conclude
 from gpurdma.diagnosis.fabric.evidence import Evidence, Trial
 from gpurdma.diagnosis.fabric.members import Member
 from gpurdma.model.check import CheckSpec, CheckStatus
@@ -61,6 +61,10 @@ class Fabric:
 
 
 def check(members: Iterable[Member], fabric: Fabric, spec: CheckSpec) -> CheckStatus:
+    return carry_out(members, fabric, spec).status
+
+
+def carry_out(members: Iterable[Member], fabric: Fabric, spec: CheckSpec) -> Conclusion:
     by_name, trials, rounds = {member.name: member for member in members}, list[Trial](), 0
 
     def evidence() -> Evidence:
@@ -74,4 +78,5 @@ def check(members: Iterable[Member], fabric: Fabric, spec: CheckSpec) -> CheckSt
             near, far = (pairing.end_of(by_name[spot.node], spot.place, link) for spot in link[:2])
             there = fabric.send(link.near.node, near, (link.far.node, far.nic))
             trials.append(Trial(link, there, fabric.send(link.far.node, far, (link.near.node, near.nic))))
-    return conclude(evidence()).status.but(rounds=rounds)
+    conclusion = conclude(evidence())
+    return conclusion._replace(status=conclusion.status.but(rounds=rounds))

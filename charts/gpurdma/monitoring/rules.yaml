@@ -63,6 +63,14 @@ groups:
           summary: "{{ $labels.node }} has GPUs and an RDMA NIC, and no GPUDirect RDMA: {{ $labels.code }}."
           description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
 
+      # A node that the check has marked has an alert of its own, until its repair. A switch has only this one.
+      - alert: GpuRdmaCheckFailed
+        expr: time() - max by (check, code) (gpurdma_check_failure_timestamp_seconds) < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The check {{ $labels.check }} has failed: {{ $labels.code }}."
+          description: "`kubectl gpurdma check --show {{ $labels.check }}` gives the fix. Delete the check to end this alert."
+
       - alert: GpuRdmaDeviceTaintsCapped
         expr: max(gpurdma_failing_gpus{state="capped"}) > 0
         for: 5m
@@ -87,7 +95,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Most gpurdma agents have stopped reporting.
-          description: Labels are kept and no longer checked. Check the DaemonSet gpurdma-agent and its rights.
+          description: Labels are kept unchecked for up to a day. Check the DaemonSet gpurdma-agent and its rights.
 
       - alert: GpuRdmaAgentsNotStarting
         expr: max(gpurdma_agents_not_starting) > 0

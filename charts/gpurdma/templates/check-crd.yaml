@@ -177,9 +177,9 @@ spec:
                 type: string
                 description: A node label. Nodes are paired within each of its values, and then across them.
               markNodes:
-                description: A blamed node is not healthy until a later check passes it.
+                description: A node whose links are blamed is not healthy until as strict a check passes them.
                 type: boolean
-                default: false
+                default: true
               timeoutSeconds:
                 description: How long it may run, not counting the wait for its turn.
                 maximum: 86400

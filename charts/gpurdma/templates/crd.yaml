@@ -150,6 +150,52 @@ spec:
                     description: Its mode. A check in reach does not lift the blame of one in bandwidth.
                     maxLength: 72
                     type: string
+                  trafficClass:
+                    maximum: 255
+                    minimum: 0
+                    type: integer
+                    description: Its traffic class. Where that is given, no other lifts the blame.
+                  expect:
+                    description: Its expectations. Lower ones do not lift the blame.
+                    properties:
+                      path:
+                        enum:
+                        - dmabuf
+                        - peermem
+                        type: string
+                        description: A path that must pass on every GPU.
+                        maxLength: 7
+                      gpus:
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        description: The least number of GPUs.
+                      railsPerGpu:
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        description: The least number of active rails of each GPU.
+                      gbps:
+                        maximum: 1000000
+                        minimum: 1
+                        type: number
+                        description: The least port rate of each rail.
+                      bandwidthGbps:
+                        maximum: 1000000
+                        minimum: 1
+                        type: number
+                        description: The least measured rate of each rail, in both directions.
+                      distance:
+                        enum:
+                        - PIX
+                        - PXB
+                        - PHB
+                        - NODE
+                        - SYS
+                        type: string
+                        description: The farthest that a rail may be from its GPU.
+                        maxLength: 4
+                    type: object
                   code:
                     description: The first cause.
                     maxLength: 72
@@ -165,6 +211,88 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  others:
+                    items:
+                      description: What one check has found against a node's links. Only a check that is at least as strict
+                        lifts it.
+                      properties:
+                        check:
+                          description: The GpuRdmaCheck.
+                          maxLength: 256
+                          type: string
+                        mode:
+                          description: Its mode. A check in reach does not lift the blame of one in bandwidth.
+                          maxLength: 72
+                          type: string
+                        trafficClass:
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                          description: Its traffic class. Where that is given, no other lifts the blame.
+                        expect:
+                          description: Its expectations. Lower ones do not lift the blame.
+                          properties:
+                            path:
+                              enum:
+                              - dmabuf
+                              - peermem
+                              type: string
+                              description: A path that must pass on every GPU.
+                              maxLength: 7
+                            gpus:
+                              maximum: 1000000
+                              minimum: 1
+                              type: integer
+                              description: The least number of GPUs.
+                            railsPerGpu:
+                              maximum: 1000000
+                              minimum: 1
+                              type: integer
+                              description: The least number of active rails of each GPU.
+                            gbps:
+                              maximum: 1000000
+                              minimum: 1
+                              type: number
+                              description: The least port rate of each rail.
+                            bandwidthGbps:
+                              maximum: 1000000
+                              minimum: 1
+                              type: number
+                              description: The least measured rate of each rail, in both directions.
+                            distance:
+                              enum:
+                              - PIX
+                              - PXB
+                              - PHB
+                              - NODE
+                              - SYS
+                              type: string
+                              description: The farthest that a rail may be from its GPU.
+                              maxLength: 4
+                          type: object
+                        code:
+                          description: The first cause.
+                          maxLength: 72
+                          type: string
+                        message:
+                          description: That cause, in a sentence.
+                          maxLength: 1024
+                          type: string
+                        devices:
+                          description: The devices that it blamed.
+                          items:
+                            maxLength: 72
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - check
+                      - mode
+                      - code
+                      type: object
+                    maxItems: 7
+                    type: array
+                    description: The blame of later checks that were not as strict, such as in another class.
                 required:
                 - check
                 - mode
@@ -1213,6 +1341,52 @@ spec:
                     description: Its mode. A check in reach does not lift the blame of one in bandwidth.
                     maxLength: 72
                     type: string
+                  trafficClass:
+                    maximum: 255
+                    minimum: 0
+                    type: integer
+                    description: Its traffic class. Where that is given, no other lifts the blame.
+                  expect:
+                    description: Its expectations. Lower ones do not lift the blame.
+                    properties:
+                      path:
+                        enum:
+                        - dmabuf
+                        - peermem
+                        type: string
+                        description: A path that must pass on every GPU.
+                        maxLength: 7
+                      gpus:
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        description: The least number of GPUs.
+                      railsPerGpu:
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        description: The least number of active rails of each GPU.
+                      gbps:
+                        maximum: 1000000
+                        minimum: 1
+                        type: number
+                        description: The least port rate of each rail.
+                      bandwidthGbps:
+                        maximum: 1000000
+                        minimum: 1
+                        type: number
+                        description: The least measured rate of each rail, in both directions.
+                      distance:
+                        enum:
+                        - PIX
+                        - PXB
+                        - PHB
+                        - NODE
+                        - SYS
+                        type: string
+                        description: The farthest that a rail may be from its GPU.
+                        maxLength: 4
+                    type: object
                   code:
                     description: The first cause.
                     maxLength: 72
@@ -1228,6 +1402,88 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  others:
+                    items:
+                      description: What one check has found against a node's links. Only a check that is at least as strict
+                        lifts it.
+                      properties:
+                        check:
+                          description: The GpuRdmaCheck.
+                          maxLength: 256
+                          type: string
+                        mode:
+                          description: Its mode. A check in reach does not lift the blame of one in bandwidth.
+                          maxLength: 72
+                          type: string
+                        trafficClass:
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                          description: Its traffic class. Where that is given, no other lifts the blame.
+                        expect:
+                          description: Its expectations. Lower ones do not lift the blame.
+                          properties:
+                            path:
+                              enum:
+                              - dmabuf
+                              - peermem
+                              type: string
+                              description: A path that must pass on every GPU.
+                              maxLength: 7
+                            gpus:
+                              maximum: 1000000
+                              minimum: 1
+                              type: integer
+                              description: The least number of GPUs.
+                            railsPerGpu:
+                              maximum: 1000000
+                              minimum: 1
+                              type: integer
+                              description: The least number of active rails of each GPU.
+                            gbps:
+                              maximum: 1000000
+                              minimum: 1
+                              type: number
+                              description: The least port rate of each rail.
+                            bandwidthGbps:
+                              maximum: 1000000
+                              minimum: 1
+                              type: number
+                              description: The least measured rate of each rail, in both directions.
+                            distance:
+                              enum:
+                              - PIX
+                              - PXB
+                              - PHB
+                              - NODE
+                              - SYS
+                              type: string
+                              description: The farthest that a rail may be from its GPU.
+                              maxLength: 4
+                          type: object
+                        code:
+                          description: The first cause.
+                          maxLength: 72
+                          type: string
+                        message:
+                          description: That cause, in a sentence.
+                          maxLength: 1024
+                          type: string
+                        devices:
+                          description: The devices that it blamed.
+                          items:
+                            maxLength: 72
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - check
+                      - mode
+                      - code
+                      type: object
+                    maxItems: 7
+                    type: array
+                    description: The blame of later checks that were not as strict, such as in another class.
                 required:
                 - check
                 - mode

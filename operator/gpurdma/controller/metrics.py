@@ -50,13 +50,14 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     findings: Counter[tuple[str, ...]] = Counter()
     judged = []
     for name, report in leader.cache.reporting():
-        verdict = leader.reconciler.verdict(leader.cache.nodes[name], report)
+        verdict = leader.reconciler.verdict(name, report)
         paths[name, verdict.path] = 1
         if verdict.labels:
             judged.append((name, verdict, report))
         if _waits_for_its_gpus(verdict, report):
             busy[name,] = 1
-        if report.heard_at is not None:
+        retired = report.reason == STALE and not leader.reconciler.should_have_agent(name)
+        if report.heard_at is not None and not retired:
             ages[name,] = round(now - report.heard_at)
         findings.update(
             {(known_code(code), level) for code, level in report.findings if level in _SEVERITIES}
@@ -69,9 +70,15 @@ def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
     yield _gauge("gpurdma_node_report_age_seconds", "Time since a node's agent last wrote.", ["node"], ages)
     yield _gauge("gpurdma_node_busy", "1 while GPUs in use keep a node from a verdict.", ["node"], busy)
     yield from _describe_health(judged)
-    mass = int(leader.reconciler.silence.is_mass)
+    mass = int(leader.reconciler.silence.is_paused)
     yield GaugeMetricFamily(
         "gpurdma_mass_silence", "1 while most agents are silent and labels are kept.", mass
+    )
+    yield _gauge(
+        "gpurdma_check_failure_timestamp_seconds",
+        "When a check ended that failed, for each of its causes.",
+        ["check", "code"],
+        {(one.check, code): one.ended for one in leader.checks.failures.values() for code in one.codes},
     )
     plan = leader.remedies.plan
     yield _gauge(

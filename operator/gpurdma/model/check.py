@@ -60,7 +60,9 @@ class CheckSpec(Model):
     group_by: Annotated[str, at_most(maxLength=320)] | None = Field(
         None, description="A node label. Nodes are paired within each of its values, and then across them."
     )
-    mark_nodes: bool = Field(False, description="A blamed node is not healthy until a later check passes it.")
+    mark_nodes: bool = Field(
+        True, description="A node whose links are blamed is not healthy until as strict a check passes them."
+    )
     timeout_seconds: int = Field(
         300, ge=10, le=86_400, description="How long it may run, not counting the wait for its turn."
     )

@@ -12,11 +12,13 @@ node's rails with a partner's, and goes through these steps, each of which the a
 | `close` | frees everything, and so vouches that it served its partner to the last. |
 """
 
-from typing import Annotated, Final, Literal
+from collections.abc import Sequence
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field
 
 from gpurdma.model.base import Line, Model, Text, Word, at_most
+from gpurdma.model.expectations import Expect
 from gpurdma.model.vocabulary import Mapping, Route
 
 Mode = Literal["bandwidth", "reach"]
@@ -25,6 +27,8 @@ Step = Literal["attend", "open", "connect", "send", "close"]
 PROTOCOL: Final = 1
 MOST_ENDS: Final = 8
 """Each is a worker, and the agent's memory limit has room for this many."""
+MOST_BLAMES: Final = 8
+MOST_BLAMED_DEVICES: Final = 64
 
 _Card = Annotated[str, at_most(maxLength=320)]
 
@@ -82,13 +86,47 @@ class TaskAnswer(Model):
     )
 
 
-class FailedCheck(Model):
-    """The blame that a check with `markNodes` has left on a node."""
+class Blame(Model):
+    """What one check has found against a node's links. Only a check that is at least as strict lifts it."""
 
     check: Line = Field(description="The GpuRdmaCheck.")
     mode: Word = Field(description="Its mode. A check in reach does not lift the blame of one in bandwidth.")
+    traffic_class: int | None = Field(
+        None, ge=0, le=255, description="Its traffic class. Where that is given, no other lifts the blame."
+    )
+    expect: Expect | None = Field(None, description="Its expectations. Lower ones do not lift the blame.")
     code: Word = Field(description="The first cause.")
     message: Text = Field("", description="That cause, in a sentence.")
-    devices: Annotated[list[Word], at_most(maxItems=64)] = Field(
+    devices: Annotated[list[Word], at_most(maxItems=MOST_BLAMED_DEVICES)] = Field(
         default_factory=list, description="The devices that it blamed."
     )
+
+    @property
+    def options(self) -> str:
+        """The options of `gpurdma check` that make a check as strict."""
+        options = [f"--mode {self.mode}"]
+        if self.traffic_class:
+            options.append(f"--traffic-class {self.traffic_class}")
+        if expected := self.expect and self.expect.to_json():
+            options.append("--expect " + ",".join(f"{key}={value}" for key, value in expected.items()))
+        return " ".join(options)
+
+
+class FailedCheck(Blame):
+    """A node's mark: the oldest blame that is on it, with any others."""
+
+    others: Annotated[list[Blame], at_most(maxItems=MOST_BLAMES - 1)] | None = Field(
+        None, description="The blame of later checks that were not as strict, such as in another class."
+    )
+
+    @classmethod
+    def of(cls, blames: Sequence[Blame]) -> Self | None:
+        if not blames:
+            return None
+        first, *others = blames
+        return cls.model_validate(first.to_json()).but(others=others or None)
+
+    @property
+    def blames(self) -> list[Blame]:
+        first = Blame.model_validate(self.but(others=None).to_json())
+        return [first, *(self.others or ())]

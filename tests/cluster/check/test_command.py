@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from tests.lab.api import CHECKS
+from tests.lab.api import CHECKS, REPORTS
 from tests.lab.chart import CHART
 from tests.lab.processes import Process
 from tests.lab.reports import example
@@ -50,6 +50,7 @@ def test_each_format_names_the_rail_and_its_cause(cluster, agents, roles):
     assert "Round 1: joining like rails, in 2 pairs of nodes." in done.stderr
     assert "gpu-2  Failed    391 97X" in done.stdout
     assert "error: LowBandwidth" in done.stdout
+    assert cluster.get(f"{REPORTS}/gpu-2")["spec"]["failedCheck"]["code"] == "LowBandwidth"
 
     def shown(output):
         again = gpurdma(
@@ -85,6 +86,7 @@ def test_only_a_whole_pass_exits_0_or_reads_as_one(agents, roles, nodes, code, e
         ("checker", ["-l", "rack=r10"], "no node matches rack=r10"),
         ("checker", ["gpu-0", "--expect=gpu=8"], "'gpu' is no expectation"),
         ("checker", ["--show=nightly"], "there is no check named nightly"),
+        ("checker", ["--show=nightly", "--no-mark-nodes"], "takes none of a new one's settings"),
         ("viewer", ["gpu-0"], "may not create gpurdmachecks"),
     ],
 )
@@ -93,6 +95,13 @@ def test_a_wrong_call_makes_no_check(cluster, roles, role, arguments, words):
     done = gpurdma("check", *arguments, env=roles[f"gpurdma-{role}"])
     assert (done.returncode, done.stdout, cluster.get(CHECKS)["items"]) == (2, "", [])
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(("flag", "marks"), [("--mark-nodes", True), ("--no-mark-nodes", False)])
+def test_either_flag_reaches_the_check(cluster, roles, flag, marks):
+    cluster.add_node("gpu-0")
+    done = gpurdma("check", "gpu-0", flag, "-o", "json", env=roles["gpurdma-checker"])
+    assert json.loads(done.stdout)["spec"]["markNodes"] is marks
 
 
 def test_ctrl_c_deletes_the_check_and_its_tasks(cluster, checks, agents, roles, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.api import CHECKS, REPORTS, ApiError
+from tests.lab.api import CHECKS, NODES, REPORTS, ApiError
 from tests.lab.imagined_agents import ABLE
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for, wait_until_equal
@@ -61,27 +61,56 @@ def test_checks_that_share_a_node_take_turns_and_a_deleted_one_stops(cluster, ch
     checks.await_no_task()
 
 
-def test_blame_is_left_only_if_asked_for_and_lifted_only_by_as_hard_a_check(cluster, checks, agents):
+def test_blame_is_left_by_default_and_lifted_only_by_as_strict_a_check(cluster, checks, agents):
     def marks():
         specs = {
             report["metadata"]["name"]: report.get("spec", {}) for report in cluster.get(REPORTS)["items"]
         }
-        return {name: spec["failedCheck"]["code"] for name, spec in specs.items() if "failedCheck" in spec}
+        return {name: spec["failedCheck"] for name, spec in specs.items() if "failedCheck" in spec}
 
     three = {"nodeNames": ["gpu-0", "gpu-1", "gpu-2"]}
     agents.fabric.faults["gpu-2", "mlx5_1"] = "small MTU"
-    assert (checks.run("unmarked", **three)["phase"], marks()) == ("Failed", {})
-    assert (checks.run("marked", **three, markNodes=True)["phase"], marks()) == (
-        "Failed",
-        {"gpu-2": "MtuMismatch"},
-    )
+    assert (checks.run("unmarked", **three, markNodes=False)["phase"], marks()) == ("Failed", {})
+    assert "Marked as not healthy: gpu-2." in checks.run("marked", **three, expect={"gpus": 2})["message"]
+    (mark,) = marks().values()
+    recorded = {"code": "MtuMismatch", "mode": "bandwidth", "trafficClass": 0, "expect": {"gpus": 2}}
+    assert recorded.items() <= mark.items()
+
     agents.fabric.faults.clear()
     two = {"nodeNames": ["gpu-1", "gpu-2"]}
-    assert (checks.run("reach", **two, mode="reach")["phase"], marks()) == (
-        "Passed",
-        {"gpu-2": "MtuMismatch"},
-    )
-    assert (checks.run("mended", **two)["phase"], marks()) == ("Passed", {})
+    laxer = checks.run("laxer", **two)
+    assert (laxer["phase"], marks()) == ("Passed", {"gpu-2": mark})
+    assert "gpu-2" in laxer["message"]
+    assert (checks.run("mended", **two, expect={"gpus": 2})["phase"], marks()) == ("Passed", {})
+
+
+def test_a_new_mark_keeps_nothing_of_the_one_that_it_replaces(cluster, checks, agents):
+    earlier = {"check": "old", "mode": "reach", "code": "PeerUnreachable", "trafficClass": 0}
+    mark = earlier | {"others": [earlier | {"check": "older"}]}
+    cluster.request("PATCH", f"{REPORTS}/gpu-2", {"spec": {"failedCheck": mark}})
+    agents.fabric.faults["gpu-2", "mlx5_1"] = "small MTU"
+    checks.run(mode="reach")
+    mark = cluster.get(f"{REPORTS}/gpu-2")["spec"]["failedCheck"]
+    assert (mark["check"], "others" in mark) == ("rack", False)
+
+
+def test_a_failed_check_has_events_and_a_metric_for_as_long_as_it_exists(cluster, operator, checks, agents):
+    def told(path):
+        query = f"involvedObject.uid={cluster.get(path)['metadata']['uid']},reason=CheckFailed"
+        events = cluster.get(f"/api/v1/namespaces/default/events?fieldSelector={query}")["items"]
+        return "".join(event["message"] for event in events)
+
+    def failures():
+        return list(operator.samples("gpurdma_check_failure_timestamp_seconds"))
+
+    agents.fabric.faults["gpu-2", "mlx5_1"] = "corrupts"
+    checks.run(mode="reach", markNodes=False)
+    assert "DataCorrupted" in wait_for(lambda: told(f"{CHECKS}/rack"))
+    assert "The check rack found DataCorrupted" in wait_for(lambda: told(f"{NODES}/gpu-2"))
+    assert told(f"{NODES}/gpu-1") == ""
+    wait_until_equal(failures, [("rack", "DataCorrupted")])
+    cluster.request("DELETE", f"{CHECKS}/rack")
+    wait_until_equal(failures, [])
 
 
 @pytest.mark.parametrize(

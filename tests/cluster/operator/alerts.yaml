@@ -124,6 +124,19 @@ tests:
           - {labels: '{alertname="GpuRdmaNodeUnhealthy", node="recabled", code="RailPortDown"}', value: 20}
           - {labels: '{alertname="GpuRdmaNodeNotCapable", node="mended", code="IommuTranslation"}', value: 10}
 
+  - name: a failed check fires for a day, or until it is deleted
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x1500}
+      - {series: 'gpurdma_check_failure_timestamp_seconds{check="kept", code="SwitchSuspected"}', values: 0x1500}
+      - {series: 'gpurdma_check_failure_timestamp_seconds{check="deleted", code="MtuMismatch"}', values: 0x29 stale}
+    promql_expr_test:
+      - expr: sum by (alertname, check) (count_over_time(ALERTS{alertstate="firing"}[2d]))
+        eval_time: 1500m
+        exp_samples:
+          - {labels: '{alertname="GpuRdmaCheckFailed", check="kept"}', value: 1440}
+          - {labels: '{alertname="GpuRdmaCheckFailed", check="deleted"}', value: 30}
+
   - name: one stale report
     interval: 1m
     input_series:

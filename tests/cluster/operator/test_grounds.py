@@ -122,9 +122,10 @@ def test_only_the_silent_agent_goes_stale_whatever_the_clocks_say(scene):
     ids=["the server's goes forward and back", "ours is ahead"],
 )
 def test_a_dead_agent_loses_its_labels_after_trouble_with_a_clock(scene, errors, flags):
-    scene.add("dead", "a", "b")
+    # The proxy moves the server's clock and not its stamps, so all look silent meanwhile. Five are a mass.
+    scene.add("dead", *"abcd")
     scene.start_idle().terminate()
-    with scene.heartbeats(a=0, b=0):
+    with scene.heartbeats(a=0, b=0, c=0, d=0):
         with scene.heartbeats(dead=0):
             scene.proxy.clock_error = errors[0]
             scene.start_idle(f"--stale-after={STALE_AFTER}s", *flags)
@@ -150,7 +151,7 @@ def test_another_writer_of_the_status_is_no_heartbeat(scene):
 
 
 def test_when_most_agents_fall_silent_their_labels_are_kept_also_over_a_restart(scene):
-    scene.add("a", "b", "c", "alive")
+    scene.add(*"abcde", "alive")
     first = scene.start_idle()
     first.terminate()
     with scene.heartbeats(alive=0):
@@ -160,13 +161,41 @@ def test_when_most_agents_fall_silent_their_labels_are_kept_also_over_a_restart(
         second.kill()
         third = scene.start_idle(f"--stale-after={STALE_AFTER}s")
         assert ages(third)["a"] > STALE_AFTER + 2, "a restart must not reset the age"
-        wait_for(lambda: "3 of 4 agents are silent" in third.output())
-        assert [scene.history.paths(name) for name in "abc"] == [[None, "dmabuf"]] * 3
+        wait_for(lambda: "5 of 6 agents are silent" in third.output())
+        assert [scene.history.paths(name) for name in "abcde"] == [[None, "dmabuf"]] * 5
 
         with scene.heartbeats(a=0, b=0):
             scene.await_path("c", None)
 
     assert scene.history.paths("a") == scene.history.paths("b") == [None, "dmabuf"]
+
+
+def test_only_agents_that_should_be_running_make_a_mass_silence(scene, template):
+    def told():
+        events = scene.plane.get(f"/api/v1/namespaces/{NAMESPACE}/events")["items"]
+        return [
+            (one["involvedObject"]["kind"], one["message"])
+            for one in events
+            if one["reason"] == "MassSilence"
+        ]
+
+    gpu_nodes = [f"gpu-{number}" for number in range(6)]
+    cpu_nodes = [f"cpu-{number}" for number in range(7)]
+    scene.add(*gpu_nodes, *cpu_nodes)
+    for name in gpu_nodes:
+        scene.label(name, {"gpu": "true"})
+    only_gpu_nodes = template(nodeSelector={"gpu": "true"})
+    scene.start_idle(only_gpu_nodes).terminate()
+    with scene.heartbeats(**dict.fromkeys(gpu_nodes[1:], 0)):
+        operator = scene.start_idle(only_gpu_nodes, f"--stale-after={STALE_AFTER}s")
+        for name in ("gpu-0", *cpu_nodes):
+            scene.await_path(name, None)
+        assert told() == []
+        assert ages(operator).keys() == set(gpu_nodes), "an age would raise an alert for good"
+
+    ((kind, message),) = wait_for(told)
+    assert kind == "DaemonSet"
+    assert message.startswith("5 of 5 agents are silent")
 
 
 def test_a_node_made_again_under_the_same_name_inherits_nothing(scene):

@@ -31,6 +31,31 @@ def test_one_silent_agent_is_marked_an_hour_after_its_last_heartbeat(size):
     assert marked_stale(size, lambda agent, now: agent == 0 and now > HOUR) == {0: 2 * HOUR + 10}
 
 
+@pytest.mark.parametrize(("size", "silent"), [(3, 2), (4, 4), (7, 4)])
+def test_fewer_than_five_are_no_mass(size, silent):
+    assert len(marked_stale(size, lambda agent, now: agent < silent and now > HOUR)) == silent
+
+
+@pytest.mark.parametrize(("size", "silent"), [(5, 5), (30, 16), (30, 30)])
+def test_the_pause_lasts_a_day(size, silent):
+    marked = marked_stale(size, lambda agent, now: agent < silent and now > HOUR, hours=27)
+    assert len(marked) == silent
+    assert all(25 * HOUR < moment <= 25.5 * HOUR + 10 for moment in marked.values())
+
+
+def test_a_new_leader_does_not_begin_the_day_again():
+    silence = Silence(HOUR, 30 * HOUR)
+    silence.observe([0] * 5, 31 * HOUR)
+    assert silence.counts(31 * HOUR)
+
+
+def test_a_later_mass_silence_has_a_day_of_its_own():
+    def is_silent(agent, now):
+        return HOUR < now < 20 * HOUR or 23 * HOUR < now < 40 * HOUR
+
+    assert marked_stale(5, is_silent, hours=42) == {}
+
+
 def test_half_of_the_fleet_is_not_most():
     assert len(marked_stale(30, lambda agent, now: agent < 15 and now > HOUR)) == 15
 

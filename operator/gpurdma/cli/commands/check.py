@@ -56,8 +56,12 @@ def check(
         str | None, typer.Option(metavar="LABEL", help="Pair within each value of this label, then across.")
     ] = None,
     mark_nodes: Annotated[
-        bool, typer.Option("--mark-nodes", help="A blamed node is not healthy until a later check passes it.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--mark-nodes/--no-mark-nodes",
+            help="By default a node whose links are blamed is not healthy until as strict a check passes them.",
+        ),
+    ] = None,
     timeout: Annotated[float, duration_option("How long the check may run.")] = 300,
     show: Annotated[
         str | None, typer.Option(metavar="CHECK", help="Print a check that exists, in place of a new one.")
@@ -79,7 +83,7 @@ def check(
 
     if sum(map(bool, (nodes, selector, show))) != 1:
         fail("name the nodes, select them with -l, or name a check with --show: one of the three")
-    if show and (expect or traffic_class or group_by or mark_nodes or mode is not Mode.BANDWIDTH):
+    if show and (expect or traffic_class or group_by or mark_nodes is not None or mode is not Mode.BANDWIDTH):
         fail("--show prints a check as it was made, and takes none of a new one's settings")
     if not 10 <= timeout <= 86_400:
         fail("--timeout must be from 10s to 24h")
@@ -99,7 +103,7 @@ def check(
                 expect=expected,
                 traffic_class=traffic_class,
                 group_by=group_by,
-                mark_nodes=mark_nodes,
+                mark_nodes=mark_nodes is not False,
                 timeout_seconds=math.ceil(timeout),
             )
             made = checks.create(client, spec)

@@ -5,10 +5,11 @@ import asyncio
 from gpurdma.controller.agents.daemonset import DaemonSetKeeper
 from gpurdma.controller.agents.monitor import PodMonitor
 from gpurdma.controller.agents.templates import read_templates
-from gpurdma.controller.events import Recorder
+from gpurdma.controller.events import Recorder, reference
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.async_client import AsyncClient
+from gpurdma.kube.client import Json
 
 
 class AgentSetup:
@@ -42,6 +43,14 @@ class AgentController:
     @property
     def not_starting(self) -> int:
         return self._monitor.count
+
+    @property
+    def daemonset(self) -> Json | None:
+        """A reference to the first DaemonSet, for an Event about all agents."""
+        return next((reference("apps/v1", "DaemonSet", one["metadata"]) for one in self._keeper.live), None)
+
+    def wanted_nodes(self) -> set[str] | None:
+        return self._monitor.wanted_nodes()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

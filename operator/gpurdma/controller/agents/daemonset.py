@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from gpurdma.controller.agents.templates import TemplateError, completed, read_templates, rewritten_images
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import ApiError, Json, named
+from gpurdma.kube.client import OPERATORS, ApiError, Json, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import Informer
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _REREAD = 2
 """Seconds between looks at the file, which the kubelet replaces when its ConfigMap changes."""
-_OPERATORS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=operator"}
 
 
 class DaemonSetKeeper:
@@ -45,6 +44,10 @@ class DaemonSetKeeper:
     @property
     def live(self) -> list[Json]:
         return [self._seen[name] for name in self._templates if name in self._seen]
+
+    @property
+    def has_all(self) -> bool:
+        return self._templates.keys() <= self._seen.keys()
 
     async def run(self) -> NoReturn:
         self._due.set()
@@ -81,7 +84,7 @@ class DaemonSetKeeper:
             self._due.set()
 
     async def _reconcile(self) -> None:
-        images = rewritten_images((await self._client.get(f"{self._core}/pods", _OPERATORS))["items"])
+        images = rewritten_images((await self._client.get(f"{self._core}/pods", OPERATORS))["items"])
         if images is None:
             # This must not fail readiness, for which the rollout is waiting.
             self._due.set()

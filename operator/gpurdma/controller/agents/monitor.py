@@ -39,6 +39,7 @@ class PodMonitor:
         self._short: set[str] = set()
         self._wanted: dict[str, tuple[object, set[str]]] = {}
         self._health = Health("looking for agents that do not start")
+        self._refused: set[str] = set()
         self.count = 0
         self.informer = Informer(
             client,
@@ -49,6 +50,12 @@ class PodMonitor:
             query={"labelSelector": ",".join(f"{name}={value}" for name, value in keeper.selector.items())},
         )
 
+    def wanted_nodes(self) -> set[str] | None:
+        """The nodes that have an agent's pod or were refused one. None while that does not show who should."""
+        if not self.informer.complete or not self._keeper.has_all:
+            return None
+        return {pod.node for pod in self._pods.values()} | self._refused
+
     async def run(self) -> NoReturn:
         while True:
             await asyncio.sleep(min(self._timeout / 4, 10))
@@ -56,7 +63,9 @@ class PodMonitor:
                 continue
             self._told = {key: when for key, when in self._told.items() if time.monotonic() - when < _REPEAT}
             try:
-                self.count = len(await self._stuck_pods() | await self._refused_pods())
+                stuck = await self._stuck_pods()
+                self._refused = await self._refused_pods()
+                self.count = len(stuck | self._refused)
                 self._health.succeed()
             except ClusterError as error:
                 self._health.fail(error)

@@ -10,6 +10,7 @@ from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import JSON_PATCH, MERGE_PATCH, METADATA, REPORTS, Json, named
 from gpurdma.kube.connection import backoff, has_code, is_transient
 from gpurdma.kube.credentials import ClusterError
+from gpurdma.model.task import FailedCheck
 
 _AT_ONCE = 16
 _LOOK_SECONDS = 20
@@ -56,6 +57,14 @@ class Agents:
 
     async def write(self, node: str, spec: Json) -> bool:
         return await self.request("PATCH", named(REPORTS, node), {"spec": spec}) is not None
+
+    async def mark(self, node: str, mark: FailedCheck | None) -> None:
+        """Replaces the node's mark, or lifts it. A merge patch would keep keys of the one before."""
+        if mark is None:
+            await self.write(node, {"failedCheck": None})
+            return
+        replacement: list[Json] = [{"op": "add", "path": "/spec/failedCheck", "value": mark.to_json()}]
+        await self.request("PATCH", named(REPORTS, node), replacement)
 
     async def withdraw(self, node: str, task: str) -> None:
         """Only that task: the node may have been given another meanwhile."""

@@ -9,15 +9,17 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import UTC, datetime
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from pydantic import ValidationError
 
 from gpurdma.controller.checks.agents import Agents
 from gpurdma.controller.checks.run import Run
 from gpurdma.controller.embedding import require_crd, run_kopf
+from gpurdma.controller.events import News, Recorder, reference
 from gpurdma.controller.handlers import Memo
 from gpurdma.diagnosis.fabric.blame import Conclusion, refusal
+from gpurdma.diagnosis.fabric.marks import mark_nodes
 from gpurdma.diagnosis.fabric.shortening import shorten
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.client import CHECKS, METADATA_LIST, NODES, Json, is_conflict, named
@@ -27,9 +29,8 @@ from gpurdma.kube.heartbeat import seconds
 from gpurdma.kube.placement import has_labels
 from gpurdma.model.check import MOST_NAMED, MOST_NODES, Check, CheckStatus, NodeCounts
 from gpurdma.model.expectations import KEYS
-from gpurdma.model.task import FailedCheck
 from gpurdma.model.text import clipped
-from gpurdma.model.vocabulary import CHECK_PLURAL
+from gpurdma.model.vocabulary import API_VERSION, CHECK_KIND, CHECK_PLURAL
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,27 @@ class _Invalid(Exception):
     """The check cannot be run, for the reason given."""
 
 
+class FailedRun(NamedTuple):
+    """What the metrics tell of a check that failed."""
+
+    check: str
+    ended: float
+    codes: frozenset[str]
+
+
 class CheckController:
     """Has one task for each check that exists, for one term of office."""
 
-    def __init__(self, client: AsyncClient, watch_timeout: int) -> None:
+    def __init__(
+        self,
+        client: AsyncClient,
+        node_uid: Callable[[str], str | None],
+        recorder: Recorder,
+        watch_timeout: int,
+    ) -> None:
         self._client, self._agents, self._watch_timeout = client, Agents(client), watch_timeout
+        self._node_uid = node_uid
+        self._recorder = recorder
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._line: dict[str, tuple[str, frozenset[str]]] = {}
@@ -56,6 +73,8 @@ class CheckController:
         self._line_moved = asyncio.Event()
         self._runs: dict[str, Run] = {}
         self._ended = False
+        self.failures: dict[str, FailedRun] = {}
+        """The stored checks that failed, by their UIDs."""
 
     async def run(self) -> NoReturn:
         health = Health("watching checks")
@@ -80,10 +99,16 @@ class CheckController:
     def _see_check(self, change: str | None, check: Json) -> None:
         uid = check["metadata"]["uid"]
         if change == "DELETED" or check["metadata"].get("deletionTimestamp"):
+            self.failures.pop(uid, None)
             if life := self._lives.pop(uid, None):
                 life.cancel()
-        elif uid not in self._lives:
-            ended = seconds((check.get("status") or {}).get("completionTime"))
+            return
+        status = check.get("status") or {}
+        ended = seconds(status.get("completionTime"))
+        if ended and status.get("phase") == "Failed":
+            codes = frozenset(one["code"] for one in status.get("findings") or () if one.get("fault"))
+            self.failures[uid] = FailedRun(check["metadata"]["name"], ended, codes)
+        if uid not in self._lives:
             self._lives[uid] = self._spawn(self._live(check["metadata"], check["spec"], ended))
 
     def see_report(self, change: str | None, report: Json) -> None:
@@ -114,6 +139,8 @@ class CheckController:
                 ended = self._client.now()
             await asyncio.sleep(ended + spec["ttlSecondsAfterFinished"] - self._client.now())
             await _insist(f"deleting the check {metadata['name']}", lambda: self._delete(metadata))
+        # The watch may have missed its deletion.
+        self.failures.pop(metadata["uid"], None)
 
     async def _finish(self, metadata: Json, spec: Json) -> None:
         """Whatever goes wrong ends the check. To try again would load the fabric without end."""
@@ -133,6 +160,23 @@ class CheckController:
         status = shorten(status.but(completion_time=self._now()), len(str(spec)))
         await _insist(f"ending the check {name}", lambda: self._publish(metadata, status))
         log.info("The check %s is %s: %s", name, status.phase, status.message)
+        if status.phase == "Failed":
+            self._announce(metadata, status)
+
+    def _announce(self, metadata: Json, status: CheckStatus) -> None:
+        """Records an Event on a check that failed, and on the nodes that failed in it."""
+        faults = [finding for finding in status.findings if finding.fault]
+        causes = " ".join(f"{finding.code}: {finding.message}" for finding in faults)
+        subject = reference(API_VERSION, CHECK_KIND, metadata)
+        self._recorder.record_on(subject, News("CheckFailed", f"{status.message} {causes}"))
+        failed = [result for result in status.results if result.result == "Failed"]
+        for result in failed[:MOST_NAMED]:
+            if uid := self._node_uid(result.name):
+                name = metadata["name"]
+                message = (
+                    f"The check {name} found {result.reason}. See `kubectl gpurdma check --show {name}`."
+                )
+                self._recorder.record(result.name, uid, "CheckFailed", message)
 
     async def _run(self, check: Check) -> CheckStatus:
         groups = await _insist(f"listing the nodes of {check.name}", lambda: self._select(check))
@@ -151,8 +195,8 @@ class CheckController:
                 await moved.wait()
             self._runs[uid], status = run, status.but(phase="Running", start_time=self._now())
             conclusion = await run.conclusion(progress)
-            await self._mark(check, conclusion, run)
-            return conclusion.status.but(start_time=status.start_time, rounds=run.rounds)
+            message = await self._mark(check, conclusion, run)
+            return conclusion.status.but(message=message, start_time=status.start_time, rounds=run.rounds)
         finally:
             del self._line[uid]
             self._runs.pop(uid, None)
@@ -184,28 +228,11 @@ class CheckController:
             raise _Invalid(f"None of the nodes has the label {spec.group_by}, which groupBy names.")
         return groups
 
-    async def _mark(self, check: Check, conclusion: Conclusion, run: Run) -> None:
-        """A pass in reach says nothing of what a check in bandwidth has found."""
-        marks: dict[str, Json | None] = {}
-        for result in conclusion.status.results:
-            earlier = run.marks.get(result.name)
-            if earlier and earlier != check.spec.mode == "reach":
-                continue
-            if result.result == "Passed" and earlier:
-                marks[result.name] = None
-            elif result.result == "Failed" and check.spec.mark_nodes:
-                case = conclusion.blamed[result.name][0]
-                blame = FailedCheck(
-                    check=check.name,
-                    mode=check.spec.mode,
-                    code=case.code,
-                    message=clipped(case.message, 800),
-                    devices=list(case.devices[:MOST_NAMED]),
-                )
-                marks[result.name] = blame.to_json()
-        await asyncio.gather(
-            *(self._agents.write(node, {"failedCheck": mark}) for node, mark in marks.items())
-        )
+    async def _mark(self, check: Check, conclusion: Conclusion, run: Run) -> str:
+        """Leaves and lifts the marks, and returns the check's message with word of them."""
+        marking = mark_nodes(check, conclusion, run.marks, run.down)
+        await asyncio.gather(*(self._agents.mark(node, mark) for node, mark in marking.changes.items()))
+        return " ".join([conclusion.status.message, *marking.sentences])
 
     async def _publish(self, metadata: Json, status: CheckStatus) -> None:
         change: list[Json] = [

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import secrets
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from gpurdma.diagnosis.fabric.members import Member, member_of
 from gpurdma.kube.client import Json
 from gpurdma.model.check import Check
 from gpurdma.model.resource import Status
-from gpurdma.model.task import End, EndResult, Step, Task, TaskAnswer
+from gpurdma.model.task import End, EndResult, FailedCheck, Step, Task, TaskAnswer
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE
 
 # In shares of the check's timeout.
@@ -56,8 +57,10 @@ class Run:
         self._ids = (f"{nonce}-{number}" for nonce in [secrets.token_hex(6)] for number in itertools.count())
         self.tasks: dict[str, str] = {}
         """The last task of each node."""
-        self.marks: dict[str, str] = {}
-        """For each node that an earlier check has blamed, that check's mode."""
+        self.marks: dict[str, FailedCheck] = {}
+        """The marks that earlier checks have left."""
+        self.down: dict[str, set[str]] = defaultdict(set)
+        """The NICs whose ports each node has reported down at any step."""
         self.rounds = 0
 
     async def conclusion(self, progress: Callable[[str], Awaitable[None]]) -> Conclusion:
@@ -95,6 +98,8 @@ class Run:
             raise Absent(f"its agent did not answer within {seconds:.3g} s")
         if "dropped" in (answer := _answer_in(report)):
             raise Absent(answer["dropped"])
+        nics = report["status"].get("nics") or ()
+        self.down[node] |= {nic["name"] for nic in nics if nic.get("active") is False}
         return report
 
     async def _enrol(self, node: str) -> None:
@@ -113,7 +118,7 @@ class Run:
         probing = {"probeRequest": task.id} if self._spec.mode == "bandwidth" else None
         report = await self._ask(node, task, _TO_ATTEND, probing)
         if mark := report.get("spec", {}).get("failedCheck"):
-            self.marks[node] = mark["mode"]
+            self.marks[node] = FailedCheck.model_validate(mark)
 
         def is_probed(one: Json) -> bool:
             """Whoever has asked for a probe since then has asked for us too."""

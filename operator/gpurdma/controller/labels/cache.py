@@ -40,6 +40,10 @@ class Cache:
         self.nodes.pop(name, None)
         self.queue.add(name)
 
+    def node_uid(self, name: str) -> str | None:
+        node = self.nodes.get(name)
+        return node.uid if node else None
+
     def offer_report(self, report: Mapping[str, Any]) -> None:
         """From the watch, which may lag behind what we read or wrote ourselves."""
         name, version = report["metadata"]["name"], report["metadata"]["resourceVersion"]

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.controller.events import Recorder
+from gpurdma.controller.events import News, Recorder
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.decision import (
     Decision,
@@ -54,19 +54,25 @@ class Reconciler:
         self._announced: dict[str, Announced] = {}
         self._health = Health("labelling")
         self.silence = Silence(settings.stale_after, time.monotonic())
+        self._wanted: set[str] | None = None
         self.patches = 0
         self.followers: list[Callable[[str], None]] = []
         """Each is told a node's name after a look at it."""
 
-    def verdict(self, node: NodeView, report: ReportView | None) -> EffectiveVerdict:
+    def should_have_agent(self, name: str) -> bool:
+        """Whether an agent should be running on the node. Where we cannot tell, one should."""
+        return self._wanted is None or name in self._wanted
+
+    def verdict(self, name: str, report: ReportView | None) -> EffectiveVerdict:
+        """The verdict that this report gives a cached node."""
         now = time.monotonic()
-        counts = self.silence.counts(now) and self._sees_all()
-        return effective_verdict(node, report, self._settings, now, silence_counts=counts)
+        counts = self.silence.counts(now, should_run=self.should_have_agent(name)) and self._sees_all()
+        return effective_verdict(self._cache.nodes[name], report, self._settings, now, silence_counts=counts)
 
     def labelled_verdict(self, name: str) -> EffectiveVerdict | None:
         """The verdict of a cached node, or None until its labels agree. What follows this lasts as labels do."""
         node = self._cache.nodes[name]
-        verdict = self.verdict(node, self._cache.reports.get(name))
+        verdict = self.verdict(name, self._cache.reports.get(name))
         return verdict if verdict.labels == node.labels else None
 
     async def work(self) -> NoReturn:
@@ -88,20 +94,28 @@ class Reconciler:
                 for follower in self.followers:
                     follower(name)
 
-    async def listen_for_silence(self) -> NoReturn:
+    async def listen_for_silence(
+        self, wanted_nodes: Callable[[], set[str] | None], tell: Callable[[News], None]
+    ) -> NoReturn:
+        """Queues the nodes whose agents are overdue. `wanted_nodes` gives those on which an agent should run."""
         stale_after = self._settings.stale_after
         while True:
             now, reports = time.monotonic(), list(self._cache.reporting())
+            self._wanted = wanted_nodes()
             heard_at = [
                 report.heard_at
-                for _, report in reports
-                if report.heard_at is not None and report.reason not in (STALE, DRIVER_CHANGING)
+                for name, report in reports
+                if report.heard_at is not None
+                and report.reason not in (STALE, DRIVER_CHANGING)
+                and self.should_have_agent(name)
+                and not self._cache.nodes[name].driver_changing
             ]
-            self.silence.observe(heard_at if self._sees_all() else None, now)
-            if self.silence.counts(now):
-                for name, report in reports:
-                    if is_overdue(report, stale_after, now):
-                        self._cache.queue.add(name)
+            if news := self.silence.observe(heard_at if self._sees_all() else None, now):
+                tell(news)
+            for name, report in reports:
+                should_run = self.should_have_agent(name)
+                if is_overdue(report, stale_after, now) and self.silence.counts(now, should_run=should_run):
+                    self._cache.queue.add(name)
             await asyncio.sleep(min(stale_after / 20, 5))
 
     async def _reconcile(self, name: str) -> None:
@@ -112,10 +126,10 @@ class Reconciler:
         if (node := cache.nodes.get(name)) is None:
             self._announced.pop(name, None)
             return
-        if vanished and self._decide(node, vanished).patch is None:
+        if vanished and self._decide(name, vanished).patch is None:
             return
         report = cache.reports.get(name)
-        decision = self._decide(node, report)
+        decision = self._decide(name, report)
         if node.starting_since is not None and not decision.timed_out:
             cache.queue.add_after(
                 name, node.starting_since + self._settings.startup_timeout - time.monotonic()
@@ -142,8 +156,8 @@ class Reconciler:
         if unmarked:
             raise unmarked
 
-    def _decide(self, node: NodeView, report: ReportView | None) -> Decision:
-        return decide(node, self.verdict(node, report), self._settings, time.monotonic())
+    def _decide(self, name: str, report: ReportView | None) -> Decision:
+        return decide(self._cache.nodes[name], self.verdict(name, report), self._settings, time.monotonic())
 
     async def _read_report(self, name: str) -> Json | None:
         before = self._cache.reports.get(name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
+from gpurdma.controller.events import News
 from gpurdma.controller.labels.decision import Decision, EffectiveVerdict
 from gpurdma.controller.labels.views import UNREADABLE, NodeView
 from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
@@ -11,15 +12,6 @@ from gpurdma.model.vocabulary import NodePath
 _BEST_FIRST: tuple[str, ...] = get_args(NodePath)
 _FAULT_ALONE = {HEALTHY_LABEL: "false"}
 """The labels of a node that has a fault and no verdict."""
-
-
-@dataclass(frozen=True, slots=True)
-class News:
-    """An Event to record on the Node."""
-
-    reason: str
-    message: str
-    warning: bool = True
 
 
 @dataclass(frozen=True, slots=True)

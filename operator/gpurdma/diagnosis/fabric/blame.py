@@ -26,6 +26,7 @@ UNDECIDED = "Undecided"
 """A rail that failed, and may only have had bad partners."""
 
 _FEWEST_FOR_A_SWITCH = 3
+_OWN = "own"
 _HINDRANCES = {
     words.GPU_BUSY: "its GPU is in use",
     words.GPU_RESERVED: "its GPU is in exclusive mode or under MIG, where the test could keep a job out",
@@ -44,6 +45,11 @@ class Case(NamedTuple):
     devices: Sequence[str] = ()
     fault: bool = True
     alike: object = None
+
+    @property
+    def is_own(self) -> bool:
+        """The node's own report shows it, with no help from a link."""
+        return self.alike == _OWN
 
 
 def _case(
@@ -131,7 +137,7 @@ class _Blame:
     def node(self, member: Member) -> NodeResult:
         evidence, name = self._evidence, member.name
         for fault in member.faults:
-            own = Case(fault.code, fault.fix, f"{name}: {fault.message}", [name], fault.devices, alike="own")
+            own = Case(fault.code, fault.fix, f"{name}: {fault.message}", [name], fault.devices, alike=_OWN)
             self.blamed[name].append(own)
         spots = [Spot(name, place) for place in member.rails]
         codes = self._convict(member, [spot for spot in spots if evidence.is_guilty(spot)])
@@ -243,6 +249,28 @@ class Conclusion(NamedTuple):
 
     status: CheckStatus
     blamed: dict[str, list[Case]]
+    widespread: set[str]
+    """The codes of the ways in which over half of the nodes' links fail."""
+
+
+def _widespread(evidence: Evidence) -> set[str]:
+    """The codes that over half of the joined nodes share.
+
+    Undecided rails count too: where most nodes fail, too few are left to witness against them all.
+    """
+    joined = {spot.node for spot, partners in evidence.tries.items() if partners}
+    failing = defaultdict(set)
+    for spot, failures in list(evidence.failures.items()):
+        if spot in evidence.good:
+            continue
+        for other, failure in failures.items():
+            if not evidence.is_guilty(other):
+                failing[failure.cause.code].add(spot.node)
+    codes = {code for code, nodes in failing.items() if len(nodes) > len(joined) / 2}
+    if causes.UNREACHABLE.code in codes:
+        # These only say why a rail is unreachable.
+        codes |= {causes.MISCABLED.code, causes.CLASS_DROPPED.code}
+    return codes
 
 
 def conclude(evidence: Evidence, unfinished: str | None = None) -> Conclusion:
@@ -266,7 +294,7 @@ def conclude(evidence: Evidence, unfinished: str | None = None) -> Conclusion:
     status = CheckStatus(
         phase=phase, message=message, nodes=counts, findings=_findings(cases), results=results
     )
-    return Conclusion(status, dict(blame.blamed))
+    return Conclusion(status, dict(blame.blamed), _widespread(evidence))
 
 
 def refusal(why: str) -> CheckStatus:
