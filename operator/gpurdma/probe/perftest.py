@@ -20,7 +20,7 @@ _STREAM = ["-s", str(_MESSAGE_BYTES), "-q", "4", "-n", "256"]
 
 
 class PerftestUnfit(Exception):
-    """The program cannot be run, or knows nothing of GPUs."""
+    """The program cannot be run, knows nothing of GPUs, or cannot be kept to the loopback address."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ def _listening(port: int) -> bool:
 
 
 class Perftest:
-    """An ib_write_bw that was built with CUDA."""
+    """An ib_write_bw that was built with CUDA.
+
+    Its server gives whoever calls first the key to its buffer, so it must listen on the loopback address alone.
+    """
 
     def __init__(self, program: str, timeout: float) -> None:
         self._program, self._timeout = program, timeout
@@ -64,7 +67,10 @@ class Perftest:
         usage = (asked.stdout + asked.stderr).decode(errors="replace")
         if "--use_cuda_dmabuf" not in usage:
             raise PerftestUnfit(f"{program} has no --use_cuda_dmabuf: it needs a perftest built with CUDA")
-        self._bind = ["--bind_source_ip", _LOOPBACK] if "--bind_source_ip" in usage else []
+        if "--bind_source_ip" not in usage:
+            raise PerftestUnfit(
+                f"{program} has no --bind_source_ip, so it would listen on every address: use perftest 23.07 or later"
+            )
 
     def into_host(self, nic: Nic) -> Run:
         return self._run(nic, [], [])
@@ -92,7 +98,7 @@ class Perftest:
         command += [*_STREAM, *(["-c", "SRD"] if nic.driver == "efa" else [])]
         deadline = time.monotonic() + self._timeout
         with tempfile.TemporaryFile() as served, tempfile.TemporaryFile() as measured:
-            with _running([*command, *self._bind, *server_flags], served) as server:
+            with _running([*command, "--bind_source_ip", _LOOPBACK, *server_flags], served) as server:
                 while server.poll() is None and not _listening(port) and time.monotonic() < deadline:
                     time.sleep(0.02)
                 with _running([*command, *client_flags, _LOOPBACK], measured) as client:
