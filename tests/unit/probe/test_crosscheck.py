@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from tests.lab.pod_resources import StandInKubelet, describe_gpu
 from tests.lab.rig import gpurdma
 from tests.lab.standins import play_rates
+from tests.lab.sysfs import gpu_address
 from tests.lab.tools import ROOT
 
 
@@ -46,7 +48,43 @@ def test_the_two_rates_stand_side_by_side(rig):
 
 def test_perftest_is_never_run_on_a_gpu_in_use(rig):
     rig.standins.set(used_mib=1000)
-    assert (crosscheck(rig).returncode, rig.standins.journal()) == (3, [])
+    assert crosscheck(rig).returncode == 3
+    assert rig.standins.journal("context") + rig.standins.journal("perftest") == []
+
+
+def test_nor_on_a_gpu_that_a_pod_holds_and_has_not_opened(rig, tmp_path):
+    with StandInKubelet(tmp_path / "kubelet") as kubelet:
+        kubelet.give("ml/trainer", describe_gpu(rig.tree.root, gpu_address(0)))
+        done = crosscheck(rig, "--pod-resources-path", kubelet.folder)
+    assert (done.returncode, "held by ml/trainer" in done.stdout) == (3, True)
+    assert rig.standins.journal("context") + rig.standins.journal("perftest") == []
+
+
+@pytest.mark.parametrize("chosen", [[], ["--gpu", gpu_address(0)]], ids=["all GPUs", "the idle one alone"])
+def test_nor_on_a_nic_that_a_gpu_in_use_shares(make_rig, chosen):
+    rig = make_rig(gpus=0)
+    first, second, third = rig.tree.switch(0x10, 3)
+    gpus = [gpu_address(0), "0000:14:00.0"]
+    rig.tree.gpu(first, gpus[0])
+    rig.tree.gpu(second, gpus[1])
+    rig.tree.nic(third, "0000:15:00.0", "mlx5_0")
+    rig.standins.set(gpus=gpus, nics=["mlx5_0"])
+    rig.standins.set(gpus[1], used_mib=1000)
+    done = crosscheck(rig, "-o", "json", *chosen)
+    row = json.loads(done.stdout)["comparisons"][0]
+    assert (row["probe"], row["perftest"]) == ("passes", "not run: a GPU that this NIC serves is in use")
+    assert (done.returncode, rig.standins.journal("perftest")) == (3, [])
+
+
+def test_a_job_that_starts_meanwhile_stops_the_next_run(rig):
+    done = crosscheck(rig, perftest="job-starts")
+    assert (done.returncode, len(rig.standins.journal("perftest"))) == (3, 1)
+
+
+def test_a_perftest_that_would_listen_on_every_address_is_not_started(rig):
+    done = crosscheck(rig, perftest="old")
+    assert (done.returncode, "would listen on every address" in done.stderr) == (2, True)
+    assert rig.standins.journal() == []
 
 
 @pytest.mark.parametrize(("program", "cause"), [("/nowhere", "cannot be run"), ("echo", "built with CUDA")])
