@@ -85,7 +85,8 @@ def failed_checks(
             failure = failures[check.name, code]
             (failure.blamed if check.blamed.get(node) == code else failure.involved).append(node)
     for node, mark in marks.items():
-        if (node, mark["code"]) not in shown:
-            by_mark = Failure(mark["check"], mark["code"], None, mark.get("message", ""))
-            failures.setdefault((mark["check"], mark["code"]), by_mark).blamed.append(node)
+        for blame in [mark, *mark.get("others", [])]:
+            if (node, blame["code"]) not in shown:
+                by_mark = Failure(blame["check"], blame["code"], None, blame.get("message", ""))
+                failures.setdefault((blame["check"], blame["code"]), by_mark).blamed.append(node)
     return list(failures.values())

@@ -64,5 +64,13 @@ def test_a_mark_shows_without_its_check_and_once_beside_it():
     assert shown(check(1, failed="a"), marks={"a": mark}) == [("day-1", "DataCorrupted", ["a"], [])]
 
 
+def test_each_blame_of_a_mark_shows():
+    mark = MARK | {"others": [{"check": "newer", "code": "DataCorrupted"}]}
+    assert shown(marks={"a": mark}) == [
+        ("old", "MtuMismatch", ["a"], []),
+        ("newer", "DataCorrupted", ["a"], []),
+    ]
+
+
 def test_a_check_that_has_not_begun():
     assert shown(check_digest({"metadata": {"name": "new"}, "spec": {}})) == []

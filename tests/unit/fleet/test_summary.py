@@ -92,7 +92,7 @@ def test_reports_that_no_longer_stand_are_not_counted_as_capable():
 
 
 def test_many_causes_and_long_names_fit_the_screen_and_all_loses_nothing():
-    finding = example("broken").findings[0]
+    finding = example("broken").findings[0].but(fix="A fix that takes one line.")
     faulty = [GOOD.but(path="none", findings=[finding.but(code=f"Cause{n}")]) for n in range(12)]
     names = [f"ip-10-0-{n}-100.{'very-long.' * (n % 12)}internal" for n in range(120)]
     summary = summary_of([member(name, faulty[n % 12]) for n, name in enumerate(names)])
