@@ -61,7 +61,7 @@ generated = $(BIN)/python -m $(1) > .venv/generated && cat .venv/generated > $(2
 generate: $(VENV) ## Write the CRD, the chart's generated files and the reference pages
 	$(call generated,gpurdma.model.crd,crds/gpurdmacapabilities.yaml)
 	$(call generated,gpurdma.model.check_crd,crds/gpurdmachecks.yaml)
-	$(call generated,gpurdma.diagnosis.reference,docs/findings.md)
+	$(call generated,scripts.findings_page,docs/findings.md)
 	$(BIN)/python -m scripts.generate_chart
 
 image: ## Build and push IMAGE=REGISTRY/gpurdma; BUILD_ARGS go to the builder

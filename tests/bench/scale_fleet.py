@@ -11,8 +11,8 @@ from typing import Any
 import aiohttp
 
 from gpurdma.controller.labels.reconciler import WORKERS
+from gpurdma.kube.api import METADATA
 from gpurdma.kube.async_client import MANAGER
-from gpurdma.kube.client import METADATA
 from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import labels_for
 from tests.lab.api import MERGE_PATCH, NODES, REPORTS

@@ -7,10 +7,10 @@ those that soft-RoCE shows for each fault, which tests/rdma holds them to.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from gpurdma.diagnosis.fabric import pairing
-from gpurdma.diagnosis.fabric.blame import Conclusion, conclude
-from gpurdma.diagnosis.fabric.evidence import Evidence, Trial
-from gpurdma.diagnosis.fabric.members import Member
+from gpurdma.check import pairing
+from gpurdma.check.blame import Conclusion, conclude
+from gpurdma.check.evidence import LinkEvidence, LinkResult
+from gpurdma.check.members import CheckedNode
 from gpurdma.model.check import CheckSpec, CheckStatus
 from gpurdma.model.task import End, EndResult
 
@@ -60,15 +60,15 @@ class Fabric:
         return EndResult(sent=True, gbps=97 if self.faults.get(peer) == "shaped" else 391)
 
 
-def check(members: Iterable[Member], fabric: Fabric, spec: CheckSpec) -> CheckStatus:
+def check(members: Iterable[CheckedNode], fabric: Fabric, spec: CheckSpec) -> CheckStatus:
     return carry_out(members, fabric, spec).status
 
 
-def carry_out(members: Iterable[Member], fabric: Fabric, spec: CheckSpec) -> Conclusion:
-    by_name, trials, rounds = {member.name: member for member in members}, list[Trial](), 0
+def carry_out(members: Iterable[CheckedNode], fabric: Fabric, spec: CheckSpec) -> Conclusion:
+    by_name, trials, rounds = {member.name: member for member in members}, list[LinkResult](), 0
 
-    def evidence() -> Evidence:
-        return Evidence(by_name.values(), trials, spec)
+    def evidence() -> LinkEvidence:
+        return LinkEvidence(by_name.values(), trials, spec)
 
     for _, meetings in pairing.rounds(evidence):
         rounds += 1
@@ -77,6 +77,8 @@ def carry_out(members: Iterable[Member], fabric: Fabric, spec: CheckSpec) -> Con
         for link in (link for meeting in meetings for link in meeting):
             near, far = (pairing.end_of(by_name[spot.node], spot.place, link) for spot in link[:2])
             there = fabric.send(link.near.node, near, (link.far.node, far.nic))
-            trials.append(Trial(link, there, fabric.send(link.far.node, far, (link.near.node, near.nic))))
+            trials.append(
+                LinkResult(link, there, fabric.send(link.far.node, far, (link.near.node, near.nic)))
+            )
     conclusion = conclude(evidence())
     return conclusion._replace(status=conclusion.status.but(rounds=rounds))

@@ -7,7 +7,7 @@ from gpurdma.model.resource import Status
 
 
 def track_drops(drops: list[Drop], old: Status, new: Status, now: float, settings: Settings) -> list[Drop]:
-    known, was_up = {drop.nic: drop for drop in drops}, {nic.name for nic in old.nics or () if nic.active}
+    known, was_up = {drop.nic: drop for drop in drops}, {nic.name for nic in old.known_nics if nic.active}
 
     def next_drop(nic: Nic, drop: Drop | None) -> Drop | None:
         if nic.hidden or nic.admin_down or nic.active is None:
@@ -23,4 +23,4 @@ def track_drops(drops: list[Drop], old: Status, new: Status, now: float, setting
             return drop
         return drop.but(repeated=None) if recent else None
 
-    return [drop for nic in new.nics or () if (drop := next_drop(nic, known.get(nic.name)))]
+    return [drop for nic in new.known_nics if (drop := next_drop(nic, known.get(nic.name)))]

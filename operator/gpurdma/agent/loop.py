@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 from gpurdma.agent.api.report import StoredReport
 from gpurdma.agent.api.sync import ReportSync, watch_report
-from gpurdma.agent.checks import Checks
 from gpurdma.agent.scanner import Scanner
 from gpurdma.agent.settings import Settings
 from gpurdma.agent.tracker import Job, Tracker
+from gpurdma.check.session import Checks
 from gpurdma.kube.client import Client
 from gpurdma.model import base
 from gpurdma.model.allocations import Allocations

@@ -6,7 +6,8 @@ before a driver, or outlived it, can be put right in no other way.
 
 from gpurdma.agent.results.coverage import is_broken
 from gpurdma.agent.settings import Settings
-from gpurdma.diagnosis.outcomes import Machine, gpu_is_broken
+from gpurdma.diagnosis.breakage import gpu_is_broken
+from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model import vocabulary as words
 from gpurdma.model.resource import Status
 
@@ -22,8 +23,8 @@ _NO_DRIVER = (
 
 def container_is_behind(fresh: Status) -> bool:
     """The kernel has a driver for a device, and the probe lacked its library or its device node."""
-    exports = [g.export for g in fresh.gpus or () if g.export and not (g.bound_to or gpu_is_broken(g))]
-    controls = [nic.control for nic in fresh.nics or () if nic.control]
+    exports = [g.export for g in fresh.known_gpus if g.export and not (g.bound_to or gpu_is_broken(g))]
+    controls = [nic.control for nic in fresh.known_nics if nic.control]
     return any(export.stage in ("load", "init") and export.error in _NO_DRIVER for export in exports) or any(
         control.stage == "open" and control.error in _NO_DEVICE_NODE for control in controls
     )
@@ -32,7 +33,7 @@ def container_is_behind(fresh: Status) -> bool:
 def may_be_refused(known: Status, scanned: Status) -> bool:
     """Say whether a GPU is lost or broken. The container toolkit may then start no new container, not even ours."""
     machine = Machine(known)
-    on_the_bus = {gpu.pci for gpu in scanned.gpus or () if not gpu.lost}
+    on_the_bus = {gpu.pci for gpu in scanned.known_gpus if not gpu.lost}
     left_out_and_lost = set(known.host.excluded_gpus or ()) - on_the_bus
     return bool(left_out_and_lost) or any(is_broken(machine, gpu) for gpu in machine.gpus)
 

@@ -30,14 +30,14 @@ class Snapshot:
 
     def fingerprint(self, known: Status) -> str:
         """A digest of the software that runs now, with the drivers of the NICs that `known` lists."""
-        gpu_drivers = {f"{gpu.driver} {gpu.kernel_module}" for gpu in self.status.gpus or () if gpu.driver}
+        gpu_drivers = {f"{gpu.driver} {gpu.kernel_module}" for gpu in self.status.known_gpus if gpu.driver}
         return self._digest(known, sorted(gpu_drivers))
 
     def has_software_of(self, known: Status) -> bool:
         """Say whether the results in `known` still hold. They do beside a module that has been loaded since."""
         host = self.status.host
         earlier = known.host
-        modules = [module for module in host.modules or () if module in (earlier.modules or ())]
+        modules = [module for module in host.loaded_modules if module in (earlier.loaded_modules)]
         clients = earlier.peer_memory_clients
         if not set(clients or ()) <= set(host.peer_memory_clients or ()):
             return False
@@ -48,21 +48,21 @@ class Snapshot:
 
     def _digest_with_devices(self, known: Status) -> str:
         """Version 0.1.0 digested the devices as well, and its results hold after an upgrade."""
-        drivable = [gpu for gpu in self.status.gpus or () if gpu.maker.runtime]
+        drivable = [gpu for gpu in self.status.known_gpus if gpu.maker.runtime]
         gpus = [(gpu.pci, gpu.driver, gpu.kernel_module, gpu.bound_to) for gpu in drivable]
-        cards = sorted({self.cards.get(nic.pci, nic.pci) for nic in known.nics or () if nic.pci})
+        cards = sorted({self.cards.get(nic.pci, nic.pci) for nic in known.known_nics if nic.pci})
         return self._digest(known, gpus, cards)
 
     def has_modules_beyond(self, known: Status) -> bool:
         """Say whether a module that could give a GPU a new path has been loaded since `known` was seen."""
         host = self.status.host
-        modules = _IN_THE_PATH.intersection(host.modules or ()).difference(known.host.modules or ())
+        modules = _IN_THE_PATH.intersection(host.loaded_modules).difference(known.host.loaded_modules)
         clients = set(host.peer_memory_clients or ()).difference(known.host.peer_memory_clients or ())
         return bool(modules or clients)
 
     def _digest(self, known: Status, *more: object) -> str:
-        host, drivers = self.status.host, {nic.driver for nic in known.nics or () if nic.pci and nic.driver}
-        kernel = host.boot_id, host.kernel, sorted(_IN_THE_PATH.intersection(host.modules or ()))
+        host, drivers = self.status.host, {nic.driver for nic in known.known_nics if nic.pci and nic.driver}
+        kernel = host.boot_id, host.kernel, sorted(_IN_THE_PATH.intersection(host.loaded_modules))
         versions = [(driver, self.driver_versions.get(driver)) for driver in sorted(drivers)]
         grounds = [*kernel, host.peer_memory_clients, *more, versions]
         return hashlib.sha256(json.dumps(grounds).encode()).hexdigest()[:16]
@@ -90,7 +90,7 @@ class Scanner:
         if watched != self._watched or now >= self._scan_at:
             status, devices = self._scan(self._root), f"{self._root}/sys/bus/pci/devices"
             cards = {
-                n.pci: link_name(f"{devices}/{n.pci}/physfn") or n.pci for n in status.nics or () if n.pci
+                n.pci: link_name(f"{devices}/{n.pci}/physfn") or n.pci for n in status.known_nics if n.pci
             }
             self._snapshot = Snapshot(status, cards, versions, self._snapshot.booted_at)
             self._watched, self._scan_at = watched, now + self._interval
@@ -98,7 +98,7 @@ class Scanner:
 
     def _read_watched(self) -> list[object]:
         """A few listings, and a few files for each GPU and physical port, however many VFs there are."""
-        root, gpus, nics = self._root, self._snapshot.status.gpus or [], self._snapshot.status.nics or []
+        root, gpus, nics = self._root, self._snapshot.status.known_gpus, self._snapshot.status.known_nics
         seen: list[object] = [entries(f"{root}/{folder}") for folder in _LISTED]
         files = [f"{root}/proc/sys/kernel/random/boot_id", f"{root}/proc/driver/nvidia/version"]
         for function in (f"{root}/sys/bus/pci/devices/{gpu.pci}" for gpu in gpus):

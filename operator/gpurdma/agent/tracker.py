@@ -42,12 +42,12 @@ class Tracker:
         self._settings, self._started, self._random = settings, now, random
         memory = stored.agent or AgentMemory()
         self._inventory = Inventory(memory.drops or [])
-        untimed = [pair.but(bandwidth=None) for pair in stored.pairs or ()]
+        untimed = [pair.but(bandwidth=None) for pair in stored.known_pairs]
         self._known = stored if settings.bandwidth else stored.but(pairs=untimed)  # Devices with results.
         kept = {kept.gpu: kept.since for kept in memory.kept or ()}
         self._gpus = {
             pci: GpuState("busy" if pci in (memory.spared or ()) else "new", kept_since=kept.get(pci))
-            for pci in (gpu.pci for gpu in stored.gpus or ())
+            for pci in (gpu.pci for gpu in stored.known_gpus)
         }
         self._served = self._serving = stored.observed_probe_request
         self._conditions, self._restarts = stored.conditions, memory.restarts or 0
@@ -71,7 +71,7 @@ class Tracker:
             self._gpus, self._restarts, self._container_is_behind = {}, 0, False
         same = _unchanged_gpus(known, inventory.planned) & self._gpus.keys()
         self._hold(Results(inventory.earlier or inventory.planned, without=self._gpus.keys() - same))
-        fresh = {g.pci: GpuState("lost", inf) if g.lost else GpuState() for g in inventory.planned.gpus or ()}
+        fresh = {g.pci: GpuState("lost", inf) if g.lost else GpuState() for g in inventory.planned.known_gpus}
         self._gpus = fresh | {pci: self._gpus[pci] for pci in same}
         if before.snapshot is None:
             self._resume_schedule(now, wall)
@@ -83,13 +83,13 @@ class Tracker:
     def held_gpus(self) -> list[str]:
         """The GPUs that wait for a test until their pods end."""
         waiting = self._in("busy")
-        return [gpu.pci for gpu in self._known.gpus or () if gpu.held_by and gpu.pci in waiting]
+        return [gpu.pci for gpu in self._known.known_gpus if gpu.held_by and gpu.pci in waiting]
 
     def see_allocations(self, allocations: Allocations) -> None:
         """Make each held GPU due that no pod is shown to hold any more, and follow the others to their new pods."""
         held = self.held_gpus
         handed_on = []
-        for gpu in self._known.gpus or ():
+        for gpu in self._known.known_gpus:
             if gpu.pci not in held:
                 continue
             holders = sorted(allocations.holders.get(gpu.pci, ()))[:MOST_HOLDERS]
@@ -204,7 +204,7 @@ class Tracker:
 
     def _plan(self) -> Status:
         """The probe holds a new rate against the last ones of the other rails."""
-        pairs = [without_results(pair).but(bandwidth=pair.bandwidth) for pair in self._known.pairs or ()]
+        pairs = [without_results(pair).but(bandwidth=pair.bandwidth) for pair in self._known.known_pairs]
         return self._inventory.planned.but(pairs=pairs)
 
     def _in(self, phase: Phase) -> list[str]:
@@ -248,10 +248,10 @@ class Tracker:
 
 def _unchanged_gpus(before: Status, after: Status) -> set[str]:
     """Those that are on the bus in both, under the same kernel driver."""
-    old, new = ({(g.pci, g.bound_to) for g in status.gpus or () if not g.lost} for status in (before, after))
+    old, new = ({(g.pci, g.bound_to) for g in status.known_gpus if not g.lost} for status in (before, after))
     return {pci for pci, _ in old & new}
 
 
 def _devices(planned: Status) -> object:
-    visible = [nic.name for nic in planned.nics or () if not nic.hidden]
-    return planned.fingerprint, visible, [(gpu.pci, gpu.bound_to, gpu.lost) for gpu in planned.gpus or ()]
+    visible = [nic.name for nic in planned.known_nics if not nic.hidden]
+    return planned.fingerprint, visible, [(gpu.pci, gpu.bound_to, gpu.lost) for gpu in planned.known_gpus]

@@ -8,7 +8,8 @@ import typer
 def complete_nodes(ctx: typer.Context, incomplete: str) -> list[str]:
     from pathlib import Path
 
-    from gpurdma.kube.client import METADATA_LIST, REPORTS, Client
+    from gpurdma.kube.api import METADATA_LIST, REPORTS
+    from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
     kubeconfig = ctx.params.get("kubeconfig")

@@ -25,8 +25,8 @@ def look(scan: Callable[[Path], Status], root: Path, gpus: Sequence[str], nics: 
         seen = scan(root)
     except NoSysfs as error:
         fail(str(error))
-    _check("GPU", gpus, [selection.gpu_names(gpu, index) for index, gpu in enumerate(seen.gpus or ())])
-    _check("NIC", nics, [selection.nic_names(nic) for nic in seen.nics or ()])
+    _check("GPU", gpus, [selection.gpu_names(gpu, index) for index, gpu in enumerate(seen.known_gpus)])
+    _check("NIC", nics, [selection.nic_names(nic) for nic in seen.known_nics])
     return seen
 
 

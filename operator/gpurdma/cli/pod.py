@@ -8,14 +8,15 @@ from gpurdma.cli.output import Format, fail, print_data
 from gpurdma.cli.render.pod import print_markdown, print_table
 from gpurdma.cli.sources import NODE_NAME, cluster, node_and_lapse, validated
 from gpurdma.diagnosis.judge import judge
-from gpurdma.diagnosis.pod.explanation import Answer, explain_job
-from gpurdma.diagnosis.pod.job import Job
 from gpurdma.fleet.lapses import LAPSES
-from gpurdma.kube.client import REPORTS, Client, Json, named
+from gpurdma.job import spec
+from gpurdma.job.explanation import Answer, explain_job
+from gpurdma.job.fetch import fetch_container, namespaced
+from gpurdma.job.rule import Job
+from gpurdma.kube.api import REPORTS, Json, named
+from gpurdma.kube.client import Client
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import API_VERSION
-from gpurdma.pod import spec
-from gpurdma.pod.fetch import fetch_container, namespaced
 
 _EXIT_CODES: dict[Answer, int] = {"clear": 0, "blocked": 1, "unknown": 3}
 

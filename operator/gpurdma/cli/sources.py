@@ -19,7 +19,8 @@ from gpurdma.reportfile.reports import read_reports, report_from
 
 if TYPE_CHECKING:
     from gpurdma.fleet.digests import ReportDigest
-    from gpurdma.kube.client import Client, Json
+    from gpurdma.kube.api import Json
+    from gpurdma.kube.client import Client
 
 KubeconfigOption = Annotated[
     Path | None,
@@ -73,7 +74,7 @@ def load_selected(selector: str, kubeconfig: Path | None, context: str | None) -
     from gpurdma.fleet.digests import node_digest, report_digest
     from gpurdma.fleet.lapses import LAPSES
     from gpurdma.fleet.summary import present_reports
-    from gpurdma.kube.client import NODES, REPORTS
+    from gpurdma.kube.api import NODES, REPORTS
 
     with cluster(kubeconfig, context) as client:
         nodes, _ = client.collect(NODES, node_digest, {"labelSelector": selector})
@@ -119,7 +120,7 @@ def node_name(argument: str) -> str:
 
 def chosen_nodes(client: "Client", names: list[str], selector: str | None) -> list[str]:
     """Checked before anything is asked, so that a mistyped name leaves nothing half done."""
-    from gpurdma.kube.client import METADATA_LIST, NODES, REPORTS, named
+    from gpurdma.kube.api import METADATA_LIST, NODES, REPORTS, named
 
     client.get(REPORTS, {"limit": 1}, METADATA_LIST)
     if selector:
@@ -142,7 +143,8 @@ def _names_a_node(source: str) -> bool:
 @contextmanager
 def cluster(kubeconfig: Path | None, context: str | None, preface: str = "") -> Iterator["Client"]:
     """A client whose every failure ends the command with one line. `preface` is for having none at all."""
-    from gpurdma.kube.client import ApiError, Client
+    from gpurdma.kube.api import ApiError
+    from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
     try:
@@ -170,7 +172,7 @@ def _refusal_line(code: int, message: str) -> str:
 
 def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Capability:
     from gpurdma.fleet.lapses import LAPSES
-    from gpurdma.kube.client import REPORTS, named
+    from gpurdma.kube.api import REPORTS, named
 
     with cluster(kubeconfig, context, preface=f"{name} is not a file, and ") as client:
         if (stored := client.find(named(REPORTS, name))) is None:
@@ -184,7 +186,7 @@ def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Ca
 
 
 def _fail_for_no_report(client: "Client", name: str, *, exists: bool) -> NoReturn:
-    from gpurdma.kube.client import NODES, ApiError, named
+    from gpurdma.kube.api import NODES, ApiError, named
 
     with suppress(ApiError):
         if not exists and client.find(named(NODES, name)) is None:
@@ -199,7 +201,7 @@ def node_and_lapse(client: "Client", report: "Json") -> "tuple[Json | None, str 
     """
     from gpurdma.fleet.digests import node_digest, report_digest
     from gpurdma.fleet.lapses import NO_OWN_REPORT, lapse_of
-    from gpurdma.kube.client import NODES, ApiError, named
+    from gpurdma.kube.api import NODES, ApiError, named
 
     digest = report_digest(report)
     try:

@@ -7,7 +7,8 @@ import time
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from gpurdma.kube.client import AGENTS, OPERATORS, ApiError, Client, Json, Query
+from gpurdma.kube.api import AGENTS, OPERATORS, ApiError, Json, Query
+from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.election import LEASE_NAME, Tenure
 

@@ -3,16 +3,16 @@
 import asyncio
 from typing import NoReturn
 
-from gpurdma.controller.agents.controller import AgentController, AgentSetup
-from gpurdma.controller.checks.controller import CheckController
-from gpurdma.controller.events import News, Recorder, reference
+from gpurdma.check.runner.controller import CheckController
+from gpurdma.controller.daemonsets.controller import AgentController, AgentSetup
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.informer import ReportInformer
 from gpurdma.controller.labels.reconciler import WORKERS, Reconciler
-from gpurdma.controller.remedies.controller import RemedyController
+from gpurdma.controller.remediation.controller import RemedyController
 from gpurdma.controller.settings import Settings
+from gpurdma.kube.api import NODES
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import NODES
+from gpurdma.kube.events import News, Recorder, reference
 from gpurdma.kube.informer import Informer
 
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 from gpurdma import __version__
-from gpurdma.controller.agents.controller import AgentSetup
-from gpurdma.controller.embedding import configure_kopf_log
+from gpurdma.controller.daemonsets.controller import AgentSetup
+from gpurdma.controller.kopf_thread import configure_kopf_log
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.metrics import measure
 from gpurdma.controller.server import serving

@@ -7,8 +7,7 @@ from typing import Literal
 
 from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis import rails as railing
-from gpurdma.diagnosis.breakage import gpu_is_broken as gpu_is_broken
-from gpurdma.diagnosis.breakage import memlock_refused
+from gpurdma.diagnosis.breakage import gpu_is_broken, memlock_refused
 from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Attempt, Gpu, Nic, Observations, Pair
 from gpurdma.model.text import natural
@@ -87,11 +86,11 @@ class Machine:
     def __init__(self, observed: Observations) -> None:
         self.observed = observed
         self.host = observed.host
-        self.gpus = sorted(observed.gpus or (), key=lambda gpu: gpu.pci)
-        self.nics = {nic.name: nic for nic in sorted(observed.nics or (), key=lambda nic: natural(nic.name))}
+        self.gpus = sorted(observed.known_gpus, key=lambda gpu: gpu.pci)
+        self.nics = {nic.name: nic for nic in sorted(observed.known_nics, key=lambda nic: natural(nic.name))}
         self.candidates = railing.candidates(self.nics.values())
         self.pairs: dict[str, dict[str, Pair]] = {gpu.pci: {} for gpu in self.gpus}
-        for pair in sorted(observed.pairs or (), key=lambda pair: natural(pair.nic)):
+        for pair in sorted(observed.known_pairs, key=lambda pair: natural(pair.nic)):
             self.pairs.get(pair.gpu, {})[pair.nic] = pair
         self.rails = {gpu.pci: self._rail_pairs(gpu) for gpu in self.gpus}
         self.rail_pairs = [pair for pairs in self.rails.values() for pair in pairs]
@@ -103,7 +102,7 @@ class Machine:
     def _rail_pairs(self, gpu: Gpu) -> list[Pair]:
         own = self.pairs[gpu.pci]
         # Recorded rails are an observation: they know the settings, and what was up earlier in the boot.
-        names = sorted(set(gpu.rails or ()), key=natural)
+        names = sorted(set(gpu.rail_names), key=natural)
         if not names and not gpu.lost:
             names = self._chooser.rails(gpu.pci)
         if self.observed.shortened:

@@ -169,19 +169,19 @@ def plan(
 
     `keep` holds the NICs that were each GPU's rails earlier in this boot.
     """
-    picked = [gpu for index, gpu in enumerate(status.gpus or ()) if chosen(gpus, gpu_names(gpu, index))]
-    left_out = sorted({gpu.pci for gpu in status.gpus or ()} - {gpu.pci for gpu in picked})
+    picked = [gpu for index, gpu in enumerate(status.known_gpus) if chosen(gpus, gpu_names(gpu, index))]
+    left_out = sorted({gpu.pci for gpu in status.known_gpus} - {gpu.pci for gpu in picked})
     no_nics = status.host.other_rdma_devices or ()
     kept = {
         gpu.pci: [name for name in (keep or {}).get(gpu.pci, ()) if name.partition(":")[0] not in no_nics]
         for gpu in picked
     }
-    vanished = {name for names in kept.values() for name in names} - {n.name for n in status.nics or ()}
-    known = [*(status.nics or ()), *(Nic(name=name, active=False) for name in sorted(vanished))]
+    vanished = {name for names in kept.values() for name in names} - {n.name for n in status.known_nics}
+    known = [*(status.known_nics), *(Nic(name=name, active=False) for name in sorted(vanished))]
     known = [nic.but(excluded=None if chosen(nics, nic_names(nic)) else True) for nic in known]
 
     by_gpu = {pci: {name: Pair(gpu=pci, nic=name) for name in names} for pci, names in kept.items()}
-    for pair in status.pairs or ():
+    for pair in status.known_pairs:
         by_gpu.get(pair.gpu, {})[pair.nic] = pair
     chooser = RailChooser(candidates(known), by_gpu, virtual=bool(status.host.virtual_topology))
     with_rails: list[Gpu] = []

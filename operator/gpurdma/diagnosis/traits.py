@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from gpurdma.diagnosis.findings.catches import sends_through_a_peer
 from gpurdma.diagnosis.findings.registration import UNSUPPORTED
 from gpurdma.diagnosis.findings.rule import has_data_direct, has_efa
+from gpurdma.diagnosis.findings.warnings import sends_through_a_peer
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import shares_switch
 from gpurdma.model.conclusions import Finding, Verdict
@@ -61,7 +61,7 @@ def values(machine: Machine) -> dict[str, str]:
     """Empty where the node has none."""
     nics = [machine.nic(pair) for pair in machine.rail_pairs]
     names = ",".join(
-        sorted({n for gpu in machine.gpus for n in gpu.rails or ()} | {n.name for n in nics}, key=natural)
+        sorted({n for gpu in machine.gpus for n in gpu.rail_names} | {n.name for n in nics}, key=natural)
     )
     by_gpu = "; ".join(f"{gpu} has {','.join(p.nic for p in pairs)}" for gpu, pairs in machine.rails.items())
     return {
@@ -111,7 +111,7 @@ def _of_routes(machine: Machine, verdict: Verdict) -> dict[str, object]:
             attempt.error not in (*UNSUPPORTED, "EPROTONOSUPPORT") for attempt in failures
         ),
         "import-breaks-late": any(attempt.stage in TRANSFER_STAGES for attempt in failures),
-        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in (host.modules or ()) and unmarked,
+        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in (host.loaded_modules) and unmarked,
     }
 
 
@@ -140,7 +140,7 @@ def _of_devices(machine: Machine) -> dict[str, object]:
             for pair in machine.rail_pairs
         ),
         "data-direct-unused": has_data_direct(machine) and not all(nic.data_direct for nic in nics),
-        "gdrdrv": "gdrdrv" in (host.modules or ()),
+        "gdrdrv": "gdrdrv" in (host.loaded_modules),
     }
 
 

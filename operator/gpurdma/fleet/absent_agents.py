@@ -4,7 +4,8 @@ from functools import cached_property
 from http import HTTPStatus
 
 from gpurdma.fleet.digests import NodeDigest
-from gpurdma.kube.client import AGENTS, ApiError, Client, Json
+from gpurdma.kube.api import AGENTS, ApiError, Json
+from gpurdma.kube.client import Client
 from gpurdma.kube.placement import runs_on
 from gpurdma.model.labels import POOL_LABEL
 

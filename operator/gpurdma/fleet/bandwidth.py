@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 
 _LISTED = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 from gpurdma.model.vocabulary import DISTANCES
 
 DRIVER: Final = "driver {}"

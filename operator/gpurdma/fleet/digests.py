@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpurdma.fleet.bandwidth import Rate, rates_of
 from gpurdma.fleet.builds import Build, build_of
 from gpurdma.fleet.waiting import Waiting, waiting_gpus
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 from gpurdma.kube.heartbeat import heard_at
 from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
 

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import TypeVar
 
+from gpurdma.check.failures import CheckDigest, check_digest
 from gpurdma.fleet.digests import NodeDigest, node_digest
-from gpurdma.fleet.failed_checks import CheckDigest, check_digest
-from gpurdma.kube.client import CHECKS, NODES, REPORTS, ApiError, Client, Json, named
+from gpurdma.kube.api import CHECKS, NODES, REPORTS, ApiError, Json, named
+from gpurdma.kube.client import Client
 
 T = TypeVar("T")
 

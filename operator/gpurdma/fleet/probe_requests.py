@@ -10,7 +10,8 @@ from http import HTTPStatus
 
 from gpurdma.fleet.exit_codes import EXIT_CODES, code_for
 from gpurdma.fleet.outliers import counted
-from gpurdma.kube.client import REPORTS, ApiError, Client, Json, named
+from gpurdma.kube.api import REPORTS, ApiError, Json, named
+from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now
 

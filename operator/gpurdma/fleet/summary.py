@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
+from gpurdma.check.failures import CheckDigest, Failure, failed_checks
 from gpurdma.fleet.bandwidth import Bandwidth, slowest
 from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
 from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
-from gpurdma.fleet.failed_checks import CheckDigest, Failure, failed_checks
 from gpurdma.fleet.lapses import LAPSES, lapse_of
 from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
 from gpurdma.fleet.waiting import Waiting

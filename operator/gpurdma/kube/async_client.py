@@ -11,8 +11,8 @@ from typing import Any, Self
 import aiohttp
 
 from gpurdma import __version__
-from gpurdma.kube.client import JSON
-from gpurdma.kube.connection import ApiError, Connection, Json, Query, refusal, watch_deadline, watch_query
+from gpurdma.kube.api import JSON, ApiError, Json, Query
+from gpurdma.kube.connection import Connection, refusal, watch_deadline, watch_query
 from gpurdma.kube.credentials import ClusterError, Credentials
 
 MANAGER = "gpurdma-operator"

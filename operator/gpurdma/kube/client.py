@@ -7,47 +7,27 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import urllib3
 
 from gpurdma import __version__
-from gpurdma.kube.connection import ApiError as ApiError
-from gpurdma.kube.connection import (
-    Connection,
-    backoff,
+from gpurdma.kube.api import (
+    JSON,
+    JSON_PATCH,
+    MERGE_PATCH,
+    ApiError,
+    Json,
+    Query,
     has_code,
     is_transient,
-    refusal,
-    watch_deadline,
-    watch_query,
 )
-from gpurdma.kube.connection import Json as Json
-from gpurdma.kube.connection import Query as Query
-from gpurdma.kube.connection import is_conflict as is_conflict
+from gpurdma.kube.connection import Connection, backoff, refusal, watch_deadline, watch_query
 from gpurdma.kube.credentials import ClusterError, Credentials
-from gpurdma.model.vocabulary import API_VERSION, CHECK_PLURAL, PLURAL
 
 T = TypeVar("T")
 
-NODES = "/api/v1/nodes"
-REPORTS = f"/apis/{API_VERSION}/{PLURAL}"
-CHECKS = f"/apis/{API_VERSION}/{CHECK_PLURAL}"
-AGENTS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=agent"}
-"""The query for the agents' DaemonSet and pods."""
-OPERATORS = {"labelSelector": "app.kubernetes.io/name=gpurdma,app.kubernetes.io/component=operator"}
-"""The query for the operator's Deployment and pods."""
-MERGE_PATCH = "application/merge-patch+json"
-STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-JSON_PATCH = "application/json-patch+json"
-METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-JSON = "application/json"
 _PAGE = 500
-
-
-def named(collection: str, name: str) -> str:
-    return f"{collection}/{quote(name, safe='')}"
 
 
 class Client:

@@ -9,14 +9,11 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
-from http import HTTPStatus
 from typing import Any
 
+from gpurdma.kube.api import ApiError, Json, Query
 from gpurdma.kube.credentials import ClusterError, Credentials
 from gpurdma.model.text import clipped
-
-Json = dict[str, Any]
-Query = Mapping[str, str | int | None]
 
 _SERVER_DEPTH = 10_000
 """The deepest JSON that the API server accepts. No schema bounds managedFields."""
@@ -24,26 +21,6 @@ _CLOCK_TOLERANCE = 2
 """The Date header is cut to whole seconds, and is late by the time that it is read."""
 _LONGEST_BACKOFF = 5
 _LONGEST_RETRY_AFTER = 30
-
-
-class ApiError(ClusterError):
-    """The server answered, and refused."""
-
-    def __init__(self, code: int, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.code, self.retry_after = code, retry_after
-
-
-def has_code(error: object, *codes: int) -> bool:
-    return isinstance(error, ApiError) and error.code in codes
-
-
-def is_conflict(error: ClusterError) -> bool:
-    return has_code(error, HTTPStatus.CONFLICT)
-
-
-def is_transient(error: ClusterError) -> bool:
-    return not isinstance(error, ApiError) or error.code == HTTPStatus.TOO_MANY_REQUESTS or error.code >= 500
 
 
 def backoff(failures: int, error: object = None) -> float:

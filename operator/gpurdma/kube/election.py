@@ -10,8 +10,8 @@ import time
 from datetime import UTC, datetime
 from typing import NoReturn
 
+from gpurdma.kube.api import Json, is_conflict, named
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import Json, is_conflict, named
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 

@@ -12,9 +12,9 @@ from functools import partial
 from http import HTTPStatus
 from typing import NoReturn
 
+from gpurdma.kube.api import JSON, METADATA_LIST, Json, Query, has_code
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import JSON, METADATA_LIST
-from gpurdma.kube.connection import Json, Query, has_code, watch_deadline
+from gpurdma.kube.connection import watch_deadline
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.kube.tasks import until_first_ends

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 from gpurdma.kube.heartbeat import seconds
 from gpurdma.model.text import clipped
 

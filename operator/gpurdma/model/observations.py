@@ -91,6 +91,11 @@ class Host(Model):
     )
 
     @property
+    def loaded_modules(self) -> list[str]:
+        """The modules, or none where the report does not list them."""
+        return self.modules or []
+
+    @property
     def kernel_version(self) -> tuple[int, int] | None:
         """The first two numbers of the kernel's release."""
         release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", self.kernel or "")
@@ -150,6 +155,11 @@ class Gpu(Model):
     probed_at: Time | None = Field(None, description="When this GPU was last tested.")
     export: Attempt | None = Field(None, description="Allocating GPU memory and exporting it as a dma-buf.")
     vmm_export: Attempt | None = Field(None, description="The same for memory from cuMemCreate.")
+
+    @property
+    def rail_names(self) -> list[str]:
+        """The names of its rails, or none where the report does not list them."""
+        return self.rails or []
 
     @property
     def maker(self) -> Vendor:
@@ -308,12 +318,25 @@ class Observations(Model):
     failed_check: FailedCheck | None = Field(None, description="The blame in spec.failedCheck.")
     shortened: bool | None = Field(None, description="Detail that does not change the verdict was left out.")
 
+    @property
+    def known_gpus(self) -> list[Gpu]:
+        """The GPUs, for a reader to whom "there is none" and "not known" are the same. So are the next two."""
+        return self.gpus or []
+
+    @property
+    def known_nics(self) -> list[Nic]:
+        return self.nics or []
+
+    @property
+    def known_pairs(self) -> list[Pair]:
+        return self.pairs or []
+
     @model_validator(mode="after")
     def _each_device_once(self) -> Self:
         """Two entries for one device could disagree, and the verdict would hang on their order."""
-        names = [f"GPU {gpu.pci}" for gpu in self.gpus or ()]
-        names += [f"NIC {nic.name}" for nic in self.nics or ()]
-        names += [f"the pair of {pair.gpu} and {pair.nic}" for pair in self.pairs or ()]
+        names = [f"GPU {gpu.pci}" for gpu in self.known_gpus]
+        names += [f"NIC {nic.name}" for nic in self.known_nics]
+        names += [f"the pair of {pair.gpu} and {pair.nic}" for pair in self.known_pairs]
         for name, count in Counter(names).most_common(1):
             if count > 1:
                 raise ValueError(f"{name} is listed {count} times")

@@ -40,10 +40,10 @@ class Occupancy:
         self._root = root
         self._runtimes: dict[str, str] = {}
         self._served: dict[str, set[str]] = defaultdict(set)
-        for gpu in whole.gpus or ():
+        for gpu in whole.known_gpus:
             if gpu.maker.runtime and not gpu.lost:
                 self._runtimes[gpu.pci] = gpu.maker.runtime
-                for nic in gpu.rails or ():
+                for nic in gpu.rail_names:
                     self._served[nic].add(gpu.pci)
         self._lock = threading.Lock()
         self._last: _Look | None = None

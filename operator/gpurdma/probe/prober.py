@@ -67,17 +67,17 @@ class Restraint:
 def _targets(planned: Status, gpu: Gpu, *, timed: bool) -> list[Target]:
     # On such a kernel a dma-buf lies in host memory, and its rate is not the rail's.
     routes = ROUTES[1:] if gpu.maker.migrates_dmabuf and planned.host.p2pdma is False else ROUTES
-    nics = {nic.name: nic for nic in planned.nics or () if nic.testable}
-    pairs = [pair for pair in planned.pairs or () if pair.gpu == gpu.pci and pair.nic in nics]
+    nics = {nic.name: nic for nic in planned.known_nics if nic.testable}
+    pairs = [pair for pair in planned.known_pairs if pair.gpu == gpu.pci and pair.nic in nics]
     # Rails first: a far pair may raise a fault that spoils whatever follows.
-    pairs.sort(key=lambda pair: pair.nic not in (gpu.rails or ()))
+    pairs.sort(key=lambda pair: pair.nic not in (gpu.rail_names))
     return [
         Target(
             nic=pair.nic,
             shares_switch=pair.distance in SHARES_SWITCH,
             data_direct=bool(nics[pair.nic].data_direct),
             gid_index=0,
-            timed_routes=list(routes) if timed and pair.nic in (gpu.rails or ()) else [],
+            timed_routes=list(routes) if timed and pair.nic in (gpu.rail_names) else [],
         )
         for pair in pairs
     ]
@@ -85,7 +85,7 @@ def _targets(planned: Status, gpu: Gpu, *, timed: bool) -> list[Target]:
 
 def _turns(planned: Status) -> Turns:
     """The ports of one card are functions of one PCI slot, and share its link."""
-    return Turns({nic.name: (nic.pci or "").rpartition(".")[0] or nic.name for nic in planned.nics or ()})
+    return Turns({nic.name: (nic.pci or "").rpartition(".")[0] or nic.name for nic in planned.known_nics})
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Prober:
         whole = planned
         if planned.host.excluded_gpus:
             left_out = plan(self.scan(self.root), planned.host.excluded_gpus)
-            whole = planned.but(gpus=[*(planned.gpus or ()), *(left_out.gpus or ())])
+            whole = planned.but(gpus=[*(planned.known_gpus), *(left_out.known_gpus)])
         return Occupancy(whole, self.kubelet.allocations, self.supervisor, self.root)
 
     def run(
@@ -167,7 +167,7 @@ class Prober:
 
         Figures that `planned` has stand where no new one is made, and new ones are compared with them.
         """
-        gpus = [gpu for gpu in planned.gpus or () if only is None or gpu.pci in only]
+        gpus = [gpu for gpu in planned.known_gpus if only is None or gpu.pci in only]
         runtimes = {gpu.pci: runtime for gpu in gpus if (runtime := gpu.maker.runtime) and not gpu.lost}
         records = {pci: Record() for pci in runtimes}
         occupancy = self.occupancy(planned)

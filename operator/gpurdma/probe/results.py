@@ -127,11 +127,11 @@ def with_records(planned: Status, records: Mapping[str, Record], tried: Mapping[
     host = {name: value for record in records.values() for name, value in record.host.items()}
     return planned.but(
         host=planned.host.but(**host),
-        gpus=[_gpu(gpu, records[gpu.pci]) if gpu.pci in records else gpu for gpu in planned.gpus or ()],
-        nics=[_nic(nic, records) for nic in planned.nics or ()],
+        gpus=[_gpu(gpu, records[gpu.pci]) if gpu.pci in records else gpu for gpu in planned.known_gpus],
+        nics=[_nic(nic, records) for nic in planned.known_nics],
         pairs=[
             _pair(pair, records[pair.gpu]) if pair.nic in tried.get(pair.gpu, ()) else pair
-            for pair in planned.pairs or ()
+            for pair in planned.known_pairs
         ],
         last_probe_time=now(),
     )
@@ -146,7 +146,7 @@ def _figure(gbps: float | None) -> float | None:
 
 def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) -> Status:
     """A pair that was not timed keeps what it has."""
-    nics = {nic.name: nic for nic in status.nics or ()}
+    nics = {nic.name: nic for nic in status.known_nics}
 
     def timed(pair: Pair) -> Pair:
         record = records.get(pair.gpu)
@@ -160,4 +160,4 @@ def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) ->
         write, read = _figure(rates["write"]), _figure(rates["read"])
         return pair.but(bandwidth=bandwidth.but(write_gbps=write, read_gbps=read, alone=alone))
 
-    return status.but(pairs=[timed(pair) for pair in status.pairs or ()])
+    return status.but(pairs=[timed(pair) for pair in status.known_pairs])

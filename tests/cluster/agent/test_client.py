@@ -10,7 +10,8 @@ from functools import partial
 import pytest
 
 from gpurdma.kube import client as api
-from gpurdma.kube.client import NODES, ApiError, Client, named
+from gpurdma.kube.api import NODES, ApiError, named
+from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError, from_kubeconfig, from_pod
 from tests.lab.certificates import Authority
 from tests.lab.proxy import Proxy

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from gpurdma.kube.api import MERGE_PATCH, NODES
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import MERGE_PATCH, NODES
 from gpurdma.kube.credentials import ClusterError, from_pod
 
 

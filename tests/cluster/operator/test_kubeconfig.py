@@ -14,8 +14,9 @@ from urllib.parse import quote
 
 import pytest
 
+from gpurdma.kube.api import NODES, ApiError
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import NODES, ApiError, Client
+from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError, find_credentials
 from tests.lab.proxy import Proxy
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpurdma.diagnosis.fabric import pairing
-from gpurdma.diagnosis.fabric.members import member_of
-from gpurdma.diagnosis.fabric.shortening import MOST_BYTES, shorten
+from gpurdma.check import pairing
+from gpurdma.check.members import member_of
+from gpurdma.check.shortening import MOST_BYTES, shorten
 from gpurdma.model.check import CheckSpec
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import EndResult

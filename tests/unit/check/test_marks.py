@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpurdma.diagnosis.fabric.marks import mark_nodes
-from gpurdma.diagnosis.fabric.members import member_of
+from gpurdma.check.marks import mark_nodes
+from gpurdma.check.members import member_of
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.check import Check, CheckSpec
 from gpurdma.model.expectations import parse_expect

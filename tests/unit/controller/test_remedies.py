@@ -6,9 +6,9 @@ import pytest
 
 from gpurdma.controller.labels.decision import EffectiveVerdict
 from gpurdma.controller.labels.hardware import FailingGpu
-from gpurdma.controller.remedies.condition import problem_for
-from gpurdma.controller.remedies.plan import plan_taints
-from gpurdma.controller.remedies.resources import DeviceSelector, Taint, version_serving, view_slice
+from gpurdma.controller.remediation.condition import problem_for
+from gpurdma.controller.remediation.plan import plan_taints
+from gpurdma.controller.remediation.resources import DeviceSelector, Taint, version_serving, view_slice
 from tests.lab.dra import DRIVER, device, eight_gpus, resource_slice
 from tests.lab.rendering import render
 from tests.lab.sysfs import gpu_address

@@ -1,6 +1,6 @@
 import pytest
 
-from gpurdma.controller.agents.templates import TemplateError, read_templates, rewritten_images
+from gpurdma.controller.daemonsets.templates import TemplateError, read_templates, rewritten_images
 
 DAEMONSET = (
     "{kind: DaemonSet, metadata: {name: a}, spec: {selector: {matchLabels: {}}, template: {spec: {}}}}"

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from gpurdma.diagnosis import reference
 from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.expectations import Expect
 from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Link
 from gpurdma.model.task import FailedCheck
+from scripts import findings_page
 from tests.lab.reports import MOVED, REGISTERED, SKIPPED, changed, failed, healthy
 from tests.lab.tools import ROOT
 
@@ -428,7 +428,7 @@ def test_a_fix_that_names_a_flag_names_its_chart_value():
 
 
 def test_the_reference_page_is_current():
-    assert (ROOT / "docs/findings.md").read_text() == reference.page(), "run `make generate`"
+    assert (ROOT / "docs/findings.md").read_text() == findings_page.page(), "run `make generate`"
 
 
 @pytest.mark.parametrize("error", [failed("init", "CUDA_ERROR_NO_DEVICE"), failed("load", "LibraryMissing")])

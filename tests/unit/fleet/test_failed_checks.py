@@ -1,6 +1,6 @@
 import pytest
 
-from gpurdma.fleet.failed_checks import check_digest, failed_checks
+from gpurdma.check.failures import check_digest, failed_checks
 
 MARK = {"check": "old", "mode": "reach", "code": "MtuMismatch", "message": "Why."}
 

@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from gpurdma.kube.logs import configure_logging
+from gpurdma.cli.logs import configure_logging
 
 FORGED = 'mlx5_0\n{"level": "error"}\x1b[2J'
 

@@ -4,12 +4,12 @@ import pytest
 import yaml
 
 from gpurdma.diagnosis.judge import judge
-from gpurdma.diagnosis.pod.explanation import explain_job
-from gpurdma.diagnosis.pod.job import Job
+from gpurdma.job import spec
+from gpurdma.job.environment import trace
+from gpurdma.job.explanation import explain_job
+from gpurdma.job.fetch import describe
+from gpurdma.job.rule import Job
 from gpurdma.model.task import FailedCheck
-from gpurdma.pod import spec
-from gpurdma.pod.environment import trace
-from gpurdma.pod.fetch import describe
 from tests.lab.reports import changed, example, failed, healthy
 
 NODE = healthy(4)

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from gpurdma.pod import inside
-from gpurdma.pod.environment import trace
+from gpurdma.job import inside
+from gpurdma.job.environment import trace
 
 SECRET = "hunter2"
 FROM_SECRET = {"valueFrom": {"secretKeyRef": {"name": "keys", "key": "key"}}}

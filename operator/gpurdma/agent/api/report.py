@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
-from gpurdma.kube.client import METADATA, NODES, REPORTS, ApiError, Client, Json, named
+from gpurdma.kube.api import METADATA, NODES, REPORTS, ApiError, Json, named
+from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import driver_is_changing

@@ -9,7 +9,8 @@ from random import Random, uniform
 
 from gpurdma.agent.api.report import StoredReport, is_news
 from gpurdma.agent.settings import Settings
-from gpurdma.kube.client import METADATA_LIST, REPORTS, Client, Json
+from gpurdma.kube.api import METADATA_LIST, REPORTS, Json
+from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.resource import Status
 

@@ -1,6 +1,7 @@
 """How far a GPU's results go: what they show, and whether it may be opened while it is in use."""
 
-from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, gpu_is_broken, interrupted
+from gpurdma.diagnosis.breakage import gpu_is_broken
+from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, interrupted
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import GPU_BUSY, GPU_RESERVED, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
@@ -77,8 +78,8 @@ def as_reported(known: Status) -> Machine:
     """A GPU's verdict stands while a rail that joined it later waits for a test, as after a repair."""
     machine = Machine(known)
     gpus, left_out = [], set()
-    for gpu in known.gpus or ():
-        rails = [machine.pairs[gpu.pci].get(name) or Pair(gpu=gpu.pci, nic=name) for name in gpu.rails or ()]
+    for gpu in known.known_gpus:
+        rails = [machine.pairs[gpu.pci].get(name) or Pair(gpu=gpu.pci, nic=name) for name in gpu.rail_names]
         waiting = {pair.nic for pair in rails if is_new(machine, pair)}
         tried = [pair for pair in rails if pair.nic not in waiting]
         if waiting and known.shortened and any(not machine.nic(pair).down for pair in tried):
@@ -90,14 +91,14 @@ def as_reported(known: Status) -> Machine:
                 gpu = narrowed
                 left_out |= {(gpu.pci, name) for name in waiting}
         gpus.append(gpu)
-    pairs = [pair for pair in known.pairs or () if (pair.gpu, pair.nic) not in left_out]
+    pairs = [pair for pair in known.known_pairs if (pair.gpu, pair.nic) not in left_out]
     return Machine(known.but(gpus=gpus, pairs=pairs, shortened=(known.shortened and bool(left_out)) or None))
 
 
 def with_a_new_chance(before: Status, after: Status) -> set[str]:
     """The GPUs that a rail came within reach of, and that a probe could now do better for."""
-    testable = {nic.name for nic in before.nics or () if nic.testable}
-    had = {(gpu.pci, name) for gpu in before.gpus or () for name in testable.intersection(gpu.rails or ())}
+    testable = {nic.name for nic in before.known_nics if nic.testable}
+    had = {(gpu.pci, name) for gpu in before.known_gpus for name in testable.intersection(gpu.rail_names)}
     machine = Machine(after)
     return {
         gpu.pci

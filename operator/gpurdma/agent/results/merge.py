@@ -17,9 +17,9 @@ class Merge:
 
     def __init__(self, known: Status, fresh: Status, probed: Set[str], expired: Set[str]) -> None:
         # What a GPU's answer means can hang on a sibling that is broken, and that was not probed this time.
-        unprobed = {gpu.pci: gpu for gpu in known.gpus or () if gpu.pci not in probed}
+        unprobed = {gpu.pci: gpu for gpu in known.known_gpus if gpu.pci not in probed}
         self._before = Machine(known)
-        self._after = Machine(fresh.but(gpus=[unprobed.get(gpu.pci, gpu) for gpu in fresh.gpus or ()]))
+        self._after = Machine(fresh.but(gpus=[unprobed.get(gpu.pci, gpu) for gpu in fresh.known_gpus]))
         shown = coverage.as_reported(known)
         self._passing = {gpu.pci for gpu in shown.gpus if coverage.passes(shown, gpu)}
         self.spared: set[str] = set()  # GPUs that were in use, and not opened.
@@ -30,8 +30,8 @@ class Merge:
         gpus = {gpu.pci: gpu for gpu in self._after.gpus}
         for old in (gpu for gpu in self._before.gpus if gpu.pci in probed):
             taken += self._gpu(old, gpus[old.pci], expired=old.pci in expired)
-        free = {nic.name for nic in known.nics or () if nic.testable} - self._pinned
-        checked = [nic for nic in fresh.nics or () if nic.control and nic.control.result != "skipped"]
+        free = {nic.name for nic in known.known_nics if nic.testable} - self._pinned
+        checked = [nic for nic in fresh.known_nics if nic.control and nic.control.result != "skipped"]
         taken += [nic for nic in checked if nic.name in free]
         host = fresh.host.but(rdma_core=fresh.host.rdma_core or known.host.rdma_core)
         if host.kubelet_asked is None:
@@ -41,7 +41,7 @@ class Merge:
     def _gpu(self, old: Gpu, new: Gpu, *, expired: bool) -> list[Subject]:
         broken = coverage.is_broken(self._before, old) or coverage.is_broken(self._after, new)
         may_keep, new = not (broken or expired), new.but(**identity(old) | identity(new))
-        pairs = [pair for pair in self._before.pairs[old.pci].values() if pair.nic in (new.rails or ())]
+        pairs = [pair for pair in self._before.pairs[old.pci].values() if pair.nic in (new.rail_names)]
         if coverage.was_left_alone(new):
             reserved = new.export is not None and new.export.error == GPU_RESERVED
             (self.reserved if reserved else self.spared).add(new.pci)

@@ -32,19 +32,19 @@ class Results:
 
     def __init__(self, known: Status, newer: Iterable[Subject] = (), without: Collection[str] = ()) -> None:
         """Those in `known`, replaced by any in `newer`, and less those of the GPUs in `without`."""
-        subjects = [*(known.gpus or ()), *(known.nics or ()), *(known.pairs or ()), *newer]
+        subjects = [*(known.known_gpus), *(known.known_nics), *(known.known_pairs), *newer]
         self._known, self._found = known, {_key(s): s for s in subjects if _key(s)[0] not in without}
 
     def over(self, planned: Status) -> Status:
         """The planned devices, each with its results. An attempt is judged by the limit that it ran under."""
-        host, nics = self._known.host, {nic.name: nic for nic in planned.nics or ()}
+        host, nics = self._known.host, {nic.name: nic for nic in planned.known_nics}
         return planned.but(
             host=planned.host.but(
                 rdma_core=host.rdma_core, memlock_bytes=host.memlock_bytes, kubelet_asked=host.kubelet_asked
             ),
-            gpus=[self._over(gpu) for gpu in planned.gpus or ()],
-            nics=[self._over(nic) for nic in planned.nics or ()],
-            pairs=[_without_outdated_rate(self._over(pair), nics[pair.nic]) for pair in planned.pairs or ()],
+            gpus=[self._over(gpu) for gpu in planned.known_gpus],
+            nics=[self._over(nic) for nic in planned.known_nics],
+            pairs=[_without_outdated_rate(self._over(pair), nics[pair.nic]) for pair in planned.known_pairs],
             last_probe_time=self._known.last_probe_time,
             shortened=self._known.shortened,
         )

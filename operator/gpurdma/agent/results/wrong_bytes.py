@@ -15,12 +15,12 @@ def with_new_wrong_bytes(planned: Status, fresh: Status) -> Status:
         seen = wrong_bytes(probed.nic(tried), tried) if tried else ()
         return pair.but(wrong_bytes=sorted({*seen, *(pair.wrong_bytes or ())}) or None)
 
-    return planned.but(pairs=list(map(marked, planned.pairs or ())))
+    return planned.but(pairs=list(map(marked, planned.known_pairs)))
 
 
 def with_known_wrong_bytes(planned: Status, known: Status) -> Status:
     """Carry what is remembered over to a new scan of the same boot."""
-    remembered = {(pair.gpu, pair.nic): pair for pair in known.pairs or () if pair.wrong_bytes}
+    remembered = {(pair.gpu, pair.nic): pair for pair in known.known_pairs if pair.wrong_bytes}
 
     def marked(pair: Pair) -> Pair:
         earlier = remembered.get((pair.gpu, pair.nic))
@@ -29,4 +29,4 @@ def with_known_wrong_bytes(planned: Status, known: Status) -> Status:
             return pair
         return pair.but(wrong_bytes=earlier.wrong_bytes)
 
-    return planned.but(pairs=list(map(marked, planned.pairs or ())))
+    return planned.but(pairs=list(map(marked, planned.known_pairs)))

@@ -12,6 +12,7 @@ import typer
 
 from gpurdma.agent.settings import Settings
 from gpurdma.cli.durations import duration_option
+from gpurdma.cli.logs import LogFormat, LogLevel, configure_logging
 from gpurdma.cli.options import (
     AcceptRegistrationOption,
     BusyGpus,
@@ -28,7 +29,6 @@ from gpurdma.cli.options import (
 )
 from gpurdma.cli.output import fail
 from gpurdma.cli.sources import NODE_NAME, ContextOption, KubeconfigOption
-from gpurdma.kube.logs import LogFormat, LogLevel, configure_logging
 
 
 def agent(

@@ -77,8 +77,8 @@ def check(
     Exits 0 if all passed, 1 if anything failed, and 3 if nothing failed but something was not tested.
     Ctrl-C stops the check and deletes it.
     """
-    from gpurdma.fleet import checks
-    from gpurdma.kube.client import CHECKS, named
+    from gpurdma.check import submitting
+    from gpurdma.kube.api import CHECKS, named
     from gpurdma.model.check import MOST_NODES, Check, CheckSpec
 
     if sum(map(bool, (nodes, selector, show))) != 1:
@@ -106,33 +106,33 @@ def check(
                 mark_nodes=mark_nodes is not False,
                 timeout_seconds=math.ceil(timeout),
             )
-            made = checks.create(client, spec)
+            made = submitting.create(client, spec)
         ended = _await_end(client, made, own=not show)
         _print(client, ended, output)
     assert ended.status
-    raise typer.Exit(checks.EXIT_CODES[ended.status.phase])
+    raise typer.Exit(submitting.EXIT_CODES[ended.status.phase])
 
 
 def _await_end(client: "Client", check: "Check", *, own: bool) -> "Check":
     """A check of our own is deleted if we stop waiting, or it would load the fabric when nobody expects it."""
-    from gpurdma.fleet import checks
-    from gpurdma.kube.client import CHECKS, named
+    from gpurdma.check import submitting
+    from gpurdma.kube.api import CHECKS, named
     from gpurdma.kube.credentials import ClusterError
     from gpurdma.model.check import FINISHED
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for newest in checks.follow(client, check):
+        for newest in submitting.follow(client, check):
             if newest.status and newest.status.phase not in FINISHED:
                 print(printable(f"{newest.name}: {newest.status.message}"), file=sys.stderr)
-    except (KeyboardInterrupt, checks.Abandoned) as reason:
+    except (KeyboardInterrupt, submitting.Abandoned) as reason:
         warn(str(reason) or f"{check.name} was interrupted")
         if own:
             with suppress(ClusterError):
                 client.request("DELETE", named(CHECKS, check.name))
                 warn(f"{check.name} is deleted")
         interrupted = isinstance(reason, KeyboardInterrupt)
-        raise typer.Exit(_INTERRUPTED if interrupted else checks.EXIT_CODES["Incomplete"]) from None
+        raise typer.Exit(_INTERRUPTED if interrupted else submitting.EXIT_CODES["Incomplete"]) from None
     return newest
 
 

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 from gpurdma.cli.durations import duration_option
+from gpurdma.cli.logs import LogFormat, LogLevel, configure_logging
 from gpurdma.cli.output import fail
 from gpurdma.cli.sources import ContextOption, KubeconfigOption
 from gpurdma.controller.settings import Settings
-from gpurdma.kube.logs import LogFormat, LogLevel, configure_logging
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -95,7 +95,7 @@ def operator(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     import asyncio
 
-    from gpurdma.controller.agents.templates import TemplateError
+    from gpurdma.controller.daemonsets.templates import TemplateError
     from gpurdma.controller.manager import CannotListen, Operator
     from gpurdma.kube.credentials import ClusterError, find_credentials
 

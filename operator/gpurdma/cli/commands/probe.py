@@ -72,11 +72,11 @@ def probe(
         prober = Prober(settings, supervisor)
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)
-        with showing_progress([each.pci for each in planned.gpus or ()]) as progress:
+        with showing_progress([each.pci for each in planned.known_gpus]) as progress:
             prepare(output)
             observed = prober.run(planned, progress=progress)
     from gpurdma.diagnosis.judge import judge
 
     status = judge(observed.but(expect=expected, ignored_findings=ignored))
-    print_reports([as_report(status)], output, untested=seen.pairs or ())
+    print_reports([as_report(status)], output, untested=seen.known_pairs)
     raise typer.Exit(exit_code(status, strict=strict))

@@ -24,8 +24,8 @@ def prune(
 
     It removes nothing while an operator runs, or while a namespace other than the one named holds the installation.
     """
-    from gpurdma.controller.prune import prune as remove_everything
-    from gpurdma.controller.remedies.removal import remove_conditions
+    from gpurdma.cli.prune import prune as remove_everything
+    from gpurdma.controller.remediation.removal import remove_conditions
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
 

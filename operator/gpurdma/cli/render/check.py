@@ -5,13 +5,13 @@ from xml.etree import ElementTree
 
 from rich.text import Text
 
+from gpurdma.check.blame import UNDECIDED
+from gpurdma.check.causes import NOT_TESTED
+from gpurdma.check.submitting import Hardware
 from gpurdma.cli.render import markdown as md
 from gpurdma.cli.render.fleet import hanging
 from gpurdma.cli.render.grids import Grid, finding_title
 from gpurdma.cli.render.terminal import console
-from gpurdma.diagnosis.fabric.blame import UNDECIDED
-from gpurdma.diagnosis.fabric.causes import NOT_TESTED
-from gpurdma.fleet.checks import Hardware
 from gpurdma.model.base import format_time
 from gpurdma.model.check import PASSED, Check, CheckFinding, CheckStatus, NodeResult, RailResult
 from gpurdma.model.text import printable
@@ -52,8 +52,8 @@ def _grid(results: list[NodeResult], width: int) -> Iterator[Text]:
         len(printable(result.name)) for result in [NodeResult(name="NODE", result="Passed"), *results]
     )
     lead = names + len("  Untested ")
-    size = 1 + max((len(_cell(rail)[0]) for result in results for rail in result.rails or ()), default=0)
-    size, columns = max(size, 4), max(len(result.rails or ()) for result in results)
+    size = 1 + max((len(_cell(rail)[0]) for result in results for rail in result.rail_names), default=0)
+    size, columns = max(size, 4), max(len(result.rail_names) for result in results)
     step = max(1, (width - lead) // size)
 
     def rows(first: Text, cells: list[tuple[str, str]]) -> Iterator[Text]:
@@ -71,7 +71,7 @@ def _grid(results: list[NodeResult], width: int) -> Iterator[Text]:
         first = Text.assemble(
             f"{printable(result.name):<{names}}  ", (f"{result.result:<9}", _STYLES[result.result])
         )
-        yield from rows(first, [_cell(rail) for rail in result.rails or ()])
+        yield from rows(first, [_cell(rail) for rail in result.rail_names])
 
 
 def print_terminal(check: Check, status: CheckStatus) -> None:
@@ -126,7 +126,7 @@ def markdown(check: Check, status: CheckStatus, devices: Devices) -> str:
         [node.name, rail.nic, rail.result, "-" if rail.gbps is None else f"{rail.gbps:g}"]
         + [fact or "-" for fact in _identity(devices, node.name, rail.nic).values()]
         for node in status.results
-        for rail in node.rails or ()
+        for rail in node.rail_names
     ]
     if rails:
         header = ["Node", "NIC", "Result", "Gb/s", *_identity({}, "", "")]
@@ -159,7 +159,7 @@ def junit(check: Check, status: CheckStatus, devices: Devices) -> str:
         suite = _element(root, "testsuite", name=node.name)
         own = [finding for finding in status.findings if node.name in finding.nodes]
         _case(suite, "node", node.reason or node.result, own, failed=node.result == "Failed")
-        for rail in node.rails or ():
+        for rail in node.rail_names:
             causes = [one for one in own if rail.nic in one.devices or not one.devices]
             _case(suite, rail.nic, rail.result, causes, failed=rail.result not in _MARKS)
             facts = {"Gb/s": rail.gbps and f"{rail.gbps:g}", **_identity(devices, node.name, rail.nic)}

@@ -61,7 +61,7 @@ def facts(status: Status) -> list[str]:
     drivers = sorted(
         {
             f"{gpu.vendor or 'GPU'} {gpu.driver}" + (f" ({gpu.kernel_module})" if gpu.kernel_module else "")
-            for gpu in status.gpus or ()
+            for gpu in status.known_gpus
             if gpu.driver
         }
     )
@@ -195,6 +195,6 @@ def legend(machine: Machine) -> str:
     text = "PIX one switch, PXB several, PHB one host bridge, NODE one CPU, SYS between CPUs. * marks a rail."
     if any(gpu.export for gpu in machine.gpus):
         text += " Then dma-buf and peer memory: D or P passes, r only registers, x fails, ? not tested."
-    if any(map(_rate, machine.observed.pairs or ())):
+    if any(map(_rate, machine.observed.known_pairs)):
         text += f" Rates are Gb/s in the slower direction, and {'=' * _BAR} is the expected rate."
     return text

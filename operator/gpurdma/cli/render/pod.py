@@ -6,7 +6,7 @@ from rich.text import Text
 
 from gpurdma.cli.render import markdown, table
 from gpurdma.cli.render.terminal import console
-from gpurdma.diagnosis.pod.explanation import Explanation
+from gpurdma.job.explanation import Explanation
 from gpurdma.model.text import clipped
 
 _ANSWERS = {

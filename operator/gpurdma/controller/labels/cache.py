@@ -8,7 +8,7 @@ from typing import Any
 from gpurdma.controller.labels.decision import is_about, is_overdue
 from gpurdma.controller.labels.views import NodeView, ReportView, view_node, view_report
 from gpurdma.controller.settings import Settings
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 from gpurdma.kube.workqueue import WorkQueue
 
 REPUBLISH_GRACE = 5

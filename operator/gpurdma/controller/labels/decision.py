@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gpurdma.controller.labels.views import NodeView, ReportView
 from gpurdma.controller.settings import Settings
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import HEALTHY_LABEL

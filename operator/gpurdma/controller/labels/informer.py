@@ -10,12 +10,12 @@ import time
 from functools import partial
 from typing import NoReturn
 
-from gpurdma.controller.checks.controller import CheckController
-from gpurdma.controller.embedding import require_crd, run_kopf
+from gpurdma.check.runner.controller import CheckController
 from gpurdma.controller.handlers import Memo
+from gpurdma.controller.kopf_thread import require_crd, run_kopf
 from gpurdma.controller.labels.cache import Cache
+from gpurdma.kube.api import REPORTS, Json
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import REPORTS, Json
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import AUDIT_EVERY, WatchMissed, await_watch, list_versions

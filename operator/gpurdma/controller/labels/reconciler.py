@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.controller.events import News, Recorder
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.decision import (
     Decision,
@@ -24,10 +23,11 @@ from gpurdma.controller.labels.silence import Silence
 from gpurdma.controller.labels.transitions import Announced, news_of
 from gpurdma.controller.labels.views import NodeView, ReportView
 from gpurdma.controller.settings import Settings
+from gpurdma.kube.api import MERGE_PATCH, METADATA, NODES, REPORTS, ApiError, Json, is_conflict, named
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.client import MERGE_PATCH, METADATA, NODES, REPORTS, ApiError, Json, is_conflict, named
 from gpurdma.kube.connection import backoff
 from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.events import News, Recorder
 from gpurdma.kube.health import Health
 from gpurdma.model.labels import driver_is_changing
 from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE

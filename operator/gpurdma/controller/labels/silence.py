@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gpurdma.controller.events import News
+from gpurdma.kube.events import News
 
 FEWEST_FOR_A_PAUSE = 5
 LONGEST_PAUSE = 86_400

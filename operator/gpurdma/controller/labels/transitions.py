@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from gpurdma.controller.events import News
 from gpurdma.controller.labels.decision import Decision, EffectiveVerdict
 from gpurdma.controller.labels.views import UNREADABLE, NodeView
+from gpurdma.kube.events import News
 from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
 from gpurdma.model.vocabulary import NodePath
 

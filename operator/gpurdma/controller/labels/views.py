@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus, has_rdma_nic, slowest_rail
 from gpurdma.controller.labels.raw import mapping, mappings, word
-from gpurdma.kube.client import Json
+from gpurdma.kube.api import Json
 from gpurdma.kube.heartbeat import heard_at, seconds
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import driver_is_changing, labels_for, own_labels

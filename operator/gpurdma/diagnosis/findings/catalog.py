@@ -2,27 +2,27 @@
 
 from gpurdma.diagnosis.findings import (
     blamed,
-    broken,
-    catches,
+    environment,
     expectations,
-    hardware,
+    faults,
+    missing_hardware,
     registration,
-    surroundings,
     transfer,
+    warnings,
 )
 
 GROUPS = {
-    "Broken devices": broken.DEVICE_RULES,
-    "Missing, down or unable": hardware.RULES,
-    "Could not test": surroundings.RULES,
+    "Broken devices": faults.DEVICE_RULES,
+    "Missing, down or unable": missing_hardware.RULES,
+    "Could not test": environment.RULES,
     "Data Direct": transfer.DATA_DIRECT_RULES,
     "dma-buf": registration.DMABUF_RULES,
     "Peer memory": registration.PEERMEM_RULES,
     "Registers, does not move": transfer.RULES,
-    "Falls short": broken.SHORTFALL_RULES + expectations.RULES + blamed.RULES,
-    "Works, with a catch": catches.RULES,
+    "Falls short": faults.SHORTFALL_RULES + expectations.RULES + blamed.RULES,
+    "Works, with a catch": warnings.RULES,
     "Cause not found": transfer.LAST_RESORT_RULES,
 }
 RULES = [rule for rules in GROUPS.values() for rule in rules]
-HARDWARE_RULES = len(broken.DEVICE_RULES + hardware.RULES)
+HARDWARE_RULES = len(faults.DEVICE_RULES + missing_hardware.RULES)
 """So many come first, and concern both routes alike."""

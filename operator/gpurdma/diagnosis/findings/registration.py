@@ -97,7 +97,7 @@ def _topology_refused(p: Problem) -> str | None:
 
 def _peermem_not_loaded(p: Problem) -> str | None:
     host, vendor = p.machine.host, p.gpu.maker
-    loaded = {*(host.modules or ()), *(host.peer_memory_clients or ())} & {
+    loaded = {*(host.loaded_modules), *(host.peer_memory_clients or ())} & {
         *vendor.peer_modules,
         *vendor.peer_clients,
     }

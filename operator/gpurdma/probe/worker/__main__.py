@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import Task, UsageTask
-from gpurdma.probe.worker.gpu_tests import GpuTests, runtime_of
+from gpurdma.probe.worker.gpu_probe import GpuProbe, runtime_of
 from gpurdma.probe.worker.journal import Journal
 
 _PR_SET_PDEATHSIG = 1
@@ -67,7 +67,7 @@ def main() -> None:
             serve(task, Journal(pipe, {}), handles)
     else:
         with ExitStack() as handles:
-            GpuTests(task, Journal(pipe, task["settled"]), handles).run()
+            GpuProbe(task, Journal(pipe, task["settled"]), handles).run()
     # Every handle is closed. C's exit lets the drivers tidy up, and spares the wait for Python to do so.
     sys.stdout.flush()
     ctypes.CDLL(None).exit(0)

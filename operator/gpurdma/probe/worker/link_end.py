@@ -15,9 +15,9 @@ from gpurdma.gpu.protocol import Runtime
 from gpurdma.model import vocabulary as words
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import EndReport, LinkTask
-from gpurdma.probe.worker.gpu_tests import reason_to_keep_off, runtime_of
+from gpurdma.probe.worker.gpu_probe import reason_to_keep_off, runtime_of
 from gpurdma.probe.worker.journal import Journal
-from gpurdma.probe.worker.nic_tests import Buffer, NicTests
+from gpurdma.probe.worker.nic_probe import Buffer, NicProbe
 from gpurdma.probe.worker.timing import JobWatch
 from gpurdma.probe.worker.traffic import (
     LONG_WATCH_SECONDS,
@@ -115,7 +115,7 @@ class LinkEnd:
         timed = task["gpu"]
         gpu = runtime_of(timed["runtime"])(Path(task["root"]), timed["pci"]) if timed else None
         coherent = bool(gpu and gpu.facts.get("coherent"))
-        self._nic = nic = NicTests(
+        self._nic = nic = NicProbe(
             self._journal,
             self._handles,
             Path(task["root"]),

@@ -11,7 +11,7 @@ from gpurdma.model import vocabulary as words
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import Rates, slot
 from gpurdma.probe.worker.journal import Journal
-from gpurdma.probe.worker.nic_tests import NicTests
+from gpurdma.probe.worker.nic_probe import NicProbe
 from gpurdma.probe.worker.traffic import SHORT_WATCH_SECONDS, quiet_ports
 from gpurdma.verbs.endpoint import Operation, Region
 from gpurdma.verbs.stream import DEPTH, QUEUE_PAIRS, stream
@@ -26,7 +26,7 @@ _JOB_BYTES = 64 << 20
 class Rail(NamedTuple):
     """A NIC, and the routes by which GPU memory has just passed on it, each with its mapping."""
 
-    tests: NicTests
+    tests: NicProbe
     routes: Mapping[words.Route, words.Mapping]
 
 

@@ -1,0 +1,132 @@
+"""The marks that a check leaves on nodes, and those that it lifts.
+
+Only what links show marks a node. Its own faults are its agent's to raise and to end, and what most nodes have alike
+is likelier to be the fabric's fault, or that of the check's settings.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gpurdma.check import causes
+from gpurdma.check.blame import Conclusion
+from gpurdma.model.check import PASSED, Check, CheckSpec, NodeResult
+from gpurdma.model.expectations import Expect
+from gpurdma.model.task import MOST_BLAMED_DEVICES, MOST_BLAMES, Blame, FailedCheck
+from gpurdma.model.text import clipped
+from gpurdma.model.vocabulary import DISTANCES
+
+_LINK_CODES = {rule.code for rule in causes.RULES}
+_MOST_LISTED = 3
+
+
+class Marking(NamedTuple):
+    """What a check does to the nodes' marks."""
+
+    changes: dict[str, FailedCheck | None]
+    """The new mark of each node whose mark changes. None lifts it."""
+    sentences: list[str]
+    """For the check's message."""
+
+
+def mark_nodes(
+    check: Check,
+    conclusion: Conclusion,
+    earlier: Mapping[str, FailedCheck],
+    down: Mapping[str, Collection[str]],
+) -> Marking:
+    """Decides each node's mark. `down` has the NICs whose ports a node itself has reported down during the check."""
+    changes: dict[str, FailedCheck | None] = {}
+    marked = []
+    kept = []
+    for result in conclusion.status.results:
+        before = earlier.get(result.name)
+        new = _blame(check, conclusion, result.name, down.get(result.name, ()))
+        standing = _standing(check.spec, result, before.blames if before else [], new)
+        if new:
+            marked.append(result.name)
+        elif standing and result.result == PASSED:
+            kept.append(result.name)
+        if (after := FailedCheck.of(standing[:MOST_BLAMES])) != before:
+            changes[result.name] = after
+    return Marking(changes, list(_sentences(check.spec, conclusion, marked, kept)))
+
+
+def is_as_strict(spec: CheckSpec, blame: Blame) -> bool:
+    """Whether this check would show the blamed fault again. A switch may treat each traffic class differently."""
+    if blame.code not in _LINK_CODES and blame.traffic_class is None:
+        # Such a mark is for a fault of the node's own, which its agent watches whatever a check does.
+        return True
+    expected = spec.expect.to_json() if spec.expect else {}
+    recorded = blame.expect.to_json() if blame.expect else {}
+    return (
+        blame.mode in (spec.mode, "reach")
+        and blame.traffic_class in (spec.traffic_class, None)
+        and all(key in expected and _demands(key, expected[key], value) for key, value in recorded.items())
+    )
+
+
+def _demands(key: str, expected: str | float, recorded: str | float) -> bool:
+    """Whether a node that meets the expectation `expected` meets `recorded` too."""
+    if key == "distance":
+        return DISTANCES.index(expected) <= DISTANCES.index(recorded)
+    if isinstance(expected, str) or isinstance(recorded, str):
+        return expected == recorded
+    return expected >= recorded
+
+
+def _blame(check: Check, conclusion: Conclusion, node: str, down: Collection[str]) -> Blame | None:
+    """What this check has against the node's links, if that is to mark it."""
+    cases = conclusion.blamed.get(node, [])
+    marking = [
+        case
+        for case in cases
+        if not case.is_own and case.code not in conclusion.widespread and not set(case.devices) <= set(down)
+    ]
+    if not marking or not check.spec.mark_nodes:
+        return None
+    expect = check.spec.expect
+    if expect and any(case.code == "NotAsExpected" for case in cases):
+        # One of them may be mistyped, and nobody should have to type it again. Only the rate bears on links.
+        expect = Expect(bandwidth_gbps=expect.bandwidth_gbps) if expect.bandwidth_gbps else None
+    return Blame(
+        check=check.name,
+        mode=check.spec.mode,
+        traffic_class=check.spec.traffic_class,
+        expect=expect,
+        code=marking[0].code,
+        message=clipped(marking[0].message, 600),
+        devices=[nic for case in marking for nic in case.devices][:MOST_BLAMED_DEVICES],
+    )
+
+
+def _standing(
+    spec: CheckSpec, result: NodeResult, earlier: Sequence[Blame], new: Blame | None
+) -> list[Blame]:
+    """The blames that are on a node after the check, oldest first."""
+    passed = {rail.nic for rail in result.rail_names if rail.result == PASSED}
+    standing = []
+    for blame in earlier:
+        unproven = [device for device in blame.devices if device not in passed]
+        mended = result.result == PASSED or (blame.devices and not unproven)
+        if not is_as_strict(spec, blame) or not (mended or new):
+            standing.append(blame)
+        elif new:
+            devices = list(dict.fromkeys(new.devices + unproven))
+            new = new.but(devices=devices[:MOST_BLAMED_DEVICES])
+    return [*standing, new] if new else standing
+
+
+def _sentences(spec: CheckSpec, conclusion: Conclusion, marked: list[str], kept: list[str]) -> Iterator[str]:
+    if marked:
+        yield f"Marked as not healthy: {_listed(marked)}."
+    if spec.mark_nodes and conclusion.widespread:
+        yield "Over half of the nodes fail alike, so none is marked for that."
+    elif spec.mark_nodes and not marked and conclusion.status.phase == "Failed":
+        yield "No node is marked, as the links single out none."
+    if kept:
+        yield f"Still marked by a stricter check, whose options `explain` gives: {_listed(kept)}."
+
+
+def _listed(nodes: Sequence[str]) -> str:
+    first = clipped(", ".join(nodes[:_MOST_LISTED]), 300)
+    return f"{first} and {len(nodes) - _MOST_LISTED} more" if len(nodes) > _MOST_LISTED else first

@@ -1,0 +1,207 @@
+"""Keeps a DeviceTaintRule for each device of a failing GPU, so that the scheduler gives it to no new claim.
+
+The cap makes this one decision for the whole fleet. So any change starts a pass, which plans from the caches and
+then creates and deletes rules. None is ever updated: its name follows from its content.
+"""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import NoReturn
+
+from gpurdma.controller.labels.cache import Cache
+from gpurdma.controller.labels.reconciler import Reconciler
+from gpurdma.controller.remediation.plan import Plan, plan_taints
+from gpurdma.controller.remediation.resources import (
+    GROUP,
+    OUR_RULES,
+    RULES,
+    SLICES,
+    VERSIONS,
+    SliceView,
+    Taint,
+    version_serving,
+    view_slice,
+)
+from gpurdma.controller.settings import Settings
+from gpurdma.kube.api import Json, has_code, named
+from gpurdma.kube.async_client import AsyncClient
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.events import Recorder
+from gpurdma.kube.health import Health
+from gpurdma.kube.informer import Informer
+from gpurdma.kube.tasks import until_first_ends
+
+log = logging.getLogger(__name__)
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+_BETWEEN_PASSES = 0.5
+
+
+@dataclass(frozen=True)
+class _Served:
+    """The API versions that the cluster has for the two kinds."""
+
+    rules: str
+    slices: str
+
+
+class TaintKeeper:
+    """Watches ResourceSlices and our rules, and brings the rules in line with the nodes' verdicts."""
+
+    def __init__(
+        self,
+        client: AsyncClient,
+        cache: Cache,
+        reconciler: Reconciler,
+        recorder: Recorder,
+        settings: Settings,
+        sees_all: Callable[[], bool],
+    ) -> None:
+        self._client, self._cache, self._reconciler, self._recorder = client, cache, reconciler, recorder
+        self._settings, self._sees_all = settings, sees_all
+        self._slices: dict[str, SliceView] = {}
+        self._rules: dict[str, Taint | None] = {}
+        self._due = True
+        self.health = Health("tainting devices")
+        self.plan: Plan | None = None
+        """The last one, if it was carried out whole."""
+        reconciler.followers.append(self._note_node)
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                served = await self._discover()
+            except ClusterError as error:
+                await self.health.back_off(error)
+                continue
+            self._slices, self._rules, seconds = {}, {}, self._settings.watch_timeout
+            slices, rules = f"/apis/{served.slices}/{SLICES}", f"/apis/{served.rules}/{RULES}"
+            informers = [
+                Informer(self._client, slices, self._put_slice, self._drop_slice, seconds=seconds),
+                Informer(
+                    self._client, rules, self._put_rule, self._drop_rule, seconds=seconds, query=OUR_RULES
+                ),
+            ]
+            await until_first_ends(
+                *(informer.run() for informer in informers),
+                self._keep(served.rules, informers),
+                self._until_replaced(served, informers),
+            )
+
+    async def _discover(self) -> _Served:
+        discovery = {version: await self._client.find(f"/apis/{GROUP}/{version}") for version in VERSIONS}
+        rules, slices = version_serving(RULES, discovery), version_serving(SLICES, discovery)
+        if not rules or not slices:
+            raise ClusterError(
+                f"the cluster does not serve {SLICES if rules else RULES}.{GROUP}: "
+                "turn on its feature gate and API version, or turn device taints off"
+            )
+        return _Served(rules, slices)
+
+    async def _until_replaced(self, served: _Served, informers: list[Informer]) -> None:
+        """An upgrade of the cluster can take an API version away under a running watch."""
+        while True:
+            await asyncio.sleep(self._settings.watch_timeout)
+            try:
+                if not all(informer.complete for informer in informers) and await self._discover() != served:
+                    return
+            except ClusterError as error:
+                self.health.fail(error)
+
+    def _note_node(self, _: str) -> None:
+        self._due = True
+
+    def _put_slice(self, resource_slice: Json) -> None:
+        if view := view_slice(resource_slice):
+            self._slices[resource_slice["metadata"]["name"]] = view
+            self._due = True
+
+    def _drop_slice(self, name: str) -> None:
+        self._slices.pop(name, None)
+        self._due = True
+
+    def _put_rule(self, rule: Json) -> None:
+        name = rule["metadata"]["name"]
+        # While another's finalizer holds it, each pass would delete it and announce that again.
+        if "deletionTimestamp" in rule["metadata"]:
+            self._rules.pop(name, None)
+        else:
+            self._rules[name] = Taint.of_rule(rule)
+        self._due = True
+
+    def _drop_rule(self, name: str) -> None:
+        self._rules.pop(name, None)
+        self._due = True
+
+    async def _keep(self, api_version: str, informers: list[Informer]) -> NoReturn:
+        while True:
+            if blind := next((informer.health for informer in informers if not informer.complete), None):
+                self.health.problem = f"{blind.activity}: {blind.problem}"
+            # On half a list, a node would seem gone and the fleet small.
+            elif self._sees_all() and (self._due or self.health.problem):
+                self._due = False
+                try:
+                    await self._carry_out(self._make_plan(), api_version)
+                except ClusterError as error:
+                    self.plan = None
+                    await self.health.back_off(error)
+                else:
+                    self.health.succeed()
+            await asyncio.sleep(_BETWEEN_PASSES)
+
+    def _make_plan(self) -> Plan:
+        existing = [taint for taint in self._rules.values() if taint]
+        reports = dict(self._cache.reporting())
+        concerned = {name for name, report in reports.items() if report.failing_gpus}
+        concerned |= {taint.node for taint in existing if taint.node in self._cache.nodes}
+        verdicts = {name: self._reconciler.labelled_verdict(name) for name in concerned}
+        fleet = sum(report.gpus for report in reports.values())
+        return plan_taints(
+            failing={
+                name: reports[name].failing_gpus for name, one in verdicts.items() if one and one.labels
+            },
+            undecided={name for name, verdict in verdicts.items() if verdict is None},
+            slices=self._slices.values(),
+            existing=existing,
+            limit=math.ceil(fleet * self._settings.device_taints_max_percent / 100),
+        )
+
+    async def _carry_out(self, plan: Plan, api_version: str) -> None:
+        path, stored = f"/apis/{api_version}/{RULES}", dict(self._rules)
+        for name, taint in stored.items():
+            if taint not in plan.taints and await self._write("DELETE", named(path, name)) and taint:
+                self._announce(taint, "GpuUntainted", "is no longer tainted", warning=False)
+        missing = sorted(plan.taints - set(stored.values()))
+        owners = await self._owners() if missing else []
+        for taint in missing:
+            if await self._write("POST", path, taint.rule(api_version, owners)):
+                self._announce(taint, "GpuTainted", "fails, and is kept from new claims", warning=True)
+        if plan.capped and not (self.plan and self.plan.capped):
+            log.error("%d GPUs are tainted, which is the cap, and %d more fail", plan.tainted, plan.capped)
+        self.plan = plan
+
+    async def _owners(self) -> list[Json]:
+        """The role that grants our rights goes when the feature is turned off, and takes the rules with it."""
+        if not (name := self._settings.device_taints_owner):
+            return []
+        role = await self._client.get(named(f"/apis/{_RBAC}/clusterroles", name))
+        return [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name, "uid": role["metadata"]["uid"]}]
+
+    async def _write(self, method: str, path: str, rule: Json | None = None) -> bool:
+        """False if it was done already, and the watch has yet to show that."""
+        try:
+            await self._client.request(method, path, rule)
+        except ClusterError as error:
+            if has_code(error, HTTPStatus.CONFLICT if rule else HTTPStatus.NOT_FOUND):
+                return False
+            raise
+        return True
+
+    def _announce(self, taint: Taint, reason: str, what: str, *, warning: bool) -> None:
+        if node := self._cache.nodes.get(taint.node):
+            message = f"GPU {taint.gpu} ({taint.selector.driver} {taint.selector.device}) {what}."
+            self._recorder.record(taint.node, node.uid, reason, message, warning=warning)

@@ -1,0 +1,181 @@
+"""The one function from a container and its node's report to "will this job get GPUDirect?"."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import yaml
+
+from gpurdma.job import access, settings
+from gpurdma.job.rule import Job, Obstacle, listed
+from gpurdma.model.base import Model
+from gpurdma.model.conclusions import Advice, Finding
+from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
+
+Answer = Literal["clear", "blocked", "unknown"]
+
+
+@dataclass(frozen=True)
+class PodRule:
+    """One finding about a pod. `when` and `fix` are for the reference page; a real fix is made for its pod."""
+
+    code: str
+    when: str
+    fix: str
+    obstacles: Callable[[Job], Iterable[Obstacle]]
+
+
+RULES = [
+    PodRule(
+        "PodLacksRdmaDevice",
+        "The container can open no verbs device, or one of its GPUs has none of its rails.",
+        "Ask for the node's RDMA resource, or claim its NICs. A hostPath volume alone grants no device.",
+        access.devices,
+    ),
+    PodRule(
+        "PodMemlockTooLow",
+        "The container may lock 64 MiB or less. IPC_LOCK does nothing for a user other than root.",
+        "Set LimitMEMLOCK=infinity for the container runtime, or run as root with IPC_LOCK.",
+        access.memlock,
+    ),
+    PodRule(
+        "ImageLacksVerbs",
+        "The image has no libibverbs, or no provider for the rails.",
+        "Rebuild it with libibverbs1 and ibverbs-providers, or for EFA with AWS's installer.",
+        access.libraries,
+    ),
+    PodRule(
+        "LibrarySettingConflicts",
+        "A variable turns GPUDirect off, or NCCL or RCCL lacks one without which it gets none on this node.",
+        "Set the variable in the container's `env`.",
+        settings.conflicts,
+    ),
+]
+
+
+class Explanation(Model):
+    """Whether one container gets GPUDirect RDMA, and what stands in its way."""
+
+    answer: Answer
+    container: str
+    node: str
+    path: NodePath
+    """The node's."""
+    healthy: bool | None
+    """The node's too. It can be false for a fault that concerns only the GPUs of other pods."""
+    gpus: list[str] | None
+    rdma_devices: list[str] | None
+    variables: dict[str, str]
+    findings: list[Finding]
+    """The pod's, and then those of the node that concern its devices. A fix's YAML follows its first line."""
+    unseen: list[str]
+    advice: list[Advice]
+
+
+def _finding(job: Job, rule: PodRule, obstacle: Obstacle) -> Finding:
+    change = {job.container.section: [{"name": job.container.name, **obstacle.change}]}
+    return Finding(
+        code=rule.code,
+        severity=obstacle.severity,
+        message=obstacle.message,
+        fix=f"{obstacle.remedy}\n{yaml.safe_dump(change, sort_keys=False, width=float('inf'))}",
+        devices=list(obstacle.devices),
+    )
+
+
+def _node_findings(job: Job) -> Iterator[Finding]:
+    def names(devices: Iterable[str | None]) -> set[str]:
+        return set(filter(None, devices))
+
+    own = names([*(gpu.pci for gpu in job.gpus), *(nic.name for nic in job.rails)])
+    others = names([*(gpu.pci for gpu in job.machine.gpus), *job.machine.nics]) - own
+    for finding in job.status.findings:
+        only_others = others & set(finding.devices) and own.isdisjoint(finding.devices)
+        apart = only_others and len(job.gpus) < len(job.machine.gpus)
+        # Wrong bytes may come from a part or a driver that all GPUs share, and no job would notice them.
+        if finding.severity != "info" and (not apart or finding.code == "DataCorrupted"):
+            yield finding
+
+
+def _gpus_touched(job: Job, fault: Finding) -> set[str]:
+    """Find the node's GPUs that a fault names, or whose rails it names. One that names none touches all."""
+    rails = job.machine.rails
+    named = {gpu for gpu in rails if gpu in fault.devices}
+    served = {gpu for gpu in rails if any(pair.nic in fault.devices for pair in rails[gpu])}
+    return (named | served) or set(rails)
+
+
+def _fault_answer(job: Job, faults: list[Finding]) -> Answer:
+    """A fault blocks the job if one of its GPUs must be among those touched. Else it may still be."""
+    if not faults:
+        return "clear"
+    touched = {gpu for fault in faults for gpu in _gpus_touched(job, fault)}
+    untouched = [gpu for gpu in job.gpus if gpu.pci not in touched]
+    return "blocked" if len(untouched) < job.gpu_count else "unknown"
+
+
+def _node_answer(job: Job) -> Answer:
+    """On a node where only some GPUs pass, it hangs on which of them the job has."""
+    if job.status.path in CAPABLE_PATHS:
+        return "clear"
+    if len(job.gpus) == len(job.machine.gpus) == job.gpu_count or job.status.path == "none":
+        return "unknown" if job.status.path == "unknown" else "blocked"
+    paths = [gpu.path or "unknown" for gpu in job.gpus]
+    if paths and all(path in CAPABLE_PATHS for path in paths):
+        return "clear"
+    hopeful = sum(path in (*CAPABLE_PATHS, "unknown") for path in paths)
+    return "blocked" if hopeful < job.gpu_count else "unknown"
+
+
+def _unseen(job: Job) -> Iterator[str]:
+    container, inside = job.container, job.container.inside
+    if not inside:
+        yield f"its own devices, limits, libraries and variables: {container.why_not_inside}"
+        yield from (f"the variables in {source}" for source in container.unread_sources)
+    if inside and not inside.memlock:
+        yield "its limit on locked memory: it has no /proc"
+    if unnamed := [device.file for device in job.devices if not device.name]:
+        yield f"which NIC is behind {listed(unnamed)}: its /sys does not say"
+    unread = defaultdict(list)
+    for name, variable in container.variables.items():
+        if variable.value is None:
+            unread[variable.origin].append(name)
+    for origin, names in unread.items():
+        yield f"the value of {listed(names)}, which may come from {origin}"
+
+
+def explain_job(job: Job, node: str, lapse: str | None = None) -> Explanation:
+    """`lapse` says why the node's report no longer stands, if it does not."""
+    own = [_finding(job, rule, obstacle) for rule in RULES for obstacle in rule.obstacles(job)]
+    unseen, of_node = list(_unseen(job)), _node_answer(job)
+    node_findings = list(_node_findings(job))
+    faults = [finding for finding in node_findings if finding.fault]
+    of_faults = _fault_answer(job, faults)
+    if lapse:
+        unseen.append(f"the node's present state: {lapse}")
+    elif of_node == "unknown":
+        some_fail = job.status.path == "partial"
+        unseen.append(
+            "whether its GPUs are among those that pass" if some_fail else "whether the node is capable"
+        )
+    elif of_faults == "unknown":
+        unseen.append(f"whether the node's {listed(fault.code for fault in faults)} touches its GPUs")
+    by_node = "blocked" in (of_node, of_faults) and not lapse
+    blocked = by_node or any(finding.severity != "info" for finding in own)
+    inside = job.container.inside
+    return Explanation(
+        answer="blocked" if blocked else "unknown" if unseen else "clear",
+        container=job.container.name,
+        node=node,
+        path="unknown" if lapse else job.status.path,
+        healthy=None if lapse else job.status.healthy,
+        gpus=[gpu.pci for gpu in job.gpus if gpu.pci in inside.gpus] or None if inside else None,
+        rdma_devices=[device.name or device.file for device in job.devices] if inside else None,
+        variables={
+            name: v.value for name, v in sorted(job.container.variables.items()) if v.value is not None
+        },
+        findings=[*own, *node_findings],
+        unseen=unseen,
+        advice=settings.open_advice(job),
+    )
