@@ -103,7 +103,7 @@ def _standing(
     spec: CheckSpec, result: NodeResult, earlier: Sequence[Blame], new: Blame | None
 ) -> list[Blame]:
     """The blames that are on a node after the check, oldest first."""
-    passed = {rail.nic for rail in result.rail_names if rail.result == PASSED}
+    passed = {rail.nic for rail in result.known_rails if rail.result == PASSED}
     standing = []
     for blame in earlier:
         unproven = [device for device in blame.devices if device not in passed]

@@ -13,7 +13,7 @@ _METADATA_BYTES = 4000
 def _ever_shorter(status: CheckStatus) -> Iterator[CheckStatus]:
     results = [one.but(rails=None) if one.result == PASSED else one for one in status.results]
     yield status.but(results=results)
-    results = [one.but(rails=[r for r in one.rail_names if r.result != PASSED] or None) for one in results]
+    results = [one.but(rails=[r for r in one.known_rails if r.result != PASSED] or None) for one in results]
     yield status.but(results=results)
     results = [one.but(rails=None) for one in results]
     yield status.but(results=results)

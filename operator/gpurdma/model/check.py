@@ -106,6 +106,11 @@ class NodeResult(Model):
         None, description="Its rails, in the order of their places."
     )
 
+    @property
+    def known_rails(self) -> list[RailResult]:
+        """Its rails, or none where they were left out."""
+        return self.rails or []
+
 
 class CheckStatus(Model):
     """How far a check is, and what it found."""

@@ -137,8 +137,8 @@ def _await_end(client: "Client", check: "Check", *, own: bool) -> "Check":
 
 
 def _print(client: "Client", check: "Check", output: CheckFormat) -> None:
+    from gpurdma.check.submitting import hardware
     from gpurdma.cli.render import check as render
-    from gpurdma.fleet.checks import hardware
 
     assert check.status
     if output in (CheckFormat.JSON, CheckFormat.YAML):

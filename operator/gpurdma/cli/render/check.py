@@ -52,8 +52,8 @@ def _grid(results: list[NodeResult], width: int) -> Iterator[Text]:
         len(printable(result.name)) for result in [NodeResult(name="NODE", result="Passed"), *results]
     )
     lead = names + len("  Untested ")
-    size = 1 + max((len(_cell(rail)[0]) for result in results for rail in result.rail_names), default=0)
-    size, columns = max(size, 4), max(len(result.rail_names) for result in results)
+    size = 1 + max((len(_cell(rail)[0]) for result in results for rail in result.known_rails), default=0)
+    size, columns = max(size, 4), max(len(result.known_rails) for result in results)
     step = max(1, (width - lead) // size)
 
     def rows(first: Text, cells: list[tuple[str, str]]) -> Iterator[Text]:
@@ -71,7 +71,7 @@ def _grid(results: list[NodeResult], width: int) -> Iterator[Text]:
         first = Text.assemble(
             f"{printable(result.name):<{names}}  ", (f"{result.result:<9}", _STYLES[result.result])
         )
-        yield from rows(first, [_cell(rail) for rail in result.rail_names])
+        yield from rows(first, [_cell(rail) for rail in result.known_rails])
 
 
 def print_terminal(check: Check, status: CheckStatus) -> None:
@@ -126,7 +126,7 @@ def markdown(check: Check, status: CheckStatus, devices: Devices) -> str:
         [node.name, rail.nic, rail.result, "-" if rail.gbps is None else f"{rail.gbps:g}"]
         + [fact or "-" for fact in _identity(devices, node.name, rail.nic).values()]
         for node in status.results
-        for rail in node.rail_names
+        for rail in node.known_rails
     ]
     if rails:
         header = ["Node", "NIC", "Result", "Gb/s", *_identity({}, "", "")]
@@ -159,7 +159,7 @@ def junit(check: Check, status: CheckStatus, devices: Devices) -> str:
         suite = _element(root, "testsuite", name=node.name)
         own = [finding for finding in status.findings if node.name in finding.nodes]
         _case(suite, "node", node.reason or node.result, own, failed=node.result == "Failed")
-        for rail in node.rail_names:
+        for rail in node.known_rails:
             causes = [one for one in own if rail.nic in one.devices or not one.devices]
             _case(suite, rail.nic, rail.result, causes, failed=rail.result not in _MARKS)
             facts = {"Gb/s": rail.gbps and f"{rail.gbps:g}", **_identity(devices, node.name, rail.nic)}
