@@ -1,6 +1,9 @@
-"""Text that a node wrote stays text, wherever it is shown."""
+"""Small pieces of wording that every message shares, and the care that keeps a node's text mere text."""
 
 import re
+from collections.abc import Iterable
+
+MOST_LISTED = 8
 
 
 def printable(text: str) -> str:
@@ -11,10 +14,35 @@ def printable(text: str) -> str:
 
 
 def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
+    """Cut a text to at most this length, and end it with an ellipsis if anything was cut."""
+    if len(text) <= length:
+        return text
+    return text[: length - 3] + "..."
+
+
+def plural(number: int, noun: str) -> str:
+    """Give a noun the form that it has after this number: "pod" or "pods"."""
+    return noun if number == 1 else f"{noun}s"
+
+
+def counted(number: int, noun: str) -> str:
+    """Put a number before its noun: "1 node", "1,200 nodes", "2 more devices"."""
+    return f"{number:,} {plural(number, noun)}"
+
+
+def listed(names: Iterable[str], most: int = MOST_LISTED) -> str:
+    """Join the first names in the order given, and count the rest: "a, b and 3 more"."""
+    every = list(names)
+    shown = ", ".join(every[:most])
+    if len(every) <= most:
+        return shown
+    return f"{shown} and {len(every) - most:,} more"
 
 
 def natural(name: str) -> tuple[str, str]:
-    """A sort key that puts mlx5_2 before mlx5_10. PCI addresses are hexadecimal, and sort as they are."""
-    is_pci = name.count(":") == 2
-    return name if is_pci else re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name), name
+    """Make a sort key that puts mlx5_2 before mlx5_10. PCI addresses are hexadecimal, and sort as they are."""
+    is_pci_address = name.count(":") == 2
+    if is_pci_address:
+        return name, name
+    padded = re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)
+    return padded, name
