@@ -1,7 +1,39 @@
 """All that differs between GPU vendors outside their runtimes. A vendor is a row here and a file in `gpu/`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Final
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorNames:
+    """What the errors of one vendor's libraries mean. One name can have several meanings."""
+
+    runtime_prefixes: tuple[str, ...] = ()
+    """How the names of the runtime's errors begin, which tells them from the NIC's."""
+    lost: tuple[str, ...] = ()
+    """The GPU no longer answers its driver."""
+    lost_if_unusable: tuple[str, ...] = ()
+    """All that some drivers say of a lost GPU. They may say the same of one that works."""
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """The GPU is broken. Each name comes with the rest of a sentence that starts with the GPU."""
+    after_fatal_error: tuple[str, ...] = ()
+    """What the other GPUs answer once one GPU's fatal error has stopped the driver for the whole node."""
+    context_refused: tuple[str, ...] = ()
+    """The GPU admits no further context."""
+    out_of_memory: tuple[str, ...] = ()
+    """The GPU has no room left."""
+    driver_mismatch: tuple[str, ...] = ()
+    """The libraries come from another driver than the kernel module does."""
+    fabric_not_ready: tuple[str, ...] = ()
+    """The fabric between the node's GPUs has not been set up."""
+    not_listed: tuple[str, ...] = ()
+    """The runtime does not list the GPU."""
+    stale_container: tuple[str, ...] = ()
+    """What loading or starting the runtime answers in a container that lacks the driver's libraries or device nodes.
+
+    A container gets those when it starts, so a new one may do better.
+    """
 
 
 @dataclass(frozen=True)
@@ -32,6 +64,7 @@ class Vendor:
     pci_classes: tuple[int, ...] = (0x0300, 0x0302, 0x0380, 0x1200)
     integrated_on_root_bus: bool = False
     """Its CPUs have graphics of their own on the first bus, which is no GPU for jobs."""
+    errors: ErrorNames = field(default_factory=ErrorNames)
 
 
 NVIDIA: Final = Vendor(
@@ -46,6 +79,35 @@ NVIDIA: Final = Vendor(
     peer_clients=("nv_mem", "nv_mem_nc"),
     first_dmabuf_driver=515,
     checks_topology=True,
+    errors=ErrorNames(
+        runtime_prefixes=("CUDA_",),
+        lost=("NVML_ERROR_GPU_IS_LOST",),
+        lost_if_unusable=("NVML_ERROR_UNKNOWN",),
+        faults={
+            "CUDA_ERROR_ECC_UNCORRECTABLE": "has uncorrectable ECC errors",
+            "CUDA_ERROR_NVLINK_UNCORRECTABLE": "has an uncorrectable NVLink error",
+            "NVML_ERROR_RESET_REQUIRED": "needs a reset",
+        },
+        after_fatal_error=("CUDA_ERROR_UNKNOWN", "CUDA_ERROR_SYSTEM_NOT_READY"),
+        context_refused=("CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_DEVICES_UNAVAILABLE"),
+        out_of_memory=("CUDA_ERROR_OUT_OF_MEMORY",),
+        driver_mismatch=(
+            "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+            "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
+            "NVML_ERROR_LIB_RM_VERSION_MISMATCH",
+        ),
+        fabric_not_ready=("CUDA_ERROR_SYSTEM_NOT_READY",),
+        not_listed=("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE"),
+        stale_container=(
+            "CUDA_ERROR_STUB_LIBRARY",
+            "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+            "NVML_ERROR_LIB_RM_VERSION_MISMATCH",
+            "CUDA_ERROR_NO_DEVICE",
+            "CUDA_ERROR_INVALID_DEVICE",
+            "CUDA_ERROR_OPERATING_SYSTEM",
+            "CUDA_ERROR_UNKNOWN",
+        ),
+    ),
 )
 AMD: Final = Vendor(
     "amd",
@@ -56,6 +118,12 @@ AMD: Final = Vendor(
     library="libhsa-runtime64.so.1",
     peer_clients=("amdkfd",),
     migrates_dmabuf=True,
+    errors=ErrorNames(
+        runtime_prefixes=("HSA_",),
+        out_of_memory=("HSA_STATUS_ERROR_OUT_OF_RESOURCES",),
+        # HSA says "out of resources" also when it cannot open /dev/kfd.
+        stale_container=("HSA_STATUS_ERROR_OUT_OF_RESOURCES",),
+    ),
 )
 INTEL: Final = Vendor(
     "intel",
@@ -71,6 +139,6 @@ VENDORS: Final = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL, HABANA)
 
 
 def vendor_named(name: str | None) -> Vendor:
-    """A report that names no vendor is NVIDIA's. One from a later version may name a vendor unknown here."""
+    """Look up a vendor's row. A report that names none means NVIDIA, and an unknown name gets an empty row."""
     name = name or NVIDIA.name
     return VENDORS.get(name) or Vendor(name, name, 0, ())
