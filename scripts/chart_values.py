@@ -56,7 +56,7 @@ TYPES: dict[str, Schema] = {
     "string": _STRING,
     "name": _NAME,
     "path": _text("/.*|"),
-    "optional folder": _text("/.+"),
+    "optional path": _text("/.*|"),
     "digest": _text("sha256:[0-9a-f]{64}|"),
     "taint key": _text(f"{_LABEL_KEY}|"),
     "duration": _DURATION | {"allOf": [{"pattern": "[1-9]"}]},

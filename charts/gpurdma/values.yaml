@@ -73,9 +73,9 @@ agent:
   # Whether to open a GPU that is in use. `when-safe` does if it has no result, has 4 GiB free and is not exclusive. That can kill a job: on an H100, one that needs nearly all memory at its peak ran out of it 9 times in 101 probes.
   # @type never | when-safe
   busyGpus: never
-  # The host's folder with the kubelet's `kubelet.sock`, which tells which GPUs pods hold. Without that, only the GPU's driver is asked.
-  # @type optional folder
-  podResourcesPath: /var/lib/kubelet/pod-resources
+  # The host's folder with the kubelet's `kubelet.sock`, which tells [which GPUs pods hold](platforms.md#which-gpus-pods-hold). Empty for `/var/lib/kubelet/pod-resources`, or on k0s for its own.
+  # @type optional path
+  podResourcesPath: ""
   # Pass a GPU and a NIC on registration alone, where the NIC's host-to-host loopback fails too.
   # @type boolean
   acceptRegistration: false

@@ -111,12 +111,16 @@ def test_by_default_a_gpu_in_use_is_left_alone_and_the_kubelet_is_asked():
     assert kubelet_mounts(pod) == [POD_RESOURCES_PATH]
 
 
+def test_on_k0s_the_kubelet_is_found_under_its_own_root():
+    assert host_paths(agent_pod({}, "--kube-version=v1.34.1+k0s")) == ["/var/lib/k0s/kubelet/pod-resources"]
+
+
 def test_a_pool_can_have_its_own_kubelet_folder():
-    k0s = "/var/lib/k0s/kubelet/pod-resources"
-    pools = [{"name": "k0s", "nodeLabel": {"key": "k0s"}, "podResourcesPath": k0s}]
+    own = "/data/kubelet/pod-resources"
+    pools = [{"name": "own", "nodeLabel": {"key": "own"}, "podResourcesPath": own}]
     objects = render({"agent": {"pools": pools}})
-    rest, pool = (objects["DaemonSet", f"gpurdma-agent{name}"]["spec"]["template"] for name in ("", "-k0s"))
-    assert (host_paths(rest), host_paths(pool)) == ([POD_RESOURCES_PATH], [k0s])
+    rest, pool = (objects["DaemonSet", f"gpurdma-agent{name}"]["spec"]["template"] for name in ("", "-own"))
+    assert (host_paths(rest), host_paths(pool)) == ([POD_RESOURCES_PATH], [own])
     assert kubelet_mounts(pool) == [POD_RESOURCES_PATH]
 
 

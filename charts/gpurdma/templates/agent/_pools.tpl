@@ -12,9 +12,8 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
 */}}
 {{- define "gpurdma.pools" -}}
 {{- $agent := omit .Values.agent "pools" -}}
-{{- /* `helm upgrade --reuse-values` hands on an older chart's defaults, and leaves out the values that it lacked. */ -}}
+{{- /* `helm upgrade --reuse-values` hands on an older chart's defaults, which only the lack of this value gives away. */ -}}
 {{- if not .Values.valuesVersion }}{{ $_ := set $agent "busyGpus" "never" }}{{ end -}}
-{{- if not (hasKey $agent "podResourcesPath") }}{{ $_ := set $agent "podResourcesPath" (include "gpurdma.podResourcesPath" .) }}{{ end -}}
 {{- $policy := include "gpurdma.clusterPolicy" . -}}
 
 {{- $pools := list -}}
@@ -84,6 +83,9 @@ keeps it off all the same, though the scheduler then tries it again only after f
 {{- $_ := set $pool "daemonSet" (list "gpurdma-agent" $pool.name | compact | join "-") -}}
 {{- $_ := set $pool "runtimeClassName" (coalesce $pool.runtimeClassName (dig "spec" "operator" "runtimeClass" "" $policy) "nvidia") -}}
 {{- if not $pool.gpuAccess }}{{ $_ := set $pool "gpuAccess" (include "gpurdma.chosenAccess" (list $root $pool)) }}{{ end -}}
+{{- $isK0s := contains "k0s" (toString $root.Capabilities.KubeVersion.GitVersion) -}}
+{{- $kubelets := $isK0s | ternary "/var/lib/k0s/kubelet/pod-resources" (include "gpurdma.podResourcesPath" $root) -}}
+{{- $_ := set $pool "podResourcesPath" ($pool.podResourcesPath | default $kubelets) -}}
 {{- $_ := set $pool "needsNvidia" (has $pool.gpuAccess (list "runtimeClass" "nri" "dra")) -}}
 
 {{- $image := deepCopy $root.Values.image -}}
