@@ -6,19 +6,20 @@ import sys
 
 from gpurdma.kubelet.devices import Devices
 from gpurdma.kubelet.grants import SOCKET
-from gpurdma.kubelet.pod_resources import NoAnswer, list_grants
+from gpurdma.kubelet.pod_resources import NoAnswer, list_pods
 
 
 def answer(folder: str, root: str, timeout: float, uuids: dict[str, str]) -> dict[str, object]:
     # A socket's address has room for 107 bytes, which a long folder would use up.
     os.chdir(folder)
     try:
-        grants = list_grants(SOCKET, timeout)
+        pods = list_pods(SOCKET, timeout)
     except NoAnswer as error:
         return {"problem": str(error)}
     devices = Devices(root, uuids)
+    grants = sorted(grant for pod in pods for grant in pod)
     gpus = [grant._replace(pci=devices.address(grant)) for grant in grants if devices.is_gpu(grant)]
-    return {"gpus": gpus, "uuids": devices.uuids}
+    return {"gpus": gpus, "pods": len(pods), "uuids": devices.uuids}
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from gpurdma.model.text import clipped, printable
 _OWN_SECONDS = 15
 """What the asking process may take besides the call: to start on a loaded node, and to ask the GPUs' driver."""
 _DYING_SECONDS = 1
+_SETTLING_SECONDS = 60
+"""A kubelet that restarts answers before it has heard of its pods, and they run on meanwhile."""
 _LONGEST_PROBLEM = 250
 
 
@@ -35,7 +37,7 @@ class Kubelet:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._uuids: dict[str, str] = {}
-        self._had_socket = False
+        self._first_socket_made: float | None = None
         self._latest = Allocations()
         self._latest_began = float("-inf")
 
@@ -47,32 +49,41 @@ class Kubelet:
             if self._latest_began <= called:
                 self._latest_began = time.monotonic()
                 try:
-                    self._latest = self._find_holders() if self._has_socket() else Allocations()
+                    self._latest = self._find_holders()
                 except _CannotTell as error:
                     problem = clipped(printable(str(error)), _LONGEST_PROBLEM)
                     self._latest = Allocations(asked=True, problem=problem)
             return self._latest
 
-    def _has_socket(self) -> bool:
+    def _socket_made(self) -> float | None:
+        """Give the time at which the socket was made, or None on a machine that has never shown one."""
         socket = self._folder / SOCKET
         try:
-            socket.stat()
+            made = socket.stat().st_mtime
         except (FileNotFoundError, NotADirectoryError) as error:
             # A kubelet that restarts makes its socket anew, and its pods keep their GPUs meanwhile.
-            if self._had_socket:
+            if self._first_socket_made is not None:
                 raise _CannotTell(f"the kubelet's socket {socket} is gone") from error
-            return False
+            return None
         except OSError as error:
             raise _CannotTell(
                 f"the kubelet's socket {socket} cannot be reached ({error.strerror})"
             ) from error
-        self._had_socket = True
-        return True
+        if self._first_socket_made is None:
+            self._first_socket_made = made
+        return made
 
     def _find_holders(self) -> Allocations:
+        made = self._socket_made()
+        if made is None:
+            return Allocations()
         answer = self._ask()
         if "problem" in answer:
             raise _CannotTell(answer["problem"])
+        # The first kubelet has started our own pod, so it has heard of the others.
+        is_settled = answer["pods"] and abs(time.time() - made) > _SETTLING_SECONDS
+        if made != self._first_socket_made and not is_settled:
+            raise _CannotTell("the kubelet has restarted, and may not list its pods yet")
         self._uuids = answer["uuids"]
         holders: dict[str, set[str]] = {}
         problem = None

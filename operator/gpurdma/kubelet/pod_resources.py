@@ -33,8 +33,8 @@ class NoAnswer(Exception):
     """The kubelet gave no list. The message is a clause that says why."""
 
 
-def list_grants(socket: str, timeout: float) -> list[Grant]:
-    """Give every device that a pod holds, each once, or raise `NoAnswer`."""
+def list_pods(socket: str, timeout: float) -> list[set[Grant]]:
+    """Give the devices of each pod on the node, or raise `NoAnswer`."""
     try:
         pods = asyncio.run(asyncio.wait_for(_call(socket), timeout)).pods
     except TimeoutError as error:
@@ -49,7 +49,7 @@ def list_grants(socket: str, timeout: float) -> list[Grant]:
         raise NoAnswer(f"the kubelet's socket cannot be reached ({error.strerror})") from error
     except DecodeError as error:
         raise NoAnswer("the kubelet's answer is no list of pods") from error
-    return list(dict.fromkeys(grant for pod in pods for grant in _grants(pod)))
+    return [set(_grants(pod)) for pod in pods]
 
 
 async def _call(socket: str) -> Any:

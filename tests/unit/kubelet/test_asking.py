@@ -1,9 +1,11 @@
 """The call itself, against a real gRPC server."""
 
+import os
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +18,7 @@ from tests.lab.sysfs import gpu_address
 from tests.lab.waiting import wait_for
 
 FIRST = gpu_address(0)
+RESTARTED = "the kubelet has restarted, and may not list its pods yet"
 
 
 def test_a_gpu_is_held_from_when_it_is_given_until_its_pod_has_finished(kubelet, client):
@@ -90,7 +93,15 @@ def test_no_gpu_is_free_while_the_kubelet_restarts(tree):
     assert client.allocations().problem == "the kubelet's socket cannot be reached (Connection refused)"
     kubelet.socket.unlink()
     assert client.allocations().problem == f"the kubelet's socket {kubelet.socket} is gone"
-    with kubelet:
+    # A new kubelet answers at once, and hears of its pods only later: first of the static ones, then of the rest.
+    with StandInKubelet(kubelet.folder) as new:
+        new.give("kube-system/static")
+        assert client.allocations().problem == RESTARTED
+    with StandInKubelet(kubelet.folder) as new:
+        an_hour_ago = time.time() - 3600
+        os.utime(new.socket, (an_hour_ago, an_hour_ago))
+        assert client.allocations().problem == RESTARTED
+        new.give("ml/trainer", f"GPU-{FIRST}")
         assert client.allocations() == before == Allocations(True, {FIRST: ["ml/trainer"]})
 
 
