@@ -112,6 +112,8 @@ def run_locally(
             for file, text in files.items():
                 (local / file).write_text(text)
         arguments = [word.replace(f"={mount['mountPath']}/", f"={local}/") for word in arguments]
+    if "pod-resources" in volumes:
+        arguments.append(f"--pod-resources-path={kubelet_folder(plane, pod)}")
     if "ports" in container:
         arguments.append("--metrics-address=127.0.0.1")
     kubeconfig = plane.kubeconfig_for(NAMESPACE, spec["serviceAccountName"], name)
