@@ -10,15 +10,15 @@ from gpurdma.cli.sources import NODE_NAME, cluster, node_and_lapse, validated
 from gpurdma.diagnosis.judge import judge
 from gpurdma.fleet.lapses import LAPSES
 from gpurdma.job import spec
-from gpurdma.job.explanation import Answer, explain_job
+from gpurdma.job.explanation import JobAnswer, explain_job
 from gpurdma.job.fetch import fetch_container, namespaced
-from gpurdma.job.rule import Job
+from gpurdma.job.placement import JobOnNode
 from gpurdma.kube.api import REPORTS, Json, named
 from gpurdma.kube.client import Client
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import API_VERSION
 
-_EXIT_CODES: dict[Answer, int] = {"clear": 0, "blocked": 1, "unknown": 3}
+_EXIT_CODES: dict[JobAnswer, int] = {"clear": 0, "blocked": 1, "unknown": 3}
 
 
 def _cannot_tell(message: str) -> NoReturn:
@@ -74,7 +74,7 @@ def explain_pod(
         node, reason = node_and_lapse(client, stored)
         seen = fetch_container(client, pod, container or spec.main_container(pod))
     lapse = LAPSES[reason] if reason else None
-    explanation = explain_job(Job(seen, status, spec.offered_rdma(node or {})), node_name, lapse)
+    explanation = explain_job(JobOnNode(seen, status, spec.offered_rdma(node or {})), node_name, lapse)
     if output in (Format.JSON, Format.YAML):
         print_data(
             {"metadata": {"name": name, "namespace": namespace}, "status": explanation.to_json()}, output

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from gpurdma.job.rule import Job, Obstacle, listed
+from gpurdma.job.placement import JobOnNode, Obstacle, listed
 from gpurdma.model.observations import Nic
 
 EFA_RESOURCE = "vpc.amazonaws.com/efa"
@@ -24,7 +24,7 @@ _PROVIDERS = {
 """rdma-core's provider, by the start of the kernel driver's name."""
 
 
-def _ask_for_rails(job: Job) -> tuple[str, dict[str, object]]:
+def _ask_for_rails(job: JobOnNode) -> tuple[str, dict[str, object]]:
     offered = dict(job.offered) or ({EFA_RESOURCE: len(job.rails)} if job.efa else {})
     modules = " and ".join(job.machine.host.unloaded_modules or ())
     load = f" Its device plugin may be waiting for {modules}: load that on the node." if modules else ""
@@ -44,7 +44,7 @@ def _ask_for_rails(job: Job) -> tuple[str, dict[str, object]]:
     return f"Ask for the node's RDMA {which}:", {"resources": {"limits": limits}}
 
 
-def _why_no_device(job: Job) -> str | None:
+def _why_no_device(job: JobOnNode) -> str | None:
     container, inside = job.container, job.container.inside
     if job.devices or (not inside and (container.privileged or container.device_sources)):
         return None
@@ -61,7 +61,7 @@ def _why_no_device(job: Job) -> str | None:
     return "The container asks for no RDMA resource or claim, and is not privileged."
 
 
-def devices(job: Job) -> Iterator[Obstacle]:
+def devices(job: JobOnNode) -> Iterator[Obstacle]:
     if not job.rails:
         return
     if cause := _why_no_device(job):
@@ -80,7 +80,7 @@ def devices(job: Job) -> Iterator[Obstacle]:
         )
 
 
-def memlock(job: Job) -> Iterator[Obstacle]:
+def memlock(job: JobOnNode) -> Iterator[Obstacle]:
     container, inside = job.container, job.container.inside
     root = inside.root if inside else not container.non_root
     granted = container.adds_ipc_lock or container.privileged
@@ -109,7 +109,7 @@ def _provider(nic: Nic) -> str | None:
     return next((provider for start, provider in _PROVIDERS.items() if driver.startswith(start)), None)
 
 
-def libraries(job: Job) -> Iterator[Obstacle]:
+def libraries(job: JobOnNode) -> Iterator[Obstacle]:
     if not (inside := job.container.inside):
         return
     # A NIC of a kind that is not known here is taken to be served by any provider.

@@ -8,12 +8,12 @@ from typing import Literal
 import yaml
 
 from gpurdma.job import access, settings
-from gpurdma.job.rule import Job, Obstacle, listed
+from gpurdma.job.placement import JobOnNode, Obstacle, listed
 from gpurdma.model.base import Model
 from gpurdma.model.conclusions import Advice, Finding
 from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
 
-Answer = Literal["clear", "blocked", "unknown"]
+JobAnswer = Literal["clear", "blocked", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class PodRule:
     code: str
     when: str
     fix: str
-    obstacles: Callable[[Job], Iterable[Obstacle]]
+    obstacles: Callable[[JobOnNode], Iterable[Obstacle]]
 
 
 RULES = [
@@ -57,7 +57,7 @@ RULES = [
 class Explanation(Model):
     """Whether one container gets GPUDirect RDMA, and what stands in its way."""
 
-    answer: Answer
+    answer: JobAnswer
     container: str
     node: str
     path: NodePath
@@ -73,7 +73,7 @@ class Explanation(Model):
     advice: list[Advice]
 
 
-def _finding(job: Job, rule: PodRule, obstacle: Obstacle) -> Finding:
+def _finding(job: JobOnNode, rule: PodRule, obstacle: Obstacle) -> Finding:
     change = {job.container.section: [{"name": job.container.name, **obstacle.change}]}
     return Finding(
         code=rule.code,
@@ -84,7 +84,7 @@ def _finding(job: Job, rule: PodRule, obstacle: Obstacle) -> Finding:
     )
 
 
-def _node_findings(job: Job) -> Iterator[Finding]:
+def _node_findings(job: JobOnNode) -> Iterator[Finding]:
     def names(devices: Iterable[str | None]) -> set[str]:
         return set(filter(None, devices))
 
@@ -98,7 +98,7 @@ def _node_findings(job: Job) -> Iterator[Finding]:
             yield finding
 
 
-def _gpus_touched(job: Job, fault: Finding) -> set[str]:
+def _gpus_touched(job: JobOnNode, fault: Finding) -> set[str]:
     """Find the node's GPUs that a fault names, or whose rails it names. One that names none touches all."""
     rails = job.machine.rails
     named = {gpu for gpu in rails if gpu in fault.devices}
@@ -106,7 +106,7 @@ def _gpus_touched(job: Job, fault: Finding) -> set[str]:
     return (named | served) or set(rails)
 
 
-def _fault_answer(job: Job, faults: list[Finding]) -> Answer:
+def _fault_answer(job: JobOnNode, faults: list[Finding]) -> JobAnswer:
     """A fault blocks the job if one of its GPUs must be among those touched. Else it may still be."""
     if not faults:
         return "clear"
@@ -115,7 +115,7 @@ def _fault_answer(job: Job, faults: list[Finding]) -> Answer:
     return "blocked" if len(untouched) < job.gpu_count else "unknown"
 
 
-def _node_answer(job: Job) -> Answer:
+def _node_answer(job: JobOnNode) -> JobAnswer:
     """On a node where only some GPUs pass, it hangs on which of them the job has."""
     if job.status.path in CAPABLE_PATHS:
         return "clear"
@@ -128,7 +128,7 @@ def _node_answer(job: Job) -> Answer:
     return "blocked" if hopeful < job.gpu_count else "unknown"
 
 
-def _unseen(job: Job) -> Iterator[str]:
+def _unseen(job: JobOnNode) -> Iterator[str]:
     container, inside = job.container, job.container.inside
     if not inside:
         yield f"its own devices, limits, libraries and variables: {container.why_not_inside}"
@@ -145,7 +145,7 @@ def _unseen(job: Job) -> Iterator[str]:
         yield f"the value of {listed(names)}, which may come from {origin}"
 
 
-def explain_job(job: Job, node: str, lapse: str | None = None) -> Explanation:
+def explain_job(job: JobOnNode, node: str, lapse: str | None = None) -> Explanation:
     """`lapse` says why the node's report no longer stands, if it does not."""
     own = [_finding(job, rule, obstacle) for rule in RULES for obstacle in rule.obstacles(job)]
     unseen, of_node = list(_unseen(job)), _node_answer(job)

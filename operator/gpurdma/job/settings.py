@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gpurdma.diagnosis.advice import TABLE
-from gpurdma.job.rule import Job, Obstacle, listed
+from gpurdma.job.placement import JobOnNode, Obstacle, listed
 from gpurdma.model.conclusions import Advice
 from gpurdma.model.observations import Nic
 from gpurdma.model.text import clipped
@@ -28,20 +28,20 @@ def _without_efa(providers: str) -> bool:
     return bool(providers) and ("efa" in names) == providers.startswith("^")
 
 
-def _anywhere(job: Job) -> bool:
+def _anywhere(job: JobOnNode) -> bool:
     return True
 
 
-def _on_efa(job: Job) -> bool:
+def _on_efa(job: JobOnNode) -> bool:
     return job.efa
 
 
-def _own_transport(job: Job) -> bool:
+def _own_transport(job: JobOnNode) -> bool:
     """A network plugin, as EFA needs, does not go through NCCL's own verbs transport."""
     return not job.efa and (job.value("NCCL_NET") or "ib").lower() in ("ib", "socket")
 
 
-def _only_dmabuf(job: Job) -> bool:
+def _only_dmabuf(job: JobOnNode) -> bool:
     return job.status.peermem is False
 
 
@@ -51,7 +51,7 @@ class Switch:
 
     name: str
     harms: Callable[[str], bool]
-    where: Callable[[Job], bool]
+    where: Callable[[JobOnNode], bool]
     effect: str
     better: str
 
@@ -89,7 +89,7 @@ def _level(value: str) -> int:
     return int(value[:6]) if value.isdecimal() else _LEVELS.get(value.upper(), _LEVELS["PXB"])
 
 
-def _follows(job: Job, name: str, advised: str) -> bool:
+def _follows(job: JobOnNode, name: str, advised: str) -> bool:
     """Also true where that cannot be told, or where the container has settled the matter in its own way."""
     container, value = job.container, job.value(name)
     if name in container.variables and value is None:
@@ -126,12 +126,12 @@ def _selected(setting: str, name: str, nic: Nic) -> bool:
     return matches != setting.startswith("^")
 
 
-def _stated(job: Job, name: str) -> str:
+def _stated(job: JobOnNode, name: str) -> str:
     variable = job.container.variables[name]
     return f"{name}={clipped(variable.value or '', 120)}, from {variable.origin},"
 
 
-def _conflicts(job: Job) -> Iterator[tuple[str, str, str]]:
+def _conflicts(job: JobOnNode) -> Iterator[tuple[str, str, str]]:
     """Each as the variable, its right value and a sentence."""
     advised = {name: value for advice in job.status.advice for name, value in advice.env.items()}
     for switch in _SWITCHES:
@@ -162,7 +162,7 @@ def _conflicts(job: Job) -> Iterator[tuple[str, str, str]]:
                 yield name, value, f"{name} is not set, and {wants}. {advice.message}"
 
 
-def conflicts(job: Job) -> Iterator[Obstacle]:
+def conflicts(job: JobOnNode) -> Iterator[Obstacle]:
     found: dict[str, tuple[str, str]] = {}
     for name, value, sentence in _conflicts(job):
         found.setdefault(name, (value, sentence))
@@ -174,7 +174,7 @@ def conflicts(job: Job) -> Iterator[Obstacle]:
         )
 
 
-def open_advice(job: Job) -> list[Advice]:
+def open_advice(job: JobOnNode) -> list[Advice]:
     """The node's advice that the container does not follow and that is no finding: it may not concern the job."""
     reported = {name for name, _, _ in _conflicts(job)}
     return [

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpurdma.diagnosis.findings.catalog import HARDWARE_RULES, RULES
-from gpurdma.diagnosis.findings.rule import Problem, Rule
+from gpurdma.diagnosis.findings.rule import RouteProblem, Rule
 from gpurdma.diagnosis.outcomes import Grounds, Machine, Outcome
 from gpurdma.model.conclusions import Finding, Verdict
 from gpurdma.model.text import clipped, natural
@@ -30,21 +30,23 @@ class _Case:
     devices: tuple[str, ...]
 
 
-def _problems(machine: Machine) -> Iterator[Problem]:
+def _problems(machine: Machine) -> Iterator[RouteProblem]:
     for gpu in machine.gpus:
         rails = machine.rails[gpu.pci]
         for route in ROUTES:
             if own := machine.own_grounds(gpu, route):
-                yield Problem(machine, gpu, None, route, own)
+                yield RouteProblem(machine, gpu, None, route, own)
             for pair in rails:
                 grounds = machine.pair_grounds(gpu, pair, route)
                 if not grounds.outcome.passed and grounds.source != "gpu":
-                    yield Problem(machine, gpu, pair, route, grounds)
+                    yield RouteProblem(machine, gpu, pair, route, grounds)
                 elif grounds.attempt and grounds.attempt.error == GPU_BUSY:
                     # The control needs no GPU, so what it found is known on a busy node too.
                     control = machine.nic(pair).control
                     if control and control.result == "failed":
-                        yield Problem(machine, gpu, pair, route, Grounds(Outcome.UNKNOWN, "control", control))
+                        yield RouteProblem(
+                            machine, gpu, pair, route, Grounds(Outcome.UNKNOWN, "control", control)
+                        )
         for pair in rails:
             # Mending the GPU's export would not be enough here, and that is worth knowing now.
             nic = machine.nic(pair)
@@ -52,10 +54,12 @@ def _problems(machine: Machine) -> Iterator[Problem]:
                 nic.dmabuf_import if nic.dmabuf_import and nic.dmabuf_import.result == "failed" else None
             )
             if refusal and not nic.software and not nic.down and machine.own_grounds(gpu, "dmabuf"):
-                yield Problem(machine, gpu, pair, "dmabuf", Grounds(Outcome.FAIL, "pair", refusal))
+                yield RouteProblem(machine, gpu, pair, "dmabuf", Grounds(Outcome.FAIL, "pair", refusal))
 
 
-def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome], *, decides: bool) -> Severity:
+def _severity(
+    rule: Rule, problem: RouteProblem, outcomes: dict[Route, Outcome], *, decides: bool
+) -> Severity:
     if rule.informs and rule.informs(problem):
         return "info"
     always = rule.always_warn or rule.fault
@@ -66,7 +70,7 @@ def _severity(rule: Rule, problem: Problem, outcomes: dict[Route, Outcome], *, d
     return "error"
 
 
-def _decides(verdict: Verdict, problem: Problem, outcomes: dict[Route, Outcome]) -> bool:
+def _decides(verdict: Verdict, problem: RouteProblem, outcomes: dict[Route, Outcome]) -> bool:
     """Whether the problem is part of why the node has its path."""
     outcome, machine = problem.grounds.outcome, problem.machine
     if machine.without_port or machine.awaits_nics or outcome is not outcomes[problem.route]:

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 
 from gpurdma.diagnosis.breakage import CONTEXT_REFUSED, memlock_refused
-from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, gpus_concerned, nics_concerned
+from gpurdma.diagnosis.findings.rule import (
+    ROUTE_NAMES,
+    Notice,
+    RouteProblem,
+    Rule,
+    gpus_concerned,
+    nics_concerned,
+)
 from gpurdma.diagnosis.outcomes import OUT_OF_MEMORY, Machine, Outcome, interrupted
 from gpurdma.model import vocabulary as words
 
@@ -16,7 +23,7 @@ _TAKEN = (words.GPU_BUSY, *CONTEXT_REFUSED, *OUT_OF_MEMORY)
 _OUT_OF_REACH = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
 
 
-def _activity(p: Problem) -> str:
+def _activity(p: RouteProblem) -> str:
     if p.grounds.source == "control":
         return f"the host-memory control on {p.nic_name}"
     if p.grounds.source == "gpu":
@@ -24,7 +31,7 @@ def _activity(p: Problem) -> str:
     return f"{ROUTE_NAMES[p.route]} between GPU {p.gpu.pci} and {p.nic_name}"
 
 
-def _access(p: Problem) -> str:
+def _access(p: RouteProblem) -> str:
     access = p.machine.host.gpu_access
     return f" The chart's agent.gpuAccess is {access}." if access else ""
 
@@ -43,7 +50,7 @@ def _nothing_selected(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", "The --nic setting leaves out every NIC.", list(machine.nics))
 
 
-def _timeout(p: Problem) -> str | None:
+def _timeout(p: RouteProblem) -> str | None:
     if p.error == words.WORKER_STUCK:
         return f"GPU {p.gpu.pci} was not tested: an earlier worker is stuck in the kernel beyond SIGKILL."
     if p.error == words.TIMEOUT and p.grounds.outcome is Outcome.UNKNOWN:
@@ -51,32 +58,32 @@ def _timeout(p: Problem) -> str | None:
     return None
 
 
-def _crashed(p: Problem) -> str | None:
+def _crashed(p: RouteProblem) -> str | None:
     if p.grounds.attempt and interrupted(p.grounds.attempt):
         return f"The test of {_activity(p)} crashed ({p.raw})."
     return None
 
 
-def _mismatch(p: Problem) -> str | None:
+def _mismatch(p: RouteProblem) -> str | None:
     if p.gpu_unusable and p.error in _MISMATCHES:
         return f"The driver's libraries do not match the kernel module of GPU {p.gpu.pci} ({p.error})."
     return None
 
 
-def _fabric_manager(p: Problem) -> str | None:
+def _fabric_manager(p: RouteProblem) -> str | None:
     if p.gpu_unusable and p.error == "CUDA_ERROR_SYSTEM_NOT_READY":
         return f"GPU {p.gpu.pci} is waiting for its NVLink fabric ({p.error})."
     return None
 
 
-def _gpu_hidden(p: Problem) -> str | None:
+def _gpu_hidden(p: RouteProblem) -> str | None:
     unlisted = p.error in (words.NOT_VISIBLE, "CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE")
     if p.gpu_unusable and unlisted and not p.gpu.bound_to:
         return f"GPU {p.gpu.pci} is in the machine, and the probe is not let see it ({p.error}).{_access(p)}"
     return None
 
 
-def _how_it_is_used(p: Problem) -> str:
+def _how_it_is_used(p: RouteProblem) -> str:
     if holders := p.gpu.held_by:
         return (
             f"is given to the pod{'s' if len(holders) > 1 else ''} {', '.join(holders)}, and was left alone"
@@ -105,7 +112,7 @@ def _kubelet_not_asked(machine: Machine) -> Iterator[Notice]:
         yield Notice("info", message, [gpu.pci for gpu in machine.gpus])
 
 
-def _busy(p: Problem) -> str | None:
+def _busy(p: RouteProblem) -> str | None:
     # HSA says "out of resources" also when it cannot open /dev/kfd.
     no_kfd = p.error.startswith("HSA_") and p.stage in ("load", "init")
     if p.gpu_unusable and (p.error in _TAKEN or (p.gpu.busy and not p.error)) and not no_kfd:
@@ -115,13 +122,13 @@ def _busy(p: Problem) -> str | None:
     return None
 
 
-def _mig(p: Problem) -> str | None:
+def _mig(p: RouteProblem) -> str | None:
     if p.gpu_unusable and p.error == words.MIG_UNAVAILABLE:
         return f"GPU {p.gpu.pci} is in MIG mode, and has no idle instance to test through."
     return None
 
 
-def _driver_unavailable(p: Problem) -> str | None:
+def _driver_unavailable(p: RouteProblem) -> str | None:
     if not p.gpu_unusable:
         return None
     if p.gpu.bound_to:
@@ -134,13 +141,13 @@ def _driver_unavailable(p: Problem) -> str | None:
     return f"The driver of GPU {p.gpu.pci} could not be used ({p.raw}).{_access(p)}"
 
 
-def _pyverbs_missing(p: Problem) -> str | None:
+def _pyverbs_missing(p: RouteProblem) -> str | None:
     if p.grounds.source == "control" and p.stage == "load":
         return f"pyverbs could not be imported ({p.error}), so no NIC was tested."
     return None
 
 
-def _memlock(p: Problem) -> str | None:
+def _memlock(p: RouteProblem) -> str | None:
     host, attempt = p.machine.host, p.grounds.attempt
     if not attempt or p.grounds.outcome is not Outcome.UNKNOWN:
         return None
@@ -150,7 +157,7 @@ def _memlock(p: Problem) -> str | None:
     return f"The probe's limit on locked memory{limit} kept it from using {p.nic_name} ({p.raw})."
 
 
-def _provider_mismatch(p: Problem) -> str | None:
+def _provider_mismatch(p: RouteProblem) -> str | None:
     if p.grounds.source == "control" and p.error == words.NO_PROVIDER:
         version = f" {p.machine.host.rdma_core}" if p.machine.host.rdma_core else ""
         nic = p.nic
@@ -159,7 +166,7 @@ def _provider_mismatch(p: Problem) -> str | None:
     return None
 
 
-def _nic_hidden(p: Problem) -> str | None:
+def _nic_hidden(p: RouteProblem) -> str | None:
     if p.grounds.source == "untested" and p.nic and p.nic.hidden:
         return f"The driver of {p.nic.name} is bound, and its RDMA device is out of the probe's sight."
     if p.grounds.source == "control" and p.stage == "open" and p.error in _OUT_OF_REACH:
@@ -175,7 +182,7 @@ def _hidden_with_result(machine: Machine) -> Iterator[Notice]:
             )
 
 
-def _switched_off(p: Problem) -> str | None:
+def _switched_off(p: RouteProblem) -> str | None:
     if p.grounds.source == "untested" and p.nic and p.nic.admin_down:
         return f"The network interface of {p.nic.name} is switched off, so the port was not tested."
     return None
@@ -187,7 +194,7 @@ def _switched_off_with_result(machine: Machine) -> Iterator[Notice]:
             yield Notice("info", f"{pair.nic} is switched off, and keeps its last result.", [pair.nic])
 
 
-def _port_unreadable(p: Problem) -> str | None:
+def _port_unreadable(p: RouteProblem) -> str | None:
     if p.grounds.source == "untested" and p.nic and p.nic.port_error:
         return f"The state of {p.nic.name} cannot be read ({p.nic.port_error}), so its link may be down."
     return None
@@ -199,7 +206,7 @@ def _functions_unreadable(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", message, [address])
 
 
-def _not_probed(p: Problem) -> str | None:
+def _not_probed(p: RouteProblem) -> str | None:
     if p.grounds.source == "untested" or p.gpu_unusable:
         return f"GPU {p.gpu.pci} has not been tested" + (f" with {p.nic.name}." if p.nic else ".")
     return None

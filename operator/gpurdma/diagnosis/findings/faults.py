@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpurdma.diagnosis import bandwidth, breakage, siblings
-from gpurdma.diagnosis.findings.rule import Notice, Problem, Rule, gpus_concerned, nics_concerned, raw
+from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule, gpus_concerned, nics_concerned, raw
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.observations import Gpu, Link
 
@@ -13,7 +13,7 @@ def _named(gpu: Gpu) -> str:
     return f"GPU {gpu.pci}" + (f" ({identity})" if identity else "")
 
 
-def _gpu_lost(p: Problem) -> str | None:
+def _gpu_lost(p: RouteProblem) -> str | None:
     why = breakage.why_lost(p.gpu) if p.grounds.source == "gpu" else None
     return why and f"{_named(p.gpu)} {why}."
 
@@ -25,12 +25,12 @@ def _empty_gpu_slots(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", f"The baseboard lacks {len(ports)} of its GPUs{where}.", [port])
 
 
-def _gpu_faulty(p: Problem) -> str | None:
+def _gpu_faulty(p: RouteProblem) -> str | None:
     why = p.machine.faulty_gpus.get(p.gpu.pci) if p.grounds.source == "gpu" else None
     return why and f"{_named(p.gpu)} {why}."
 
 
-def _reboot_required(p: Problem) -> str | None:
+def _reboot_required(p: RouteProblem) -> str | None:
     if p.grounds.source != "gpu" or p.gpu.pci not in p.machine.gpus_awaiting_reboot:
         return None
     if p.gpu.needs_reboot:
@@ -38,7 +38,7 @@ def _reboot_required(p: Problem) -> str | None:
     return f"Another GPU's fatal error has stopped the driver, so GPU {p.gpu.pci} fails too ({raw(p.gpu.export)})."
 
 
-def _stopped_by_passthrough(p: Problem) -> str | None:
+def _stopped_by_passthrough(p: RouteProblem) -> str | None:
     if p.grounds.source != "gpu" or not p.machine.stopped_by_passthrough(p.gpu):
         return None
     return f"GPU {p.gpu.pci} refuses a context ({p.error}), as on a Grace with IOMMU passthrough before Linux 6.11."
@@ -53,7 +53,7 @@ def _nic_faults(machine: Machine, name: str) -> str | None:
     return None
 
 
-def _nic_faulty(p: Problem) -> str | None:
+def _nic_faulty(p: RouteProblem) -> str | None:
     return _nic_faults(p.machine, p.nic_name) if p.grounds.source == "nic" else None
 
 

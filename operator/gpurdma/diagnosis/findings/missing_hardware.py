@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpurdma.diagnosis.findings.rule import Notice, Problem, Rule, gpus_concerned
+from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule, gpus_concerned
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import remoteness, shares_switch
 from gpurdma.model import vocabulary as words
@@ -17,7 +17,7 @@ def _no_gpu(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", "This node has no GPU.")
 
 
-def _vendor_unsupported(p: Problem) -> str | None:
+def _vendor_unsupported(p: RouteProblem) -> str | None:
     if p.gpu_unusable and not p.gpu.maker.runtime:
         return f"GPU {p.gpu.pci} is made by {p.gpu.maker.title}, whose GPUs the probe cannot drive."
     return None
@@ -35,7 +35,7 @@ def _no_active_port(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", message, [nic.name for nic in machine.candidates])
 
 
-def _software_only(p: Problem) -> str | None:
+def _software_only(p: RouteProblem) -> str | None:
     if not (p.refused() and p.pair and p.nic and p.nic.software):
         return None
     attempts = [attempt for attempt in (p.pair.dmabuf, p.pair.peermem) if attempt]
@@ -45,7 +45,7 @@ def _software_only(p: Problem) -> str | None:
     return f"{p.nic.name} is a software RDMA device, which cannot register GPU memory ({p.error})."
 
 
-def _rail_down(p: Problem) -> str | None:
+def _rail_down(p: RouteProblem) -> str | None:
     if p.grounds.source != "port" or not p.nic:
         return None
     state = "keeps dropping, and counts as down until it has stayed up" if p.nic.flapping else "is down"
@@ -65,7 +65,7 @@ def _better_port_down(machine: Machine) -> Iterator[Notice]:
                 yield Notice("warning", message, [gpu.pci, pair.nic])
 
 
-def _gpu_unsupported(p: Problem) -> str | None:
+def _gpu_unsupported(p: RouteProblem) -> str | None:
     gpu = f"GPU {p.gpu.pci}" + (f" ({p.gpu.name})" if p.gpu.name else "")
     if p.error == words.NOT_VRAM:
         return f"{gpu} offers only host memory, which shows nothing about GPUDirect RDMA."

@@ -1,6 +1,6 @@
 """GPU memory could not be exported or registered."""
 
-from gpurdma.diagnosis.findings.rule import Problem, Rule, gpus_concerned, has_efa, major, nics_concerned
+from gpurdma.diagnosis.findings.rule import RouteProblem, Rule, gpus_concerned, has_efa, major, nics_concerned
 from gpurdma.model import vocabulary as words
 
 _FIRST_RDMA_CORE = 34
@@ -16,7 +16,7 @@ _PROVIDER_GAINED_DMABUF = {
 UNSUPPORTED = ("EOPNOTSUPP", "ENOTSUP")
 
 
-def _driver_too_old(p: Problem) -> str | None:
+def _driver_too_old(p: RouteProblem) -> str | None:
     version, first = major(p.gpu.driver), p.gpu.maker.first_dmabuf_driver
     too_old = p.error == words.SYMBOL_MISSING or (version is not None and version < (first or 0))
     if not (p.export_refused and too_old):
@@ -27,13 +27,13 @@ def _driver_too_old(p: Problem) -> str | None:
     return f"{driver} is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
 
 
-def _proprietary(p: Problem) -> str | None:
+def _proprietary(p: RouteProblem) -> str | None:
     if p.export_refused and p.gpu.kernel_module == "proprietary":
         return f"GPU {p.gpu.pci} runs NVIDIA's proprietary kernel module, which cannot export a dma-buf."
     return None
 
 
-def _kernel_lacks_dmabuf(p: Problem) -> str | None:
+def _kernel_lacks_dmabuf(p: RouteProblem) -> str | None:
     answers = [(p.nic_name, p.error)] if p.refused("dmabuf") else []
     if p.export_refused:
         # On such a kernel the GPU's driver refuses too, and only the NIC's answer tells why.
@@ -50,7 +50,7 @@ def _kernel_lacks_dmabuf(p: Problem) -> str | None:
     return None
 
 
-def _rdma_core_too_old(p: Problem) -> str | None:
+def _rdma_core_too_old(p: RouteProblem) -> str | None:
     if not (p.refused("dmabuf") and p.nic):
         return None
     have = p.machine.host.rdma_core
@@ -65,21 +65,21 @@ def _rdma_core_too_old(p: Problem) -> str | None:
     return None
 
 
-def _nic_lacks_dmabuf(p: Problem) -> str | None:
+def _nic_lacks_dmabuf(p: RouteProblem) -> str | None:
     if p.refused("dmabuf") and p.nic and p.error in UNSUPPORTED:
         driver = f"its driver, {p.nic.driver}," if p.nic.driver else "its driver"
         return f"{p.nic.name} refused a dma-buf (EOPNOTSUPP): {driver} cannot import one."
     return None
 
 
-def _no_p2pdma(p: Problem) -> str | None:
+def _no_p2pdma(p: RouteProblem) -> str | None:
     refused = p.refused("dmabuf") and p.gpu.maker.migrates_dmabuf and p.machine.host.p2pdma is False
     if p.grounds.source == "placement" or refused:
         return f"The kernel lacks PCI P2PDMA, so a dma-buf of GPU {p.gpu.pci} can only lie in host memory."
     return None
 
 
-def _moved_to_host(p: Problem) -> str | None:
+def _moved_to_host(p: RouteProblem) -> str | None:
     if p.error == words.MOVED_TO_HOST:
         return (
             f"The kernel moved the buffer of GPU {p.gpu.pci} to host memory when {p.nic_name} registered it."
@@ -87,7 +87,7 @@ def _moved_to_host(p: Problem) -> str | None:
     return None
 
 
-def _topology_refused(p: Problem) -> str | None:
+def _topology_refused(p: RouteProblem) -> str | None:
     if p.refused("dmabuf") and p.error == "ENOTSUPP" and p.gpu.maker.checks_topology:
         return (
             f"The driver of GPU {p.gpu.pci} refused to let {p.nic_name} attach to its memory (ENOTSUPP, 524)."
@@ -95,7 +95,7 @@ def _topology_refused(p: Problem) -> str | None:
     return None
 
 
-def _peermem_not_loaded(p: Problem) -> str | None:
+def _peermem_not_loaded(p: RouteProblem) -> str | None:
     host, vendor = p.machine.host, p.gpu.maker
     loaded = {*(host.loaded_modules), *(host.peer_memory_clients or ())} & {
         *vendor.peer_modules,

@@ -18,7 +18,7 @@ ROUTE_NAMES: dict[Route, str] = {"dmabuf": "dma-buf", "peermem": "peer memory"}
 
 
 @dataclass(frozen=True)
-class Problem:
+class RouteProblem:
     """One route of one GPU, or of one of its rails, that did not pass."""
 
     machine: Machine
@@ -83,15 +83,15 @@ class Notice:
     devices: Sequence[str] = ()
 
 
-def nics_concerned(problem: Problem) -> Sequence[str]:
+def nics_concerned(problem: RouteProblem) -> Sequence[str]:
     return [problem.nic.name] if problem.nic else [problem.gpu.pci]
 
 
-def gpus_concerned(problem: Problem) -> Sequence[str]:
+def gpus_concerned(problem: RouteProblem) -> Sequence[str]:
     return [problem.gpu.pci]
 
 
-def both_concerned(problem: Problem) -> Sequence[str]:
+def both_concerned(problem: RouteProblem) -> Sequence[str]:
     return [problem.gpu.pci, *([problem.nic.name] if problem.nic else [])]
 
 
@@ -103,16 +103,16 @@ class Rule:
     when: str
     """For the reference page."""
     fix: str
-    cause: Callable[[Problem], str | None] | None = None
+    cause: Callable[[RouteProblem], str | None] | None = None
     notices: Callable[[Machine], Iterable[Notice]] | None = None
-    devices: Callable[[Problem], Sequence[str]] = both_concerned
+    devices: Callable[[RouteProblem], Sequence[str]] = both_concerned
     always_warn: bool = False
     """Worth a warning even on a route that the node does not need."""
     fault: bool = False
     """It says "broken", and not "built that way"."""
     settles_after_boot: bool = False
     """Ports that are still coming up can cause it, so it is no fault of a node that waits for its first verdict."""
-    informs: Callable[[Problem], bool] | None = None
+    informs: Callable[[RouteProblem], bool] | None = None
     """The problems that are mere information, whatever they keep from being tested."""
     special_fix: tuple[Callable[[Machine], bool], str] | None = None
     """Another fix, and the machines on which it is the right one."""

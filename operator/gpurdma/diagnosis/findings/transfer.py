@@ -7,7 +7,7 @@ from gpurdma.diagnosis.findings.rule import (
     CALLS,
     ROUTE_NAMES,
     Notice,
-    Problem,
+    RouteProblem,
     Rule,
     both_concerned,
     has_data_direct,
@@ -18,11 +18,11 @@ from gpurdma.model.observations import Pair
 from gpurdma.model.vocabulary import Route
 
 
-def _failure(p: Problem) -> str:
+def _failure(p: RouteProblem) -> str:
     return f"Transfers between GPU {p.gpu.pci} and {p.nic_name} fail ({p.raw})"
 
 
-def _data_direct_failed(p: Problem) -> str | None:
+def _data_direct_failed(p: RouteProblem) -> str | None:
     if p.grounds.source != "data-direct" or p.error == words.MISMATCH:
         return None
     between = f"Data Direct between GPU {p.gpu.pci} and {p.nic_name}"
@@ -32,7 +32,7 @@ def _data_direct_failed(p: Problem) -> str | None:
     return f"{between} {how}. NCCL takes no other way."
 
 
-def _acs_breaks(p: Problem) -> str | None:
+def _acs_breaks(p: RouteProblem) -> str | None:
     if not (p.transfer_failed and p.pair and p.pair.acs_redirect and p.nic) or p.pair_moves_bytes:
         return None
     # With no switch in common the traffic reaches the CPU anyway, and translation is the nearer cause.
@@ -53,11 +53,11 @@ def _acs_slows(machine: Machine) -> Iterator[Notice]:
                 yield Notice("warning", message, [pair.gpu, pair.nic, *bridges])
 
 
-def _with_bridges(p: Problem) -> Sequence[str]:
+def _with_bridges(p: RouteProblem) -> Sequence[str]:
     return [*both_concerned(p), *((p.pair.acs_redirect if p.pair else None) or ())]
 
 
-def _iommu(p: Problem) -> str | None:
+def _iommu(p: RouteProblem) -> str | None:
     # At `read` the writes have arrived, so addresses are being translated rightly.
     suspect = p.nic and p.nic.iommu == "translating" and p.stage != "read" and not p.pair_moves_bytes
     return (
@@ -65,7 +65,7 @@ def _iommu(p: Problem) -> str | None:
     )
 
 
-def _reads_fail(p: Problem) -> str | None:
+def _reads_fail(p: RouteProblem) -> str | None:
     if p.transfer_failed and p.stage == "read":
         return f"{p.nic_name} can write the memory of GPU {p.gpu.pci} and cannot read it ({p.error})."
     return None
@@ -75,7 +75,7 @@ def _arrived_wrong(pair: Pair, route: Route, where: str) -> str:
     return f"Bytes moved through {ROUTE_NAMES[route]} between GPU {pair.gpu} and {pair.nic} arrived wrong, {where}."
 
 
-def _corrupted(p: Problem) -> str | None:
+def _corrupted(p: RouteProblem) -> str | None:
     if not (p.transfer_failed and p.error == words.MISMATCH and p.pair):
         return None
     wrong = breakage.wrong_bytes(p.machine.nic(p.pair), p.pair)
@@ -95,7 +95,7 @@ def _passthrough_would_stop_cuda(machine: Machine) -> bool:
     return any(breakage.passthrough_stops_cuda(machine.host, gpu) for gpu in machine.gpus)
 
 
-def _registration_failed(p: Problem) -> str | None:
+def _registration_failed(p: RouteProblem) -> str | None:
     if p.stage == "export":
         return f"GPU {p.gpu.pci} did not export a dma-buf ({p.raw})."
     if p.stage == "register":
@@ -103,7 +103,7 @@ def _registration_failed(p: Problem) -> str | None:
     return None
 
 
-def _transfer_failed(p: Problem) -> str:
+def _transfer_failed(p: RouteProblem) -> str:
     return f"{_failure(p)} through {ROUTE_NAMES[p.route]}."
 
 

@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpurdma.diagnosis import siblings
-from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Problem, Rule, has_efa, nics_concerned, raw
+from gpurdma.diagnosis.findings.rule import (
+    ROUTE_NAMES,
+    Notice,
+    RouteProblem,
+    Rule,
+    has_efa,
+    nics_concerned,
+    raw,
+)
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.diagnosis.rails import shares_switch
 from gpurdma.model.observations import Attempt, Gpu
@@ -60,7 +68,7 @@ def _small_bar1(machine: Machine) -> Iterator[Notice]:
             yield Notice("warning", message, [gpu.pci])
 
 
-def _no_loopback(p: Problem) -> str | None:
+def _no_loopback(p: RouteProblem) -> str | None:
     failed_early = p.grounds.source == "pair" and p.stage in ("load", "open", "connect")
     if p.grounds.source == "control" or failed_early:
         return (

@@ -30,7 +30,7 @@ def _is(device: VerbsDevice, nic: Nic) -> bool:
     return device.pci == nic.pci if device.pci and nic.pci else device.name == nic.name.partition(":")[0]
 
 
-class Job:
+class JobOnNode:
     """A container, with its node's judged report and the RDMA resources that the node offers."""
 
     def __init__(self, container: Container, status: Status, offered: Mapping[str, int]) -> None:

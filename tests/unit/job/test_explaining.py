@@ -8,7 +8,7 @@ from gpurdma.job import spec
 from gpurdma.job.environment import trace
 from gpurdma.job.explanation import explain_job
 from gpurdma.job.fetch import describe
-from gpurdma.job.rule import Job
+from gpurdma.job.placement import JobOnNode
 from gpurdma.model.task import FailedCheck
 from tests.lab.reports import changed, example, failed, healthy
 
@@ -47,7 +47,7 @@ def explain(inside=None, node=NODE, *, pod=(), claims=(), maps=(), offered=(), *
     pod = {"metadata": {}, "spec": {"containers": [container], **dict(pod)}, "status": {}}
     stated = spec.read_container(pod, "train", dict(claims))
     seen = describe(stated, trace(pod, container, dict(maps)), inside, "exec was refused")
-    return explain_job(Job(seen, judge(node), dict(offered)), "gpu-0")
+    return explain_job(JobOnNode(seen, judge(node), dict(offered)), "gpu-0")
 
 
 def summary(explanation):
