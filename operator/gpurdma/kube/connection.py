@@ -19,14 +19,14 @@ _SERVER_DEPTH = 10_000
 """The deepest JSON that the API server accepts. No schema bounds managedFields."""
 _CLOCK_TOLERANCE = 2
 """The Date header is cut to whole seconds, and is late by the time that it is read."""
-_LONGEST_BACKOFF = 5
-_LONGEST_RETRY_AFTER = 30
+LONGEST_BACKOFF = 5
+LONGEST_RETRY_AFTER = 30
 
 
 def backoff(failures: int, error: object = None) -> float:
     """The seconds to wait after so many failures in a row, with any that the server asked for."""
     asked = error.retry_after if isinstance(error, ApiError) else 0
-    return asked + min(0.1 * 2.0 ** min(failures, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+    return asked + min(0.1 * 2.0 ** min(failures, 10), LONGEST_BACKOFF) * random.uniform(0.5, 1)
 
 
 def watch_query(query: Query, version: str, seconds: int) -> Query:
@@ -104,7 +104,7 @@ def refusal(status: int, reason: str | None, headers: Mapping[str, str], body: b
             message = f"the server answered {status} {reason}"
     asked = headers.get("Retry-After", "")
     return ApiError(
-        status, clipped(message, 1000), min(float(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
+        status, clipped(message, 1000), min(float(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
     )
 
 

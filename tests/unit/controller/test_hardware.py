@@ -4,13 +4,14 @@ import random
 
 import pytest
 
-from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus, slowest_rail
+from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus
 from gpurdma.controller.labels.views import view_report
 from gpurdma.diagnosis.bandwidth import rates, timed_rails
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.expectations import Expect
 from gpurdma.model.observations import Bandwidth, Pair
+from gpurdma.model.views import rail_rates
 from tests.lab.reports import changed, example, healthy, timed
 from tests.lab.sysfs import gpu_address
 
@@ -46,7 +47,7 @@ def test_a_faulty_gpu_fails_though_nothing_could_be_tested():
     assert failing_gpus(status) == (FailingGpu(gpu_address(1), ""),)
 
 
-def test_the_slowest_rail_is_among_the_pairs_that_the_diagnosis_counts():
+def test_the_rails_that_are_read_are_the_pairs_that_the_diagnosis_counts():
     chance, seen = random.Random(1), set()
     for _ in range(200):
         status = healthy(3)
@@ -67,9 +68,10 @@ def test_the_slowest_rail_is_among_the_pairs_that_the_diagnosis_counts():
         ]
         gpus = [gpu.but(rails=chance.sample(names, chance.randint(1, 3))) for gpu in status.gpus]
         status = status.but(gpus=gpus, pairs=pairs)
-        expected = min((min(rates(pair).values()) for pair in timed_rails(Machine(status))), default=None)
-        assert slowest_rail(status.to_json()) == expected
-        seen.add(expected)
+        expected = [(pair.gpu, pair.nic, min(rates(pair).values())) for pair in timed_rails(Machine(status))]
+        read = [(rate.gpu, rate.nic, rate.gbps) for rate in rail_rates(status.to_json())]
+        assert sorted(read) == sorted(expected)
+        seen.add(min((gbps for _, _, gbps in expected), default=None))
     assert None in seen
     assert len(seen) > 100
 
