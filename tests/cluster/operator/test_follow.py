@@ -30,7 +30,7 @@ def test_it_gives_what_is_there_and_then_each_change_through_an_outage(cluster, 
     changes = ((name, node is not None) for name, node in client.follow(NODES, ["a", "b"], seconds=30))
     assert [next(changes), next(changes)] == [("a", True), ("b", False)]
     for name in ("another", "b"):
-        cluster.add_node(name)
+        client.request("POST", NODES, {"metadata": {"name": name}})
     client.request("DELETE", named(NODES, "a"))
     assert [next(changes), next(changes)] == [("b", True), ("a", False)]
 
