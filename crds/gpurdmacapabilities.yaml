@@ -554,6 +554,17 @@ spec:
                     maxLength: 72
                     type: string
                     description: The chart's agent.gpuAccess, in a pod that it made.
+                  stalledFiles:
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: Files in sysfs whose read has not returned.
+                  scanError:
+                    maxLength: 256
+                    type: string
+                    description: Why the agent could not list the devices at all.
                   kubeletAsked:
                     type: boolean
                     description: False where there is no kubelet's socket, so only the driver says which GPUs are in use.
@@ -1488,6 +1499,10 @@ spec:
                 - mode
                 - code
                 type: object
+              refusal:
+                maxLength: 1024
+                type: string
+                description: Why the API server refused the report with its detail.
               shortened:
                 type: boolean
                 description: Detail that does not change the verdict was left out.

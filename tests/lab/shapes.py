@@ -1,16 +1,20 @@
 """Small sysfs trees in the shapes of today's GPU servers, and ways to break them."""
 
+import os
 import shutil
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
 from gpurdma.host.scanning import scan
+from gpurdma.host.stalls import stalled_files
 from gpurdma.model.resource import Status
 from tests.lab.reports import EXPORTED, MOVED, failed
 from tests.lab.sysfs import ACS_REDIRECTING, Tree, gpu_address, server
+from tests.lab.waiting import wait_for
 
 
 def link(speed: object = 32.0, width: int = 16, most: float = 32.0, widest: int = 16) -> dict[str, object]:
@@ -130,6 +134,23 @@ def spoil(file: Path) -> None:
     """Reading it gives EIO, even to root."""
     file.unlink()
     file.symlink_to("/proc/self/mem")
+
+
+@contextmanager
+def stalling(file: Path) -> Iterator[None]:
+    """Make each read of a file block until the end, as when a device's firmware hangs."""
+    content = file.read_text()
+    file.unlink()
+    os.mkfifo(file)
+    try:
+        yield
+    finally:
+        # Opening it for writing releases whoever waits.
+        release = os.open(file, os.O_RDWR)
+        file.unlink()
+        file.write_text(content)
+        os.close(release)
+        wait_for(lambda: not stalled_files(), "the stalled read to return")
 
 
 def probed(tree: Tree, failing: Collection[str] = (), **settings: object) -> Status:

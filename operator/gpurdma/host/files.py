@@ -2,13 +2,13 @@
 
 import os
 
+from gpurdma.host.stalls import read_file
 from gpurdma.model.failure import errno_symbol
 
 
 def read(path: str) -> str | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall().decode(errors="replace").strip()
+        return read_file(path).decode(errors="replace").strip()
     except OSError:
         return None
 
@@ -16,8 +16,7 @@ def read(path: str) -> str | None:
 def read_bytes(path: str, most: int) -> bytes:
     """The start of a file, or nothing."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(most)
+        return read_file(path, most)
     except OSError:
         return b""
 
@@ -25,8 +24,7 @@ def read_bytes(path: str, most: int) -> bytes:
 def read_error(path: str) -> str | None:
     """Why a file cannot be read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            file.readall()
+        read_file(path)
     except OSError as error:
         return errno_symbol(error.errno or 0)
     return None

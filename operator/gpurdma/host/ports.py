@@ -7,6 +7,8 @@ from gpurdma.host.files import entries, read, read_error, read_int, read_number
 from gpurdma.model.observations import Nic
 
 _INTERFACE_UP = 0x1
+_LARGEST_COUNT = 2**53 - 1
+"""A driver's counters have 64 bits. The API server refuses 2**63, and many readers of JSON are exact only to this."""
 _ERROR_COUNTERS = {
     "counters": (
         *("symbol_error", "link_downed", "link_error_recovery", "local_link_integrity_errors"),
@@ -46,7 +48,7 @@ def _error_counters(port: str) -> dict[str, int]:
         for name in entries(f"{port}/{folder}")
         if name in names
     }
-    return {name: count for name, count in counts.items() if count}
+    return {name: min(count, _LARGEST_COUNT) for name, count in counts.items() if count}
 
 
 def _state(port: str) -> dict[str, object]:

@@ -10,6 +10,7 @@ from gpurdma.host.kernel import boot_id, describe_host
 from gpurdma.host.mellanox import Mellanox
 from gpurdma.host.nics import NicFinder
 from gpurdma.host.slots import Slots
+from gpurdma.host.stalls import READ_TIMEOUT, past_stalls, stalled_files
 from gpurdma.host.topology import Topology
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
@@ -33,8 +34,15 @@ def _prefix(root: Path) -> str:
     return os.path.realpath(root).rstrip("/")
 
 
-def scan(root: Path, survey: Survey | None = None) -> Status:
-    """The host, its GPUs, its NICs and every pair of them, with no attempts and no rails."""
+def scan(root: Path, survey: Survey | None = None, read_timeout: float = READ_TIMEOUT) -> Status:
+    """Describe the host, its GPUs, its NICs and every pair of them, with no attempts and no rails."""
+    seen = past_stalls(lambda: _scan(root, survey), read_timeout)
+    prefix = _prefix(root)
+    stalled = [file.removeprefix(prefix) for file in stalled_files() if file.startswith(f"{prefix}/")]
+    return seen.but(host=seen.host.but(stalled_files=stalled or None))
+
+
+def _scan(root: Path, survey: Survey | None) -> Status:
     prefix = _prefix(root)
     functions = pci.functions(prefix)
     mellanox = Mellanox(functions, boot_id(prefix))

@@ -4,6 +4,7 @@ import os
 from functools import lru_cache
 
 from gpurdma.host.pci import Function
+from gpurdma.host.stalls import read_file
 
 _LARGE_RESOURCE, _READ_ONLY_FIELDS = 0x80, 0x90
 
@@ -23,8 +24,7 @@ def _fields(data: bytes) -> dict[bytes, bytes]:
 @lru_cache(maxsize=1024)
 def _read_once(path: str, inode: int, boot: str | None) -> dict[bytes, bytes]:
     """The card's firmware serves it four bytes at a time. A card that is plugged in anew has a new inode."""
-    with open(path, "rb") as file:
-        return _fields(file.read())
+    return _fields(read_file(path))
 
 
 def fields(function: Function, boot: str | None) -> dict[bytes, bytes] | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gpurdma.model.base import Line, Model, Time, Word, at_most
+from gpurdma.model.base import Line, Model, Noisy, Scanned, Text, Time, Unimportant, Word, at_most
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.vendors import Vendor, vendor_named
@@ -82,6 +82,10 @@ class Host(Model):
         None, description="NVIDIA's driver is loaded with PeerMappingOverride=1, as IBGDA wants."
     )
     gpu_access: Word | None = Field(None, description="The chart's agent.gpuAccess, in a pod that it made.")
+    stalled_files: Annotated[list[Line], at_most(maxItems=16)] | None = Field(
+        None, description="Files in sysfs whose read has not returned."
+    )
+    scan_error: Line | None = Field(None, description="Why the agent could not list the devices at all.")
     kubelet_asked: bool | None = Field(
         None,
         description="False where there is no kubelet's socket, so only the driver says which GPUs are in use.",
@@ -105,24 +109,32 @@ class Host(Model):
 class Gpu(Model):
     """One GPU, as sysfs and its driver describe it."""
 
-    pci: Word = Field(description="The PCI address.")
-    vendor: Word | None = Field(None, description="nvidia, amd, intel or habana.")
+    pci: Scanned[Word] = Field(description="The PCI address.")
+    vendor: Scanned[Word | None] = Field(None, description="nvidia, amd, intel or habana.")
     name: Line | None = Field(None, description="The product name.")
-    device_id: Word | None = Field(None, alias="deviceID", description="PCI vendor and device, as 10de:2330.")
+    device_id: Scanned[Word | None] = Field(
+        None, alias="deviceID", description="PCI vendor and device, as 10de:2330."
+    )
     uuid: Word | None = Field(None, description="The identifier that its driver gives it.")
     serial: Word | None = Field(None, description="The board's serial number.")
-    path: NodePath | None = Field(None, description="This GPU's own verdict.")
+    path: Scanned[NodePath | None] = Field(None, description="This GPU's own verdict.")
     driver: Word | None = Field(None, description="The kernel driver's version.")
-    kernel_module: Word | None = Field(None, description="NVIDIA's module flavour: open or proprietary.")
-    bound_to: Word | None = Field(
+    kernel_module: Scanned[Word | None] = Field(
+        None, description="NVIDIA's module flavour: open or proprietary."
+    )
+    bound_to: Scanned[Word | None] = Field(
         None, description="The kernel driver that holds the GPU (or none), where it is not the vendor's."
     )
-    numa: int | None = Field(None, description="The NUMA node.")
+    numa: Scanned[int | None] = Field(None, description="The NUMA node.")
     bar1_mib: int | None = Field(
         None, alias="bar1MiB", description="The size of the BAR that maps its memory."
     )
-    degraded_link: Link | None = Field(None, description="The PCIe link, where it is below its capability.")
-    lost: bool | None = Field(None, description="It does not answer on the bus, or left it during this boot.")
+    degraded_link: Scanned[Link | None] = Field(
+        None, description="The PCIe link, where it is below its capability."
+    )
+    lost: Scanned[bool | None] = Field(
+        None, description="It does not answer on the bus, or left it during this boot."
+    )
     nvml_error: Word | None = Field(None, description="What NVML answered when it could not reach this GPU.")
     ecc_errors: int | None = Field(
         None, description="Uncorrectable ECC errors since its last reset, where there are any."
@@ -145,11 +157,11 @@ class Gpu(Model):
     usage_error: Line | None = Field(
         None, description="Why it is not known whether the GPU is in use, so that it was left alone."
     )
-    rails: Annotated[list[Word], at_most(maxItems=256)] | None = Field(
+    rails: Scanned[Annotated[list[Word], at_most(maxItems=256)] | None] = Field(
         None,
         description="The NICs that decide for this GPU.",
     )
-    empty_nic_slots: Annotated[list[Word], at_most(maxItems=16)] | None = Field(
+    empty_nic_slots: Scanned[Annotated[list[Word], at_most(maxItems=16)] | None] = Field(
         None, description="Ports of its switch that lead to no NIC, where those of most other GPUs do."
     )
     probed_at: Time | None = Field(None, description="When this GPU was last tested.")
@@ -176,25 +188,29 @@ class Gpu(Model):
 class Nic(Model):
     """One port of an RDMA device."""
 
-    name: Word = Field(description="The RDMA device; NAME:PORT for the further ports of one device.")
-    pci: Word | None = Field(None, description="The PCI address. A software device has none.")
-    device_id: Word | None = Field(None, alias="deviceID", description="PCI vendor and device, as 15b3:1021.")
-    driver: Word | None = Field(None, description="The kernel driver.")
-    guid: Word | None = Field(None, description="The node GUID.")
-    firmware: Word | None = Field(None, description="The firmware's version.")
-    verbs_abi: int | None = Field(
+    name: Scanned[Word] = Field(description="The RDMA device; NAME:PORT for the further ports of one device.")
+    pci: Scanned[Word | None] = Field(None, description="The PCI address. A software device has none.")
+    device_id: Scanned[Word | None] = Field(
+        None, alias="deviceID", description="PCI vendor and device, as 15b3:1021."
+    )
+    driver: Scanned[Word | None] = Field(None, description="The kernel driver.")
+    guid: Scanned[Word | None] = Field(None, description="The node GUID.")
+    firmware: Scanned[Word | None] = Field(None, description="The firmware's version.")
+    verbs_abi: Scanned[int | None] = Field(
         None, alias="verbsABI", description="The version of its driver's verbs ABI."
     )
-    link_layer: Word | None = Field(None, description="InfiniBand, Ethernet or Unknown (EFA).")
-    active: bool | None = Field(None, description="Whether the port is up.")
-    admin_down: bool | None = Field(
+    link_layer: Scanned[Word | None] = Field(None, description="InfiniBand, Ethernet or Unknown (EFA).")
+    active: Scanned[bool | None] = Field(None, description="Whether the port is up.")
+    admin_down: Scanned[bool | None] = Field(
         None, description="Its network interface is switched off, so the port is not tested."
     )
-    port_error: Word | None = Field(None, description="The errno with which reading the port's state failed.")
-    flapping: bool | None = Field(
+    port_error: Scanned[Word | None] = Field(
+        None, description="The errno with which reading the port's state failed."
+    )
+    flapping: Scanned[bool | None] = Field(
         None, description="The port keeps dropping, and counts as down until it has stayed up."
     )
-    gbps: int | float | None = Field(None, description="The port's rate.")
+    gbps: Scanned[int | float | None] = Field(None, description="The port's rate.")
     mtu: int | None = Field(None, description="The port's active RDMA MTU, in bytes.")
     gid_index: int | None = Field(None, description="The GID with which its control passed, on RoCE.")
     routable_gid_index: int | None = Field(
@@ -202,25 +218,31 @@ class Nic(Model):
         description="Its best GID that other subnets can reach, where the control passed only with a local one.",
     )
     pkey_index: int | None = Field(None, description="The partition key that was used, on InfiniBand.")
-    subnet: Word | None = Field(None, description="The IPv4 subnet of its network interface.")
-    answers_any_arp: bool | None = Field(
+    subnet: Scanned[Word | None] = Field(None, description="The IPv4 subnet of its network interface.")
+    answers_any_arp: Scanned[bool | None] = Field(
         None, description="Its interface answers ARP for the addresses of other interfaces too."
     )
     atomics: bool | None = Field(None, description="Whether it can do remote atomic operations.")
-    relaxed_ordering: bool | None = Field(
+    relaxed_ordering: Scanned[bool | None] = Field(
         None, description="Whether its PCIe function is allowed to use relaxed ordering."
     )
-    error_counters: Annotated[dict[str, int], at_most(maxProperties=32)] | None = Field(
+    error_counters: Unimportant[Scanned[Annotated[dict[str, int], at_most(maxProperties=32)] | None]] = Field(
         None, description="The port's error counters that are not zero."
     )
-    numa: int | None = Field(None, description="The NUMA node.")
-    iommu: Literal["none", "passthrough", "translating"] | None = Field(
+    numa: Scanned[int | None] = Field(None, description="The NUMA node.")
+    iommu: Scanned[Literal["none", "passthrough", "translating"] | None] = Field(
         None, description="What the IOMMU does to this NIC's DMA."
     )
-    degraded_link: Link | None = Field(None, description="The PCIe link, where it is below its capability.")
-    hidden: bool | None = Field(None, description="Its driver is bound, and the probe cannot see the device.")
-    excluded: bool | None = Field(None, description="A setting keeps it from being a rail.")
-    data_direct: Word | None = Field(None, description="The PCI address of its mlx5 Data Direct function.")
+    degraded_link: Scanned[Link | None] = Field(
+        None, description="The PCIe link, where it is below its capability."
+    )
+    hidden: Scanned[bool | None] = Field(
+        None, description="Its driver is bound, and the probe cannot see the device."
+    )
+    excluded: Scanned[bool | None] = Field(None, description="A setting keeps it from being a rail.")
+    data_direct: Scanned[Word | None] = Field(
+        None, description="The PCI address of its mlx5 Data Direct function."
+    )
     control: Attempt | None = Field(None, description="The same loopback between two host buffers.")
     dmabuf_import: Attempt | None = Field(
         None, description="Whether it knows dma-buf registration at all. Asked when a GPU exports none."
@@ -251,8 +273,8 @@ class Nic(Model):
 class Bandwidth(Model):
     """The rate from GPU memory to GPU memory through one rail."""
 
-    write_gbps: int | float | None = Field(None, description="The rate of RDMA writes.")
-    read_gbps: int | float | None = Field(None, description="The rate of RDMA reads.")
+    write_gbps: Noisy[int | float | None] = Field(None, description="The rate of RDMA writes.")
+    read_gbps: Noisy[int | float | None] = Field(None, description="The rate of RDMA reads.")
     expected_gbps: int | float | None = Field(
         None, description="The lesser of the port's rate and 0.88 of the narrowest PCIe link on the way."
     )
@@ -279,16 +301,20 @@ class Attempts(Model):
 class Pair(Attempts):
     """One GPU with one NIC."""
 
-    gpu: Word = Field(description="The GPU's PCI address.")
-    nic: Word = Field(description="The NIC's name.")
-    distance: Distance | None = Field(None, description="What lies between them, as nvidia-smi names it.")
-    acs_redirect: Annotated[list[Word], at_most(maxItems=32)] | None = Field(
+    gpu: Scanned[Word] = Field(description="The GPU's PCI address.")
+    nic: Scanned[Word] = Field(description="The NIC's name.")
+    distance: Scanned[Distance | None] = Field(
+        None, description="What lies between them, as nvidia-smi names it."
+    )
+    acs_redirect: Scanned[Annotated[list[Word], at_most(maxItems=32)] | None] = Field(
         None, description="The bridges that redirect their traffic. Absent where one could not be read."
     )
-    degraded_links: Annotated[list[Link], at_most(maxItems=16)] | None = Field(
+    degraded_links: Scanned[Annotated[list[Link], at_most(maxItems=16)] | None] = Field(
         None, description="The links between bridges on their way that are below their capability."
     )
-    pcie_gbps: int | None = Field(None, description="The raw rate of the narrowest PCIe link on their way.")
+    pcie_gbps: Scanned[int | None] = Field(
+        None, description="The raw rate of the narrowest PCIe link on their way."
+    )
     vmm: Attempts | None = Field(None, description="The same attempts on memory from cuMemCreate.")
     wrong_bytes: Annotated[list[Route], at_most(maxItems=2)] | None = Field(
         None,
@@ -316,6 +342,7 @@ class Observations(Model):
         None, description="Codes of findings that a setting makes mere information."
     )
     failed_check: FailedCheck | None = Field(None, description="The blame in spec.failedCheck.")
+    refusal: Text | None = Field(None, description="Why the API server refused the report with its detail.")
     shortened: bool | None = Field(None, description="Detail that does not change the verdict was left out.")
 
     @property

@@ -11,6 +11,7 @@ from typing import Literal
 from gpurdma.diagnosis.bandwidth import slow_rails
 from gpurdma.diagnosis.rails import plan
 from gpurdma.host import scanning
+from gpurdma.host.stalls import READ_TIMEOUT
 from gpurdma.kubelet.claims import FindClaim
 from gpurdma.kubelet.client import Kubelet
 from gpurdma.model.allocations import POD_RESOURCES_PATH, Allocations
@@ -123,6 +124,7 @@ class Prober:
         self.kubelet = Kubelet(
             folder, settings.root, min(settings.timeout, _LONGEST_KUBELET_SECONDS), find_claim
         )
+        self.read_timeout = min(settings.timeout, READ_TIMEOUT)
         self._surveyed: scanning.Survey | None = None
 
     def close(self) -> None:
@@ -131,9 +133,9 @@ class Prober:
 
     def scan(self, root: Path) -> Status:
         """A scan of sysfs. Where that shows no GPU, as in some sandboxes, the driver is asked."""
-        seen = scanning.scan(root)
+        seen = scanning.scan(root, read_timeout=self.read_timeout)
         if not seen.gpus and not seen.host.vfio_gpus:
-            seen = scanning.scan(root, self._surveyed or self._survey())
+            seen = scanning.scan(root, self._surveyed or self._survey(), self.read_timeout)
         return self._with_settings(seen)
 
     def _survey(self) -> scanning.Survey:

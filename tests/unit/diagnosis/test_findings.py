@@ -196,6 +196,8 @@ CASES = {
         node(nic=TRANSLATING, pair=both(DROPPED)),
         "none IommuTranslation:e DataCorrupted:w",
     ),
+    "a file in sysfs that hangs": (node(host={"stalled_files": ["/sys/a"]}), "dmabuf SysfsStalled:w"),
+    "a report that was refused": (node().but(refusal="it is invalid"), "dmabuf ReportRefused:w"),
     "a driver that asks for a reboot": (
         gpu_fails(left_alone("GpuFaulty"), needs_reboot=True),
         "none RebootRequired:e",
@@ -375,7 +377,14 @@ def test_the_cause_and_nothing_else(observed, expected):
     assert " ".join([status.path, *(f"{f.code}:{f.severity[0]}" for f in status.findings)]) == expected
     for finding in status.findings:
         assert "None" not in finding.message
-        assert finding.devices or finding.code in ("NoGpu", "NoRdmaDevice", "NodeStarting", "VirtualTopology")
+        assert finding.devices or finding.code in (
+            "NoGpu",
+            "NoRdmaDevice",
+            "NodeStarting",
+            "VirtualTopology",
+            "SysfsStalled",
+            "ReportRefused",
+        )
 
 
 def test_every_code_has_a_case():

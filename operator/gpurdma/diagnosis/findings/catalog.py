@@ -1,6 +1,7 @@
 """All rules, in the order in which they are offered a problem: the deeper cause first."""
 
 from gpurdma.diagnosis.findings import (
+    agent,
     blamed,
     environment,
     expectations,
@@ -14,7 +15,7 @@ from gpurdma.diagnosis.findings import (
 GROUPS = {
     "Broken devices": faults.DEVICE_RULES,
     "Missing, down or unable": missing_hardware.RULES,
-    "Could not test": environment.RULES,
+    "Could not test": environment.RULES + agent.RULES,
     "Data Direct": transfer.DATA_DIRECT_RULES,
     "dma-buf": registration.DMABUF_RULES,
     "Peer memory": registration.PEERMEM_RULES,
