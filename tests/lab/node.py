@@ -25,6 +25,7 @@ from tests.lab.tools import tool
 from tests.lab.waiting import wait_for
 
 NODE = "guest"
+KUBELET_ROOT = "/run/disk/kubelet"
 _HOST, _GUEST, _POD_RANGE, _SERVICE = "198.51.100.1", "198.51.100.2", "203.0.113.0/24", "10.96.0.1"
 _CLONE_NEWNET = 0x40000000
 
@@ -126,7 +127,7 @@ def _start_kubelet(guest: Guest, plane: ControlPlane) -> None:
     }
     (guest.shared / "kubelet.json").write_text(json.dumps(settings, default=str))
     shutil.copy(plane.kubelet_kubeconfig(NODE), guest.shared / "kubeconfig")
-    flags = f"--config=kubelet.json --kubeconfig=kubeconfig --root-dir=/run/disk/kubelet --node-ip={_GUEST}"
+    flags = f"--config=kubelet.json --kubeconfig=kubeconfig --root-dir={KUBELET_ROOT} --node-ip={_GUEST}"
     runtime_is_up = "until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done"
     guest.start(
         f"{runtime_is_up}; exec {shlex.quote(str(tool('kubelet')))} {flags} 2> kubelet.log", cwd=guest.shared

@@ -1,9 +1,12 @@
 """A stand-in GPU for the guest's agent. It arrives through the chart's ordinary values, as one mounted folder."""
 
 import shutil
-from pathlib import Path
+import sys
 from typing import Any
 
+from tests.lab.guest import Guest
+from tests.lab.node import KUBELET_ROOT
+from tests.lab.pod_resources import describe_gpu
 from tests.lab.standins import StandIns, libraries
 from tests.lab.sysfs import gpu_address, server
 
@@ -16,17 +19,30 @@ _LIVE = (
 )
 
 
-def stand_in_gpu(folder: Path) -> dict[str, Any]:
-    """Values for `agent`. The GPU's sysfs is made up; the RDMA device and the boot are the guest's own."""
+def gpu_stand_ins(guest: Guest) -> StandIns:
+    return StandIns(guest.shared / "gpu/control", verbs="shim")
+
+
+def stand_in_gpu(guest: Guest) -> dict[str, Any]:
+    """Offer the GPU to the kubelet, and give the values for `agent`.
+
+    The GPU's sysfs is made up; the RDMA device and the boot are the guest's own.
+    """
+    folder = guest.shared / "gpu"
     root = server(folder / "root", gpus=1, nics_per_gpu=0).root
     for path in _LIVE:
         shutil.rmtree(root / path, ignore_errors=True)
         (root / path).symlink_to(f"/{path}")
-    stand_ins = StandIns(folder / "control", verbs="shim")
+    # Whatever its root, a kubelet meets its plugins here. The path is the guest's own.
+    plugins = "/var/lib/kubelet/device-plugins"
+    uuid = describe_gpu(root, gpu_address(0))
+    guest.start([sys.executable, "-m", "tests.lab.node_device_plugin", plugins, uuid])
+    stand_ins = gpu_stand_ins(guest)
     stand_ins.set(gpus=[gpu_address(0)])
     mounts = {"machine": folder, "libraries": libraries()}
     return {
         "root": str(root),
+        "podResourcesPath": f"{KUBELET_ROOT}/pod-resources",
         "extraEnv": [{"name": name, "value": value} for name, value in stand_ins.env.items()],
         "extraVolumes": [{"name": name, "hostPath": {"path": str(path)}} for name, path in mounts.items()],
         "extraVolumeMounts": [{"name": name, "mountPath": str(path)} for name, path in mounts.items()],

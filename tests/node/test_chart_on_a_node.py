@@ -9,8 +9,10 @@ from tests.lab.guest import RDMA_DEVICE, RDMA_INTERFACE
 from tests.lab.image import IMAGE, PAUSE, REPOSITORY
 from tests.lab.label_history import LabelHistory, our_labels
 from tests.lab.node import NODE, cluster_with_node
+from tests.lab.node_device_plugin import RESOURCE
 from tests.lab.node_disk import make_disk
-from tests.lab.node_gpu import stand_in_gpu
+from tests.lab.node_gpu import gpu_stand_ins, stand_in_gpu
+from tests.lab.rig import gpurdma
 from tests.lab.standins import libraries
 from tests.lab.waiting import wait_until_equal
 
@@ -19,6 +21,7 @@ pytestmark = [pytest.mark.node, pytest.mark.timeout(1200)]
 # Short waits, and a deadline for workers that allows for emulation.
 SETTINGS = {"lookInterval": "2s", "bootWait": "0s", "retryMin": "2s", "restartAfter": "20s", "timeout": "3m"}
 TRAINING = "/api/v1/namespaces/default/pods/training"
+SLEEPER = "/api/v1/namespaces/default/pods/sleeper"
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +39,10 @@ def plane(cluster):
     return cluster.plane
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def with_gpu(cluster):
-    return SETTINGS | stand_in_gpu(cluster.guest.shared / "gpu")
+    """Made before the first test, so that the device plugin starts meanwhile."""
+    return SETTINGS | stand_in_gpu(cluster.guest)
 
 
 @pytest.fixture(autouse=True)
@@ -89,13 +93,30 @@ def test_the_operator_starts_the_agent_and_the_node_is_none_for_the_true_reason(
     chart.install(plane)
     eventually(lambda: verdict(plane), ("none", "NoGpu"))
     assert [nic["name"] for nic in plane.get(f"{REPORTS}/{NODE}")["status"]["nics"]] == [RDMA_DEVICE]
+    # This kubelet has another root, so the folder that the chart mounts by default did not exist.
     eventually(lambda: containers(plane, "operator", "agent"), [(__version__, True, 0)] * 2)
 
 
-def test_with_a_gpu_the_node_becomes_dmabuf_and_a_pending_pod_runs(plane, with_gpu):
+def test_a_gpu_that_a_sleeping_pod_holds_is_not_opened_and_status_names_the_pod(cluster, plane, with_gpu):
+    def holders():
+        return [gpu.get("heldBy") for gpu in plane.get(f"{REPORTS}/{NODE}")["status"].get("gpus", [])]
+
+    container = {"name": "job", "image": PAUSE, "resources": {"limits": {RESOURCE: 1}}}
+    spec = {"restartPolicy": "Never", "containers": [container]}
+    plane.request("POST", SLEEPER.rpartition("/")[0], {"metadata": {"name": "sleeper"}, "spec": spec})
+    eventually(lambda: plane.get(SLEEPER)["status"]["phase"], "Running")
+    # No retry comes within the next test's patience, so there only a look can find the GPU free.
+    chart.install(plane, {"agent": with_gpu | {"retryMin": "1h", "retryMax": "1h"}})
+    eventually(holders, [["default/sleeper"]])
+    eventually(lambda: verdict(plane), (None, "GpuBusy"))
+    assert "default/sleeper" in gpurdma("status", env={"KUBECONFIG": str(plane.kubeconfig)}).stdout
+    assert gpu_stand_ins(cluster.guest).journal("context") == []
+
+
+def test_once_that_pod_has_finished_the_node_becomes_dmabuf_and_a_pending_pod_runs(cluster, plane):
     def submit():
         spec = {
-            "nodeSelector": {"gpurdma.io/path": "dmabuf"},
+            "nodeSelector": {"gpurdma.io/healthy": "true"},
             "containers": [{"name": "job", "image": PAUSE}],
         }
         plane.request("POST", TRAINING.rpartition("/")[0], {"metadata": {"name": "training"}, "spec": spec})
@@ -106,8 +127,12 @@ def test_with_a_gpu_the_node_becomes_dmabuf_and_a_pending_pod_runs(plane, with_g
     submit()
     eventually(lambda: [c["reason"] for c in status().get("conditions", [])], ["Unschedulable"])
     with LabelHistory(plane) as history:
-        chart.install(plane, {"agent": with_gpu})
+        assert gpu_stand_ins(cluster.guest).journal("context") == []
+        # It ends and is not deleted, as a Job's pod does.
+        plane.kubectl("exec", "--namespace=default", "sleeper", "--", "/busybox", "kill", "1", check=False)
         eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
+        assert plane.get(SLEEPER)["status"]["phase"] in ("Succeeded", "Failed")
+        assert gpu_stand_ins(cluster.guest).journal("context")
         assert our_labels(plane.get(f"{NODES}/{NODE}"))["evidence"] == "transfer"
         eventually(lambda: status()["phase"] == "Pending", False)
         if status().get("reason") == "NodeAffinity":
