@@ -1586,8 +1586,8 @@ spec:
                 description: The agent's answer to spec.check.
                 properties:
                   protocol:
-                    description: The version of the steps that the agent knows.
                     type: integer
+                    description: Not used. It is kept where a stored report has it.
                   task:
                     maxLength: 72
                     type: string

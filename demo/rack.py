@@ -1,7 +1,7 @@
 """The demo's check: the real command and operator, with made-up agents on a made-up fabric."""
 
 from tests.lab.control_plane import ControlPlane
-from tests.lab.imagined_agents import ABLE, ImaginedAgents
+from tests.lab.imagined_agents import ImaginedAgents
 from tests.lab.imagined_fabric import Fabric
 from tests.lab.publishing import publish
 from tests.lab.rig import gpurdma
@@ -14,7 +14,7 @@ def add_rack(plane: ControlPlane) -> ImaginedAgents:
     """Its agents answer for as long as the result is entered."""
     for name in RACK:
         plane.add_node(name, {"rack": "r9"})
-        publish(plane, name, gpus=8, **ABLE)
+        publish(plane, name, gpus=8)
     return ImaginedAgents(plane, RACK, Fabric({(RACK[2], "mlx5_3"): "small MTU"}))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.lab.api import CHECKS
 from tests.lab.control_plane import ControlPlane
-from tests.lab.imagined_agents import ABLE, ImaginedAgents
+from tests.lab.imagined_agents import ImaginedAgents
 from tests.lab.imagined_fabric import Fabric
 from tests.lab.operator_process import OperatorProcess, grant_rights
 from tests.lab.publishing import publish
@@ -65,7 +65,7 @@ def main() -> None:
 
         def add(name: str) -> None:
             plane.add_node(name)
-            publish(plane, name, gpus=8, **ABLE)
+            publish(plane, name, gpus=8)
 
         print(
             _ROW.format(

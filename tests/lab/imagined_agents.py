@@ -15,9 +15,6 @@ from tests.lab.api import REPORTS, ApiError
 from tests.lab.control_plane import ControlPlane
 from tests.lab.imagined_fabric import Fabric
 
-ABLE = {"check": TaskAnswer().to_json()}
-"""For `publish`: the report of an agent that knows checks."""
-
 
 class ImaginedAgents:
     """One watch serves them all. Each answers every step once, as a real agent does."""

@@ -25,6 +25,17 @@ class Scene(contextlib.ExitStack):
         self.history = self.enter_context(LabelHistory(plane))
         self.proxy = self.enter_context(Proxy(plane))
         self.operators: list[OperatorProcess] = []
+        self.kopf_may_end_on: tuple[str, ...] = ()
+        """The errors that a test provokes in kopf, which logs a traceback as it ends."""
+
+    def tracebacks(self) -> list[str]:
+        """The operators' log lines that have a traceback, but for those that the test has announced."""
+        lines = [line for operator in self.operators for line in operator.output().splitlines()]
+        return [line for line in lines if "Traceback" in line and not self._is_announced(line)]
+
+    def _is_announced(self, line: str) -> bool:
+        last_line = line.rpartition("\\n")[2]
+        return '"logger": "kopf' in line and any(error in last_line for error in self.kopf_may_end_on)
 
     def kubeconfig(self, url: str = "", user: Mapping[str, Any] | None = None) -> Path:
         name = f"operator-{next(self._numbers)}"

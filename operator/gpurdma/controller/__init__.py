@@ -1,1 +1,1 @@
-"""The operator: labels Nodes and keeps the agent DaemonSet."""
+"""The operator: labels Nodes, applies the remedies, keeps the agents' DaemonSets and has checks run."""

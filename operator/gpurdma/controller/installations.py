@@ -30,7 +30,7 @@ class Installations:
 
 
 def find_installations(client: Client, namespace: str | None) -> Installations:
-    """Those in the namespace, or in all. It leaves out what is being deleted, or may not be listed there."""
+    """Finds those in the namespace, or in all. It leaves out what is being deleted, or may not be listed there."""
     scope = f"/namespaces/{namespace}" if namespace else ""
 
     def listed(api: str, plural: str, query: Query) -> dict[str, Json]:
@@ -76,7 +76,8 @@ def refuse_if_installed_elsewhere(client: Client, namespace: str) -> None:
 def _renews_its_lease(client: Client, namespace: str) -> bool:
     """Watches the namespace's Lease until it changes or runs out."""
     tenure = Tenure()
-    first = lease = find_installations(client, namespace).leases.get(namespace)
+    first = find_installations(client, namespace).leases.get(namespace)
+    lease = first
     while not tenure.is_over(lease):
         if lease != first:
             return True

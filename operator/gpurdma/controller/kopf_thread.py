@@ -7,16 +7,16 @@ from typing import NoReturn
 
 import kopf
 
-from gpurdma.controller.handlers import REGISTRIES, Memo
+from gpurdma.controller.handlers import Memo
 from gpurdma.kube.async_client import MANAGER, AsyncClient
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.tasks import until_first_ends
 from gpurdma.model.text import clipped
-from gpurdma.model.vocabulary import API_VERSION, GROUP
+from gpurdma.model.vocabulary import API_VERSION, GROUP, PLURAL
 
 
 def configure_kopf_log() -> None:
-    """Its warnings and errors stay. Below those it writes a line for each event, which is for debugging."""
+    """Keeps only kopf's warnings and errors. Below those it writes a line for each event, which is for debugging."""
     if not logging.getLogger().isEnabledFor(logging.DEBUG):
         logging.getLogger("kopf").setLevel(logging.WARNING)
     for handler in logging.getLogger().handlers:
@@ -24,21 +24,20 @@ def configure_kopf_log() -> None:
         handler.addFilter(lambda record: not str(record.msg).startswith("OS signals are ignored"))
 
 
-async def require_crd(client: AsyncClient, plural: str) -> None:
-    """kopf looks for it only once, and Helm may start us a moment before it is served."""
+async def require_crd(client: AsyncClient) -> None:
+    """Raises ClusterError until reports are served. kopf looks only once, and Helm may start us a moment before."""
     served = await client.find(f"/apis/{API_VERSION}") or {}
-    if not any(resource["name"] == plural for resource in served.get("resources", [])):
-        raise ClusterError(f"the CRD {plural}.{GROUP} is not installed")
+    if not any(resource["name"] == PLURAL for resource in served.get("resources", [])):
+        raise ClusterError(f"the CRD {PLURAL}.{GROUP} is not installed")
 
 
-async def run_kopf(plural: str, memo: Memo) -> NoReturn:
-    """Until it is cancelled. Raises ClusterError if kopf ends, which it does on any answer that it does not expect."""
+async def run_kopf(memo: Memo) -> NoReturn:
+    """Runs kopf until it is cancelled. Raises ClusterError if kopf ends, as on any answer that it does not expect."""
     alive: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     async def operate() -> None:
         # Without an identity kopf would look this host up in DNS.
         operator = kopf.operator(
-            registry=REGISTRIES[plural],
             memo=memo,
             standalone=True,
             clusterwide=True,

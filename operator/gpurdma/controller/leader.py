@@ -1,67 +1,124 @@
 """All that a leader does. Each term starts from fresh lists, so a successor never acts on an old cache."""
 
 import asyncio
+import logging
+from collections.abc import Callable, Coroutine
 from typing import NoReturn
 
 from gpurdma.check.runner.controller import CheckController
-from gpurdma.controller.daemonsets.controller import AgentController, AgentSetup
+from gpurdma.controller.daemonsets.daemonset import DaemonSetKeeper
+from gpurdma.controller.daemonsets.monitor import PodMonitor
+from gpurdma.controller.daemonsets.templates import AgentTemplates
 from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.informer import ReportInformer
-from gpurdma.controller.labels.reconciler import WORKERS, Reconciler
-from gpurdma.controller.remediation.controller import RemedyController
+from gpurdma.controller.labels.reconciler import Reconciler
+from gpurdma.controller.remediation.condition import ConditionKeeper
+from gpurdma.controller.remediation.taints import TaintKeeper
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.api import NODES
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.events import News, Recorder, reference
 from gpurdma.kube.informer import Informer
 
+log = logging.getLogger(__name__)
+
+_WIND_DOWN_SECONDS = 15
+"""Half of a pod's grace period."""
+
 
 class Leader:
-    """The informers, the reconciler and the agents' controller, for one term of office."""
+    """Joins the labels, the checks, the remedies and the agents' DaemonSets, for one term of office."""
 
     def __init__(
-        self,
-        client: AsyncClient,
-        settings: Settings,
-        setup: AgentSetup | None,
-        namespace: str,
+        self, client: AsyncClient, settings: Settings, templates: AgentTemplates | None, namespace: str
     ) -> None:
-        self._was_whole = False
-        self.cache = cache = Cache(settings, lambda: client.connection.clock_offset)
-        self._recorder = recorder = Recorder(client)
+        self._client = client
+        self._settings = settings
         self._namespace = namespace
-        self._nodes = Informer(client, NODES, cache.put_node, cache.drop_node, seconds=settings.watch_timeout)
-        self.checks = checks = CheckController(client, cache.node_uid, recorder, settings.watch_timeout)
-        self._reports = ReportInformer(client, cache, checks, settings.watch_timeout)
-        self.reconciler = Reconciler(client, cache, recorder, settings, self.sees_all)
-        self.agents = AgentController(setup, namespace, client, cache, recorder, settings) if setup else None
-        self.remedies = RemedyController(client, cache, self.reconciler, recorder, settings, self.sees_all)
-        self.healths = [self._nodes.health, self._reports.health]
-        self._loops = [self._nodes.run, self._reports.run, recorder.run, self._listen_for_silence]
-        self._loops += [self.reconciler.work] * WORKERS + self.remedies.loops + [checks.run]
-        if self.agents:
-            self.healths += self.agents.liveness
+        self._has_seen_all = False
+        self._recorder = Recorder(client)
+        self.cache = Cache(settings, lambda: client.connection.clock_offset)
+        seconds = settings.watch_timeout
+        self.checks = CheckController(client, self.cache.nodes.get, self._recorder, seconds)
+        self._nodes = Informer(client, NODES, self.cache.put_node, self.cache.drop_node, seconds=seconds)
+        self._reports = ReportInformer(client, self.cache, self.checks.see_report, seconds)
+        self.reconciler = Reconciler(client, self.cache, self._recorder, settings, self.sees_all)
+        self._loops: list[Callable[[], Coroutine[object, object, object]]] = [
+            self._nodes.run,
+            self._reports.run,
+            self._recorder.run,
+            self.reconciler.run,
+            self._listen_for_silence,
+            self.checks.run,
+        ]
+        self.liveness = [self._nodes.health, self._reports.health]
+        """What a restart may mend."""
+        self.readiness = [self.cache.queue.health, self.checks.health]
+        """What should fail `helm --wait`, although a restart would not mend it."""
+        self.conditions = self._add_conditions() if settings.node_condition else None
+        self.taints = self._add_taints() if settings.device_taints else None
+        self._daemonsets = self._add_daemonsets(templates) if templates else None
+        self.agent_pods = self._add_pod_monitor(self._daemonsets) if self._daemonsets else None
 
     def sees_all(self) -> bool:
+        """Tells whether the cache has every Node and report now."""
         whole = self._nodes.complete and self._reports.complete
-        self._was_whole |= whole
+        self._has_seen_all |= whole
         return whole
 
     @property
     def has_seen_all(self) -> bool:
-        return self.sees_all() or self._was_whole
-
-    async def _listen_for_silence(self) -> NoReturn:
-        wanted_nodes = self.agents.wanted_nodes if self.agents else lambda: None
-        await self.reconciler.listen_for_silence(wanted_nodes, self._tell_of_all_agents)
-
-    def _tell_of_all_agents(self, news: News) -> None:
-        daemonset = self.agents.daemonset if self.agents else None
-        self._recorder.record_on(daemonset or reference("v1", "Namespace", {"name": self._namespace}), news)
+        return self.sees_all() or self._has_seen_all
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for loop in self._loops:
                 group.create_task(loop())
-            if self.agents:
-                group.create_task(self.agents.run())
+
+    async def wind_down(self) -> None:
+        """Ends the label writes that are under way, and sends the Events. A successor would not know of either."""
+        try:
+            async with asyncio.timeout(_WIND_DOWN_SECONDS):
+                await self.cache.queue.stop()
+                await self._recorder.flush()
+        except TimeoutError:
+            log.warning("the API server is slow, and %d Events are in this log alone", self._recorder.unsent)
+
+    def _add_conditions(self) -> ConditionKeeper:
+        keeper = ConditionKeeper(self._client, self.reconciler)
+        self._loops.append(keeper.run)
+        self.readiness.append(keeper.queue.health)
+        return keeper
+
+    def _add_taints(self) -> TaintKeeper:
+        keeper = TaintKeeper(self._client, self.reconciler, self._recorder, self._settings)
+        self._loops.append(keeper.run)
+        self.readiness.append(keeper.health)
+        return keeper
+
+    def _add_daemonsets(self, templates: AgentTemplates) -> DaemonSetKeeper:
+        keeper = DaemonSetKeeper(self._client, templates, self._namespace, self._settings.watch_timeout)
+        self._loops += [keeper.run, keeper.informer.run]
+        self.liveness.append(keeper.informer.health)
+        self.readiness.append(keeper.health)
+        return keeper
+
+    def _add_pod_monitor(self, daemonsets: DaemonSetKeeper) -> PodMonitor:
+        monitor = PodMonitor(self._client, self.cache, daemonsets, self._recorder, self._settings)
+        self._loops += [monitor.run, monitor.informer.run]
+        self.liveness.append(monitor.informer.health)
+        return monitor
+
+    async def _listen_for_silence(self) -> NoReturn:
+        await self.reconciler.listen_for_silence(self._nodes_with_agents, self._tell_of_all_agents)
+
+    def _nodes_with_agents(self) -> set[str] | None:
+        return self.agent_pods.wanted_nodes() if self.agent_pods else None
+
+    def _tell_of_all_agents(self, news: News) -> None:
+        """Records an Event on the first DaemonSet, or on our namespace where there is none."""
+        if self._daemonsets and self._daemonsets.live:
+            subject = reference("apps/v1", "DaemonSet", self._daemonsets.live[0]["metadata"])
+        else:
+            subject = reference("v1", "Namespace", {"name": self._namespace})
+        self._recorder.record_on(subject, news)

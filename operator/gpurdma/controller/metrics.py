@@ -1,36 +1,72 @@
 """Prometheus metrics, worked out at each scrape. No label value is a node's own text, but for its name."""
 
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import get_args
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
 
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gpurdma.controller.labels.decision import EffectiveVerdict
-from gpurdma.controller.labels.raw import known_code
-from gpurdma.controller.labels.views import ReportView
+from gpurdma.controller.labels.views import ReportView, known_code
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.model.labels import HEALTHY_LABEL
-from gpurdma.model.vocabulary import DRIVER_CHANGING, GPU_BUSY, STALE, NodePath, Severity
+from gpurdma.model.validity import WITHDRAWALS
+from gpurdma.model.vocabulary import GPU_BUSY, STALE, NodePath, Severity
 
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SEVERITIES = get_args(Severity)
 
 
-def measure(client: AsyncClient, settings: Settings, leader: Leader | None) -> Iterator[Metric]:
-    """Only the leader describes the fleet, so that sums over replicas stay true."""
+@dataclass(frozen=True)
+class _Snapshot:
+    """A collector of metrics that have been worked out already."""
+
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+class _ReportingNode(NamedTuple):
+    """A node that has a report, with the verdict that holds for it now."""
+
+    name: str
+    report: ReportView
+    verdict: EffectiveVerdict
+
+
+async def scrape(client: AsyncClient, settings: Settings, leader: Leader | None) -> bytes:
+    """Gives the page of metrics. Only the leader describes the fleet, so that sums over replicas stay true."""
+    metrics = [*_describe_replica(client, leader), *PROCESS_COLLECTOR.collect()]
+    if leader:
+        metrics += _describe_work(leader, settings)
+    # Half a list would read as half a fleet, and every alert on it would be false.
+    if leader and leader.has_seen_all:
+        metrics += _describe_fleet(leader)
+    # Ten thousand series take long enough to delay a label.
+    return await asyncio.to_thread(generate_latest, _Snapshot(metrics))
+
+
+def _describe_replica(client: AsyncClient, leader: Leader | None) -> Iterator[Metric]:
     yield GaugeMetricFamily("gpurdma_leader", "1 on the replica that writes.", int(leader is not None))
     errors = CounterMetricFamily(
         "gpurdma_api_errors", "Failed API requests, by HTTP status or as network.", labels=["code"]
     )
-    for code, count in ({"network": 0} | dict(client.errors)).items():
+    for code, count in {"network": 0, **client.errors}.items():
         errors.add_metric([code], count)
     yield errors
-    if leader is None:
-        return
-    waiting = len(leader.cache.queue) + leader.remedies.waiting
+
+
+def _describe_work(leader: Leader, settings: Settings) -> Iterator[Metric]:
+    waiting = len(leader.cache.queue)
+    if leader.conditions:
+        waiting += len(leader.conditions.queue)
     yield GaugeMetricFamily("gpurdma_queue_depth", "Nodes that wait for a look.", waiting)
     yield CounterMetricFamily(
         "gpurdma_node_patches", "Patches that Nodes accepted.", leader.reconciler.patches
@@ -38,96 +74,125 @@ def measure(client: AsyncClient, settings: Settings, leader: Leader | None) -> I
     yield GaugeMetricFamily(
         "gpurdma_stale_after_seconds", "The silence after which a verdict lapses.", settings.stale_after
     )
-    # Half a list would read as half a fleet, and every alert on it would be false.
-    if leader.has_seen_all:
-        yield from _describe_fleet(leader, time.monotonic())
 
 
-def _describe_fleet(leader: Leader, now: float) -> Iterator[Metric]:
-    paths: dict[tuple[str, ...], float] = {}
-    ages: dict[tuple[str, ...], float] = {}
-    busy: dict[tuple[str, ...], float] = {}
-    findings: Counter[tuple[str, ...]] = Counter()
-    judged = []
-    for name, report in leader.cache.reporting():
-        verdict = leader.reconciler.verdict(name, report)
-        paths[name, verdict.path] = 1
-        if verdict.labels:
-            judged.append((name, verdict, report))
+def _describe_fleet(leader: Leader) -> Iterator[Metric]:
+    nodes = [
+        _ReportingNode(name, report, leader.reconciler.verdict(name, report))
+        for name, report in leader.cache.reporting()
+    ]
+    yield from _describe_paths(nodes)
+    yield _count_findings(nodes)
+    yield from _describe_agents(leader, nodes)
+    yield _describe_healthy_labels(leader, nodes)
+    yield from _describe_faults([node for node in nodes if node.verdict.labels])
+    yield _describe_checks(leader)
+    yield _describe_taints(leader)
+
+
+def _describe_paths(nodes: list[_ReportingNode]) -> Iterator[Metric]:
+    totals = _gauge("gpurdma_nodes", "Nodes with a report, by path.", "path")
+    paths = _gauge("gpurdma_node_path", "1 for the path that a node has.", "node", "path")
+    busy = _gauge("gpurdma_node_busy", "1 while GPUs in use keep a node from a verdict.", "node")
+    counts = Counter(node.verdict.path for node in nodes)
+    for path in get_args(NodePath):
+        totals.add_metric([path], counts[path])
+    for name, report, verdict in nodes:
+        paths.add_metric([name, verdict.path], 1)
         if _waits_for_its_gpus(verdict, report):
-            busy[name,] = 1
-        retired = report.reason == STALE and not leader.reconciler.should_have_agent(name)
-        if report.heard_at is not None and not retired:
-            ages[name,] = round(now - report.heard_at)
-        findings.update(
-            {(known_code(code), level) for code, level in report.findings if level in _SEVERITIES}
-        )
-    totals = Counter(path for _, path in paths)
-    by_path: dict[tuple[str, ...], float] = {(path,): totals[path] for path in get_args(NodePath)}
-    yield _gauge("gpurdma_nodes", "Nodes with a report, by path.", ["path"], by_path)
-    yield _gauge("gpurdma_nodes_with_finding", "Nodes by finding.", ["code", "severity"], findings)
-    yield _gauge("gpurdma_node_path", "1 for the path that a node has.", ["node", "path"], paths)
-    yield _gauge("gpurdma_node_report_age_seconds", "Time since a node's agent last wrote.", ["node"], ages)
-    yield _gauge("gpurdma_node_busy", "1 while GPUs in use keep a node from a verdict.", ["node"], busy)
-    yield from _describe_health(judged)
-    mass = int(leader.reconciler.silence.is_paused)
-    yield GaugeMetricFamily(
-        "gpurdma_mass_silence", "1 while most agents are silent and labels are kept.", mass
-    )
-    yield _gauge(
-        "gpurdma_check_failure_timestamp_seconds",
-        "When a check ended that failed, for each of its causes.",
-        ["check", "code"],
-        {(one.check, code): one.ended for one in leader.checks.failures.values() for code in one.codes},
-    )
-    plan = leader.remedies.plan
-    yield _gauge(
-        "gpurdma_failing_gpus",
-        "With device taints on, failing GPUs by whether they are tainted.",
-        ["state"],
-        {("tainted",): plan.tainted, ("capped",): plan.capped, ("unlisted",): plan.unlisted} if plan else {},
-    )
-    if leader.agents:
-        count = leader.agents.not_starting
-        yield GaugeMetricFamily("gpurdma_agents_not_starting", "Nodes whose agent does not start.", count)
+            busy.add_metric([name], 1)
+    yield from (totals, paths, busy)
 
 
 def _waits_for_its_gpus(verdict: EffectiveVerdict, report: ReportView) -> bool:
-    """Whether a node lacks a verdict while its GPUs are in use. A report that has lapsed does not tell."""
-    current = verdict.reason == report.reason and report.reason not in (STALE, DRIVER_CHANGING)
-    return verdict.path == "unknown" and current and any(code == GPU_BUSY for code, _ in report.findings)
+    """Tells whether a node lacks a verdict while its GPUs are in use. A withdrawn report does not say."""
+    if verdict.path != "unknown" or verdict.reason in WITHDRAWALS:
+        return False
+    return any(code == GPU_BUSY for code, _ in report.findings)
 
 
-def _describe_health(judged: list[tuple[str, EffectiveVerdict, ReportView]]) -> Iterator[Metric]:
-    """Of the nodes whose verdict or fault holds, so these series come and go with the labels."""
-    healthy = GaugeMetricFamily("gpurdma_node_healthy", "The label gpurdma.io/healthy.", labels=["node"])
-    faults = GaugeMetricFamily(
-        "gpurdma_node_fault", "1 for each cause of a node that is not healthy.", labels=["node", "code"]
+def _count_findings(nodes: list[_ReportingNode]) -> Metric:
+    counts: Counter[tuple[str, str]] = Counter()
+    for node in nodes:
+        counts.update({(known_code(code), severity) for code, severity in node.report.findings})
+    gauge = _gauge("gpurdma_nodes_with_finding", "Nodes by finding.", "code", "severity")
+    for (code, severity), count in counts.items():
+        if severity in _SEVERITIES:
+            gauge.add_metric([code, severity], count)
+    return gauge
+
+
+def _describe_agents(leader: Leader, nodes: list[_ReportingNode]) -> Iterator[Metric]:
+    now = time.monotonic()
+    ages = _gauge("gpurdma_node_report_age_seconds", "Time since a node's agent last wrote.", "node")
+    for name, report, _ in nodes:
+        retired = report.reason == STALE and not leader.reconciler.should_have_agent(name)
+        if report.heard_at is not None and not retired:
+            ages.add_metric([name], round(now - report.heard_at))
+    yield ages
+    paused = int(leader.reconciler.silence.is_paused)
+    yield GaugeMetricFamily(
+        "gpurdma_mass_silence", "1 while most agents are silent and labels are kept.", paused
     )
-    incapable = GaugeMetricFamily(
+    if leader.agent_pods:
+        count = leader.agent_pods.not_starting
+        yield GaugeMetricFamily("gpurdma_agents_not_starting", "Nodes whose agent does not start.", count)
+
+
+def _describe_healthy_labels(leader: Leader, nodes: list[_ReportingNode]) -> Metric:
+    """Gives the label as the scheduler sees it, which is not the verdict while its write is refused."""
+    gauge = _gauge("gpurdma_node_healthy", "The label gpurdma.io/healthy.", "node")
+    for node in nodes:
+        if label := leader.cache.nodes[node.name].labels.get(HEALTHY_LABEL):
+            gauge.add_metric([node.name], int(label == "true"))
+    return gauge
+
+
+def _describe_faults(judged: list[_ReportingNode]) -> Iterator[Metric]:
+    """Describes the nodes whose verdict or fault holds, so these series come and go with the labels."""
+    faults = _gauge("gpurdma_node_fault", "1 for each cause of a node that is not healthy.", "node", "code")
+    incapable = _gauge(
         "gpurdma_node_incapable",
         "1 for the reason why a node with GPUs and an RDMA NIC is not capable.",
-        labels=["node", "code"],
+        "node",
+        "code",
     )
-    rails = GaugeMetricFamily(
-        "gpurdma_node_slowest_rail_gbps", "The rate of a node's slowest rail.", labels=["node"]
-    )
-    for name, verdict, report in judged:
-        if label := verdict.labels.get(HEALTHY_LABEL):
-            healthy.add_metric([name], int(label == "true"))
-        if label == "false":
+    rails = _gauge("gpurdma_node_slowest_rail_gbps", "The rate of a node's slowest rail.", "node")
+    for name, report, verdict in judged:
+        if verdict.labels.get(HEALTHY_LABEL) == "false":
             # A `partial` node is not healthy even without a fault.
-            for code in dict.fromkeys(map(known_code, report.fault_codes or [verdict.reason])):
+            causes = report.fault_codes or [verdict.reason]
+            for code in dict.fromkeys(map(known_code, causes)):
                 faults.add_metric([name, code], 1)
         if verdict.path in ("partial", "none") and report.gpus and report.has_rdma_nic:
             incapable.add_metric([name, known_code(verdict.reason)], 1)
         if report.slowest_rail is not None:
             rails.add_metric([name], report.slowest_rail)
-    yield from (healthy, faults, incapable, rails)
+    yield from (faults, incapable, rails)
 
 
-def _gauge(name: str, help: str, labels: list[str], values: Mapping[tuple[str, ...], float]) -> Metric:
-    gauge = GaugeMetricFamily(name, help, labels=labels)
-    for key, value in values.items():
-        gauge.add_metric(key, value)
+def _describe_checks(leader: Leader) -> Metric:
+    gauge = _gauge(
+        "gpurdma_check_failure_timestamp_seconds",
+        "When a check ended that failed, for each of its causes.",
+        "check",
+        "code",
+    )
+    for name, failure in leader.checks.failures.items():
+        for code in failure.codes:
+            gauge.add_metric([name, code], failure.ended)
     return gauge
+
+
+def _describe_taints(leader: Leader) -> Metric:
+    meaning = "With device taints on, failing GPUs by whether they are tainted."
+    gauge = _gauge("gpurdma_failing_gpus", meaning, "state")
+    if leader.taints and (plan := leader.taints.plan):
+        gauge.add_metric(["tainted"], plan.tainted)
+        gauge.add_metric(["capped"], plan.capped)
+        gauge.add_metric(["unlisted"], plan.unlisted)
+    return gauge
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, meaning, labels=labels)

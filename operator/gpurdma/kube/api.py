@@ -35,7 +35,8 @@ class ApiError(ClusterError):
 
     def __init__(self, code: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.code, self.retry_after = code, retry_after
+        self.code = code
+        self.retry_after = retry_after
 
 
 def has_code(error: object, *codes: int) -> bool:
@@ -47,4 +48,7 @@ def is_conflict(error: ClusterError) -> bool:
 
 
 def is_transient(error: ClusterError) -> bool:
-    return not isinstance(error, ApiError) or error.code == HTTPStatus.TOO_MANY_REQUESTS or error.code >= 500
+    """Tells a server that is away, overloaded or failing from one that refuses."""
+    if not isinstance(error, ApiError):
+        return True
+    return error.code == HTTPStatus.TOO_MANY_REQUESTS or error.code >= HTTPStatus.INTERNAL_SERVER_ERROR

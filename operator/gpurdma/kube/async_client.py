@@ -23,7 +23,7 @@ CONNECT_TIMEOUT = 10
 
 
 class AsyncClient:
-    """The operator's client. It sends each request once: its callers decide afresh after a `backoff`."""
+    """The operator's client. It sends each request once: `Health.retry` or a `WorkQueue` repeats the work."""
 
     def __init__(self, find: Callable[[], Credentials]) -> None:
         self.connection = Connection(find)
@@ -40,7 +40,7 @@ class AsyncClient:
         await self._http.close()
 
     def open_http(self) -> aiohttp.ClientSession:
-        """An authenticated session on the running loop, which writes only while `may_write` holds."""
+        """Opens an authenticated session on the running loop, which writes only while `may_write` holds."""
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(self._fence)
         return aiohttp.ClientSession(
@@ -76,7 +76,10 @@ class AsyncClient:
         limit: float = REQUEST_TIMEOUT,
         fenced: bool = True,
     ) -> Json:
-        """Raises ClusterError. Only the election's own writes are not `fenced`."""
+        """Sends a request and gives the object in its answer. Raises ClusterError.
+
+        Only the election's own writes are not `fenced`.
+        """
         async with self._exchange(
             method,
             path,
@@ -89,6 +92,7 @@ class AsyncClient:
             return self.connection.answer(method, await response.read())
 
     async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
+        """Yields a list page by page."""
         token = None
         while True:
             page = await self.request(
@@ -102,6 +106,7 @@ class AsyncClient:
     async def watch(
         self, path: str, query: Query, version: str, seconds: int, opened: Callable[[], None]
     ) -> AsyncGenerator[tuple[str, Json], None]:
+        """Yields the events after `version`, and calls `opened` once the server has accepted the watch."""
         query = watch_query(query, version, seconds)
         async with self._exchange("GET", path, query, watch_deadline(seconds)) as response:
             if response.content_type == JSON:
@@ -139,11 +144,12 @@ class AsyncClient:
                 self.errors[str(error.code) if isinstance(error, ApiError) else "network"] += 1
             raise
         except (aiohttp.ClientError, OSError) as error:
-            self.errors["network"] += answered
+            if answered:
+                self.errors["network"] += 1
             raise self.connection.unreachable(error) from error
 
     async def _fence(self, _: object, context: Any, request: aiohttp.TraceRequestHeadersSentParams) -> None:
-        # Checked this late since a process can be frozen while it connects, and wake as a former leader.
+        """Stops a write without the Lease. It asks this late, as a process can be frozen while it connects."""
         exempt = request.method in ("GET", "CONNECT") or (context.trace_request_ctx or {}).get("unfenced")
         if not exempt and not self.may_write():
             raise ClusterError("the Lease is not held, so nothing is written")
@@ -151,6 +157,7 @@ class AsyncClient:
     async def _authenticate(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
+        """Adds the present credentials to a request, counts its failure, and renews them after a 401."""
         used = self.connection.credentials
         request.headers.extend(used.headers())
         if request.url.scheme == "https":

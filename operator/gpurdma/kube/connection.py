@@ -24,9 +24,10 @@ LONGEST_RETRY_AFTER = 30
 
 
 def backoff(failures: int, error: object = None) -> float:
-    """The seconds to wait after so many failures in a row, with any that the server asked for."""
+    """Gives the seconds to wait after so many failures in a row, with any that the server asked for."""
     asked = error.retry_after if isinstance(error, ApiError) else 0
-    return asked + min(0.1 * 2.0 ** min(failures, 10), LONGEST_BACKOFF) * random.uniform(0.5, 1)
+    longest = min(0.1 * 2.0 ** min(failures, 10), LONGEST_BACKOFF)
+    return asked + longest * random.uniform(0.5, 1)
 
 
 def watch_query(query: Query, version: str, seconds: int) -> Query:
@@ -35,7 +36,7 @@ def watch_query(query: Query, version: str, seconds: int) -> Query:
 
 
 def watch_deadline(seconds: int) -> float:
-    """The server ends a watch after `seconds`. One that is still open by this deadline has gone silent."""
+    """Gives the seconds after which a watch has gone silent, if the server was to end it after `seconds`."""
     return seconds + max(seconds / 4, 2)
 
 
@@ -53,17 +54,18 @@ class Connection:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * _SERVER_DEPTH + 1000))
 
     def now(self) -> float:
-        """Seconds since 1970 by the API server's clock, which also stamps the objects."""
+        """Gives the seconds since 1970 by the API server's clock, which also stamps the objects."""
         return time.monotonic() + self.clock_offset
 
     def read_clock(self, headers: Mapping[str, str]) -> None:
+        """Follows the server's clock by the Date header of an answer."""
         with contextlib.suppress(ValueError):
             offset = parsedate_to_datetime(headers.get("Date", "")).timestamp() + 0.5 - time.monotonic()
             if abs(offset - self.clock_offset) > _CLOCK_TOLERANCE:
                 self.clock_offset = offset
 
     def renew(self, refused: Credentials) -> None:
-        """Look the credentials up again after a 401. It may run a login plugin, and so may block."""
+        """Looks the credentials up again after a 401. It may run a login plugin, and so may block."""
         with self._renewing:
             if self.credentials is refused:
                 found = self._find()
@@ -72,7 +74,7 @@ class Connection:
                     self.credentials = found
 
     def answer(self, method: str, body: bytes) -> Json:
-        """The object in a successful answer. A proxy may have sent a page of its own instead."""
+        """Reads the object in a successful answer. A proxy may have sent a page of its own instead."""
         match found := _parse(body):
             case {"kind": "Status"} if method != "DELETE":
                 pass
@@ -81,7 +83,7 @@ class Connection:
         raise self._not_kubernetes()
 
     def event(self, line: bytes) -> tuple[str, Json]:
-        """The type and the object in one line of a watch."""
+        """Reads the type and the object in one line of a watch."""
         match _parse(line):
             case {"type": "ERROR", "object": dict(status)}:
                 raise ApiError(status.get("code", 500), status.get("message", "the watch failed"))
@@ -97,15 +99,15 @@ class Connection:
 
 
 def refusal(status: int, reason: str | None, headers: Mapping[str, str], body: bytes) -> ApiError:
+    """Makes the error for an answer that refuses, in the server's own words where it has any."""
     match _parse(body):
         case {"message": str(message)}:
             pass
         case _:
             message = f"the server answered {status} {reason}"
     asked = headers.get("Retry-After", "")
-    return ApiError(
-        status, clipped(message, 1000), min(float(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
-    )
+    retry_after = min(float(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
+    return ApiError(status, clipped(message, 1000), retry_after)
 
 
 def _parse(text: bytes) -> Any:
@@ -116,7 +118,7 @@ def _parse(text: bytes) -> Any:
 
 
 def _root_cause(error: BaseException) -> str:
-    """Each HTTP library wraps the socket's own words in several layers."""
+    """Finds the socket's own words, which each HTTP library wraps in several layers."""
     while not isinstance(error, TimeoutError) and (inner := error.__cause__ or error.__context__):
         error = inner
     if isinstance(error, ssl.SSLCertVerificationError):

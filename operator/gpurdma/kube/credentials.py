@@ -37,11 +37,13 @@ class Credentials:
     """What `tls` was made from, under the `kubernetes` package's names, as its exec takes only files."""
 
     def headers(self) -> list[tuple[str, str]]:
-        authorization = self.authorization()
-        return [*([("Authorization", authorization)] if authorization else []), *self.impersonation]
+        headers = list(self.impersonation)
+        if authorization := self.authorization():
+            headers.append(("Authorization", authorization))
+        return headers
 
     def authorization(self) -> str | None:
-        """The kubelet replaces a pod's token before it expires, so the file is read each time."""
+        """Gives the header's value. The kubelet replaces a pod's token, so its file is read each time."""
         if self.token_file is None:
             return self.header
         try:
@@ -51,6 +53,7 @@ class Credentials:
 
 
 def find_credentials(kubeconfig: Path | None = None, context: str | None = None) -> Credentials:
+    """Takes the credentials from a kubeconfig, or else from the pod's service account. Raises ClusterError."""
     if files := _kubeconfig_files(kubeconfig):
         return from_kubeconfig(files, context)
     if context:
@@ -101,7 +104,8 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
 
     where = os.pathsep.join(map(str, files))
     loaded = Configuration()
-    loaded.host, loaded.proxy = "", None
+    loaded.host = ""
+    loaded.proxy = None
     try:
         documents = {file: document for file in files if (document := _read(file))}
         chosen = _choose_context(list(documents.values()), context, where)
@@ -134,25 +138,24 @@ def from_kubeconfig(files: list[Path], context: str | None) -> Credentials:
     return Credentials(
         server,
         tls,
-        header and header.strip(),
-        None,
-        loaded.tls_server_name,
-        proxy,
-        login,
-        impersonation,
-        str(_entry(documents, "context", chosen).get("namespace") or "default"),
-        tls_files,
+        header=header and header.strip(),
+        server_name=loaded.tls_server_name,
+        proxy=proxy,
+        proxy_headers=login,
+        impersonation=impersonation,
+        namespace=str(_entry(documents, "context", chosen).get("namespace") or "default"),
+        tls_files=tls_files,
     )
 
 
 def _entry(documents: dict[Path, dict[str, Any]], kind: str, name: str | None) -> dict[str, Any]:
-    """A context or a user, from the first file that has it."""
+    """Finds a context or a user in the first file that has it."""
     entries = (entry for document in documents.values() for entry in document.get(f"{kind}s") or [])
     return next((entry.get(kind) or {} for entry in entries if entry["name"] == name), {})
 
 
 def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The loader ignores these keys, which would leave us with rights that the kubeconfig gave up."""
+    """Yields the headers for `as`. The loader ignores it, which would leave us rights that the kubeconfig gave up."""
     for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
         if user.get(key):
             yield header, str(user[key])
@@ -163,6 +166,7 @@ def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _split_login(proxy: str | None) -> tuple[str | None, dict[str, str]]:
+    """Splits a proxy's URL into one without the login, and the header that carries that."""
     scheme, _, rest = (proxy or "").partition("://")
     account, _, address = rest.rpartition("@")
     if not account:
@@ -173,7 +177,7 @@ def _split_login(proxy: str | None) -> tuple[str | None, dict[str, str]]:
 
 
 def _proxy_from_environment(server: str) -> str | None:
-    """As for kubectl: HTTPS_PROXY, but not for loopback or for the hosts and networks in NO_PROXY."""
+    """Finds the proxy as kubectl does: HTTPS_PROXY, but not for loopback or for what is in NO_PROXY."""
     from requests.utils import get_environ_proxies
 
     address = urlsplit(server)
@@ -197,7 +201,7 @@ def _read(file: Path) -> dict[str, Any] | None:
 
 
 def _choose_context(documents: list[dict[str, Any]], asked: str | None, where: str) -> str:
-    """kubectl takes the first file's current context. The loader would take the last's: another cluster."""
+    """Takes the first file's current context, as kubectl does. The loader would take the last's: another cluster."""
     name = asked or next((each["current-context"] for each in documents if each.get("current-context")), None)
     if not name:
         raise ClusterError(f"the kubeconfig {where} has no current context: pass --context")
@@ -208,7 +212,7 @@ def _choose_context(documents: list[dict[str, Any]], asked: str | None, where: s
 
 @contextmanager
 def _logged_errors() -> Iterator[list[str]]:
-    """The loader only logs a plugin's failure, on the root logger, and goes on without credentials."""
+    """Collects the root logger's errors. The loader only logs a plugin's failure, and goes on without credentials."""
     messages: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:

@@ -25,7 +25,7 @@ def leases(namespace: str) -> str:
 
 
 def _uptime() -> float:
-    """Unlike time.monotonic, it also runs while the machine is suspended."""
+    """Reads a clock that, unlike time.monotonic, also runs while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -37,9 +37,11 @@ class Tenure:
         self._since = 0.0
 
     def is_over(self, lease: Json | None) -> bool:
+        """Tells whether the Lease has no holder, or has looked the same for all of its duration."""
         spec = (lease or {}).get("spec") or {}
         if spec != self._seen:
-            self._seen, self._since = spec, _uptime()
+            self._seen = spec
+            self._since = _uptime()
         return not spec.get("holderIdentity") or _uptime() - self._since > spec.get("leaseDurationSeconds", 0)
 
 
@@ -47,7 +49,9 @@ class Election:
     """Contends for the Lease, renews it while it is ours, and says through `won` and `lost` which holds."""
 
     def __init__(self, client: AsyncClient, namespace: str, duration: float) -> None:
-        self._client, self._leases, self._duration = client, leases(namespace), duration
+        self._client = client
+        self._leases = leases(namespace)
+        self._duration = duration
         self._limit = duration / 3
         self._path = named(self._leases, LEASE_NAME)
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -55,10 +59,11 @@ class Election:
         self._last: Json | None = None
         self._valid_until = 0.0
         self.health = Health("the leader election")
-        self.won, self.lost = asyncio.Event(), asyncio.Event()
+        self.won = asyncio.Event()
+        self.lost = asyncio.Event()
 
     def may_write(self) -> bool:
-        """False well before a successor can begin, whether or not we have heard of one."""
+        """Tells whether the Lease is ours. That ends well before a successor can begin, heard of or not."""
         return _uptime() < self._valid_until
 
     async def run(self) -> NoReturn:
@@ -72,27 +77,35 @@ class Election:
             await asyncio.sleep(self._duration * 2 / 15)
 
     async def resign(self) -> None:
-        """Spare the successor its wait. Call it once all other work has stopped."""
+        """Gives the Lease up, to spare the successor its wait. Call it once all other work has stopped."""
         self._valid_until = 0
+        if not self.won.is_set():
+            return
         with contextlib.suppress(ClusterError):
-            lease = await self._send("GET", self._path) if self.won.is_set() else None
-            if lease and self._is_ours(lease):
-                await self._send(
-                    "PUT", self._path, {**lease, "spec": {**lease["spec"], "holderIdentity": ""}}
-                )
+            lease = await self._send("GET", self._path)
+            if self._is_ours(lease):
+                lease["spec"]["holderIdentity"] = ""
+                await self._send("PUT", self._path, lease)
 
     async def _contend(self) -> None:
+        """Renews the Lease if it is ours, and takes it if it has run out."""
         lease = await self._client.find(self._path, limit=self._limit)
         # A Lease that was deleted may still be believed in by its holder, for as long as it would have run.
-        known = self._last = lease or self._last
+        known = lease or self._last
+        self._last = known
         over = self._tenure.is_over(known)
         if not self._is_ours(known):
             self._note_loss(known)
             if not over:
                 return
         began = _uptime()
-        claim = {"metadata": lease["metadata"] if lease else {"name": LEASE_NAME}, "spec": self._claim(known)}
-        self._last = await self._send(*(("PUT", self._path) if lease else ("POST", self._leases)), claim)
+        spec = self._claim(known)
+        if lease:
+            self._last = await self._send("PUT", self._path, {"metadata": lease["metadata"], "spec": spec})
+        else:
+            self._last = await self._send(
+                "POST", self._leases, {"metadata": {"name": LEASE_NAME}, "spec": spec}
+            )
         self._valid_until = began + self._duration * 2 / 3
         if not self.won.is_set():
             log.info("leading as %s", self._identity)

@@ -1,22 +1,23 @@
 """Events, each also a log line. They are sent on the side, and never hold up a label."""
 
-import asyncio
 import logging
 import secrets
+from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NoReturn
 
 from gpurdma.kube.api import Json, is_conflict
 from gpurdma.kube.async_client import MANAGER, AsyncClient
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.health import Health
+from gpurdma.kube.workqueue import WorkQueue
 from gpurdma.model.base import format_time
 from gpurdma.model.text import clipped, printable
 
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
+_MOST_UNSENT = 10_000
+_WORKERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,22 +30,31 @@ class News:
 
 
 def reference(api_version: str, kind: str, metadata: Json) -> Json:
-    """The object with this metadata, as an Event names it."""
+    """Names the object with this metadata, as an Event does."""
     identity: Json = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
     return {"apiVersion": api_version, "kind": kind, **identity}
 
 
+@dataclass(slots=True)
+class _Unsent:
+    """An Event that waits to be sent."""
+
+    event: Json
+    attempts: int = 0
+
+
 class Recorder:
-    """Queues Events, and sends them one by one."""
+    """Queues Events, and sends those about one object in their order."""
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
-        self._waiting: asyncio.Queue[Json] = asyncio.Queue(10_000)
-        self._health = Health("recording an Event")
+        self._queue = WorkQueue("recording an Event")
+        self._by_subject: dict[str, deque[_Unsent]] = {}
+        self.unsent = 0
 
-    def record(self, node: str, uid: str, reason: str, message: str, *, warning: bool = True) -> None:
+    def record(self, node: str, uid: str, news: News) -> None:
         """Records an Event on a Node."""
-        self.record_on(reference("v1", "Node", {"name": node, "uid": uid}), News(reason, message, warning))
+        self.record_on(reference("v1", "Node", {"name": node, "uid": uid}), news)
 
     def record_on(self, subject: Json, news: News) -> None:
         """Records an Event on any object, given by its `reference`."""
@@ -65,22 +75,36 @@ class Recorder:
             "lastTimestamp": stamp,
             "count": 1,
         }
-        if not self._waiting.full():
-            self._waiting.put_nowait(event)
+        if self.unsent < _MOST_UNSENT:
+            key = f"{subject['kind']} {name}"
+            self._by_subject.setdefault(key, deque()).append(_Unsent(event))
+            self.unsent += 1
+            self._queue.add(key)
 
-    async def run(self) -> NoReturn:
-        while True:
-            await self._send(await self._waiting.get())
+    async def run(self) -> None:
+        await self._queue.run(self._send_next, _WORKERS)
 
-    async def _send(self, event: Json) -> None:
-        # The API server accepts an Event about a cluster-scoped object nowhere but in `default`.
-        namespace = event["involvedObject"].get("namespace", "default")
-        for _ in range(_ATTEMPTS):
-            try:
-                await self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", event)
-            except ClusterError as error:
-                if not is_conflict(error):
-                    await self._health.back_off(error)
-                    continue
-            self._health.succeed()
+    async def flush(self) -> None:
+        """Waits until every Event is sent or given up."""
+        await self._queue.drain()
+
+    async def _send_next(self, key: str) -> None:
+        waiting = self._by_subject.get(key)
+        if not waiting:
             return
+        first = waiting[0]
+        first.attempts += 1
+        # The API server accepts an Event about a cluster-scoped object nowhere but in `default`.
+        namespace = first.event["involvedObject"].get("namespace", "default")
+        try:
+            await self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", first.event)
+        except ClusterError as error:
+            # A conflict shows that an earlier attempt has arrived.
+            if not is_conflict(error) and first.attempts < _ATTEMPTS:
+                raise
+        waiting.popleft()
+        self.unsent -= 1
+        if waiting:
+            self._queue.add(key)
+        else:
+            del self._by_subject[key]

@@ -35,7 +35,7 @@ class ExecError(Exception):
 def run_in_container(
     credentials: Credentials, namespace: str, pod: str, container: str, command: list[str]
 ) -> str:
-    """The command's standard output."""
+    """Runs the command and gives its standard output. Raises ExecError."""
     if credentials.impersonation:
         # The package sends no header but the token, which would bring back the rights that the kubeconfig gave up.
         raise ExecError("exec cannot be made as the user that the kubeconfig impersonates")
@@ -63,7 +63,10 @@ def _configuration(credentials: Credentials, scratch: Path) -> Configuration:
     configuration = Configuration(host=credentials.server.rstrip("/"))
     configuration.verify_ssl = credentials.tls.verify_mode != ssl.CERT_NONE
     configuration.tls_server_name = credentials.server_name
-    configuration.proxy = credentials.proxy
+    # Left to itself the WebSocket library reads HTTPS_PROXY and NO_PROXY, by other rules than our requests. It takes
+    # our word only if we name both a proxy and its exceptions, so either is filled with one that has no effect.
+    configuration.proxy = credentials.proxy or credentials.server
+    configuration.no_proxy = "no-host.invalid" if credentials.proxy else "*"
     configuration.proxy_headers = {name.lower(): value for name, value in credentials.proxy_headers.items()}
     if authorization := credentials.authorization():
         configuration.api_key["BearerToken"] = authorization
@@ -98,10 +101,12 @@ def _run(configuration: Configuration, namespace: str, pod: str, container: str,
 
 
 def _explained(error: Exception) -> ExecError:
+    """Words what the package or its WebSocket library has raised."""
     if isinstance(error, ExecError):
         return error
     cause = error.__context__ or error
-    if not (code := getattr(cause, "status_code", None)):
+    code = getattr(cause, "status_code", None)
+    if not code:
         return ExecError(f"exec failed: {cause}")
     answer = str(refusal(code, "", {}, getattr(cause, "resp_body", None) or b""))
     if code == HTTPStatus.FORBIDDEN and 'resource "pods/exec"' in answer:

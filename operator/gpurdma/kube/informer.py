@@ -21,7 +21,8 @@ from gpurdma.kube.tasks import until_first_ends
 
 AUDIT_EVERY = 4
 """In watch timeouts."""
-_FIRST_PATIENCE = 3
+_FIRST_RELIST_SECONDS = 3
+"""After so long an audit asks whether an object that the watch has not brought is still there."""
 
 
 class WatchMissed(ClusterError):
@@ -33,6 +34,7 @@ class WatchMissed(ClusterError):
 
 
 async def list_versions(client: AsyncClient, path: str, query: Query | None = None) -> dict[str, str]:
+    """Lists the resource version of each object, by name."""
     return {
         item["metadata"]["name"]: item["metadata"]["resourceVersion"]
         async for page in client.pages(path, query, f"{METADATA_LIST},{JSON}")
@@ -52,16 +54,18 @@ async def await_watch(
     `before` has the cache's versions from before the list began, so the list is never the older of the two.
     """
     behind = {name for name in before.keys() | listed.keys() if before.get(name) != listed.get(name)}
-    moved, patience = time.monotonic(), _FIRST_PATIENCE
+    last_moved = time.monotonic()
+    relist_after = _FIRST_RELIST_SECONDS
     while still := {name for name in behind if cached(name) == before.get(name)}:
         if still != behind:
-            behind, moved = still, time.monotonic()
-        elif time.monotonic() - moved > watch_deadline(seconds):
+            behind = still
+            last_moved = time.monotonic()
+        elif time.monotonic() - last_moved > watch_deadline(seconds):
             raise WatchMissed(behind)
-        elif time.monotonic() - moved > patience and not behind <= before.keys():
+        elif time.monotonic() - last_moved > relist_after and not behind <= before.keys():
             # An object that came and went leaves the cache as it was, and is owed no more.
             behind &= before.keys() | (await list_again()).keys()
-            patience *= 2
+            relist_after *= 2
         await asyncio.sleep(0.1)
 
 
@@ -78,8 +82,12 @@ class Informer:
         seconds: int,
         query: Query | None = None,
     ) -> None:
-        self._client, self._path, self._query, self._seconds = client, path, query or {}, seconds
-        self._put, self._drop = put, drop
+        self._client = client
+        self._path = path
+        self._query = query or {}
+        self._seconds = seconds
+        self._put = put
+        self._drop = drop
         self._versions: dict[str, str] = {}
         self._resume_from: str | None = None
         self._audit_due = 0.0
@@ -97,9 +105,8 @@ class Informer:
                 await until_first_ends(self._watch(), self._audit())
             except ClusterError as error:
                 # A timeout is how a server refuses a version from its future, where it does.
-                if isinstance(error, WatchMissed) or has_code(
-                    error, HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT
-                ):
+                cannot_resume = has_code(error, HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+                if cannot_resume or isinstance(error, WatchMissed):
                     self._resume_from = None
                 await self.health.back_off(error)
 

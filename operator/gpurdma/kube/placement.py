@@ -28,27 +28,33 @@ def runs_on(pod_spec: _Object, node: _Object) -> bool:
 
 
 def has_labels(selector: _Object, labels: Mapping[str, str]) -> bool:
-    """Whether a label selector takes an object with these labels."""
+    """Tells whether a label selector takes an object with these labels."""
     expressions = selector.get("matchExpressions") or []
-    return (selector.get("matchLabels") or {}).items() <= labels.items() and all(
-        _holds(rule, labels) for rule in expressions
-    )
+    required = selector.get("matchLabels") or {}
+    return required.items() <= labels.items() and all(_holds(rule, labels) for rule in expressions)
 
 
 def _selects(term: _Object, node: _Object) -> bool:
-    labels, fields = node["metadata"].get("labels") or {}, {"metadata.name": node["metadata"]["name"]}
+    """Tells whether a term of a node affinity takes the node. An empty one takes none."""
+    labels = node["metadata"].get("labels") or {}
+    fields = {"metadata.name": node["metadata"]["name"]}
     results = [_holds(rule, labels) for rule in term.get("matchExpressions") or []]
     results += [_holds(rule, fields) for rule in term.get("matchFields") or []]
     return bool(results) and all(results)
 
 
 def _holds(rule: _Object, values: Mapping[str, str]) -> bool:
-    value, listed = values.get(rule["key"]), rule.get("values") or []
+    value = values.get(rule["key"])
+    listed = rule.get("values") or []
     match rule["operator"]:
-        case "In" | "NotIn" as operator:
-            return (value in listed) == bool(operator == "In")
-        case "Exists" | "DoesNotExist" as operator:
-            return (value is not None) == bool(operator == "Exists")
+        case "In":
+            return value in listed
+        case "NotIn":
+            return value not in listed
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
     try:
         difference = int(value or "") - int(listed[0])
     except (ValueError, IndexError):
@@ -58,13 +64,18 @@ def _holds(rule: _Object, values: Mapping[str, str]) -> bool:
 
 def _tolerates(pod_spec: _Object, taint: _Object) -> bool:
     kind = taint["key"], taint["effect"]
-    return (
-        taint["effect"] == "PreferNoSchedule"
-        or kind in _ALWAYS_TOLERATED
-        or (kind == _TOLERATED_ON_HOST_NETWORK and bool(pod_spec.get("hostNetwork")))
-        or any(
-            (one.get("key") or taint["key"], one.get("effect") or taint["effect"]) == kind
-            and (one.get("operator") == "Exists" or one.get("value", "") == taint.get("value", ""))
-            for one in pod_spec.get("tolerations") or []
-        )
-    )
+    if taint["effect"] == "PreferNoSchedule" or kind in _ALWAYS_TOLERATED:
+        return True
+    if kind == _TOLERATED_ON_HOST_NETWORK and pod_spec.get("hostNetwork"):
+        return True
+    return any(_matches(toleration, taint) for toleration in pod_spec.get("tolerations") or [])
+
+
+def _matches(toleration: _Object, taint: _Object) -> bool:
+    """Tells whether a toleration is for this taint. One without a key or an effect is for any."""
+    for field in ("key", "effect"):
+        if toleration.get(field) and toleration[field] != taint[field]:
+            return False
+    if toleration.get("operator") == "Exists":
+        return True
+    return bool(toleration.get("value", "") == taint.get("value", ""))

@@ -11,6 +11,8 @@ _UNDER_WAY = ("ContainerCreating", "PodInitializing")
 
 @dataclass(frozen=True, slots=True)
 class PodView:
+    """A pod's node, and why the pod does not run."""
+
     node: str
     uid: str
     created: float
@@ -23,14 +25,16 @@ class PodView:
 
 def view_pod(pod: Json) -> PodView:
     metadata = pod["metadata"]
-    reason, message, may_pass = (
-        ("", "", False) if "deletionTimestamp" in metadata else _obstacle(pod["status"])
-    )
     created = seconds(metadata.get("creationTimestamp")) or 0
-    return PodView(_node_of(pod["spec"]), metadata["uid"], created, reason, clipped(message, 600), may_pass)
+    node = _node_of(pod["spec"])
+    if "deletionTimestamp" in metadata:
+        return PodView(node, metadata["uid"], created)
+    reason, message, may_pass = _obstacle(pod["status"])
+    return PodView(node, metadata["uid"], created, reason, clipped(message, 600), may_pass)
 
 
 def _obstacle(status: Json) -> tuple[str, str, bool]:
+    """Gives the reason and the message of what keeps a pod from running, and whether that may pass."""
     for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
         waiting = container.get("state", {}).get("waiting")
         if waiting and waiting.get("reason") not in (None, *_UNDER_WAY):
@@ -48,7 +52,7 @@ def _obstacle(status: Json) -> tuple[str, str, bool]:
 
 
 def _node_of(spec: Json) -> str:
-    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
+    """Finds a pod's node. Until it is scheduled, a DaemonSet's pod names that only in its affinity."""
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", [])
     pinned = (

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 
 
 async def until_first_ends(*work: Coroutine[object, object, object]) -> None:
-    """Raises what the first to end has raised, once the others are cancelled."""
+    """Runs all until one ends. Then it cancels the others, and raises what that one has raised."""
     tasks = [asyncio.create_task(one) for one in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -15,7 +15,7 @@ POOL_LABEL: Final = f"{PREFIX}pool"
 
 
 def driver_is_changing(labels: Mapping[str, str]) -> bool:
-    """By the labels of NVIDIA's operators. The chart takes the agent's pod off the node by the same three."""
+    """Tells by the labels of NVIDIA's operators. The chart takes the agent off the node by the same three."""
     return (
         labels.get("nvidia.com/gpu.deploy.client", "true") != "true"
         # With its DRA driver the GPU Operator sets no client label. Without it, this one is left empty.
@@ -25,7 +25,7 @@ def driver_is_changing(labels: Mapping[str, str]) -> bool:
 
 
 def labels_for(verdict: Verdict | None) -> dict[str, str]:
-    """The labels for a verdict. A fault needs no path to prove it, so it is labelled without one too."""
+    """Gives the labels for a verdict. A fault needs no path to prove it, so it is labelled without one too."""
     if verdict is None:
         return {}
     if verdict.path == "unknown":
@@ -41,11 +41,13 @@ def labels_for(verdict: Verdict | None) -> dict[str, str]:
         "distance": verdict.distance if capable else None,
         "evidence": verdict.evidence if capable else None,
     }
-    return {
-        PREFIX + name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in values.items()
-        if value is not None
-    }
+    labels = {}
+    for name, value in values.items():
+        if isinstance(value, bool):
+            labels[PREFIX + name] = "true" if value else "false"
+        elif value is not None:
+            labels[PREFIX + name] = str(value)
+    return labels
 
 
 def own_labels(labels: Mapping[str, str]) -> dict[str, str]:

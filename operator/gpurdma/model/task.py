@@ -6,8 +6,8 @@ node's rails with a partner's, and goes through these steps, each of which the a
 | Step | The agent |
 | --- | --- |
 | `attend` | only answers, to show that it runs. This step is a task of its own. |
-| `open` | makes a buffer and queue pairs for each end, and gives their cards. |
-| `connect` | joins each end to the partner's card. |
+| `open` | makes a buffer and queue pairs for each end, and gives their endpoint addresses. |
+| `connect` | joins each end to the partner's address. |
 | `send` | moves and compares bytes. The partners take this step one after the other. |
 | `close` | frees everything, and so vouches that it served its partner to the last. |
 """
@@ -24,13 +24,12 @@ from gpurdma.model.vocabulary import Mapping, Route
 Mode = Literal["bandwidth", "reach"]
 Step = Literal["attend", "open", "connect", "send", "close"]
 
-PROTOCOL: Final = 1
 MOST_ENDS: Final = 8
 """Each is a worker, and the agent's memory limit has room for this many."""
 MOST_BLAMES: Final = 8
 MOST_BLAMED_DEVICES: Final = 64
 
-_Card = Annotated[str, at_most(maxLength=320)]
+_EndpointAddress = Annotated[str, at_most(maxLength=320)]
 
 
 class End(Model):
@@ -41,7 +40,7 @@ class End(Model):
     route: Route | None = Field(None, description="How the GPU's memory is registered.")
     mapping: Mapping | None = Field(None, description="The dma-buf mapping type.")
     traffic_class: int = Field(0, ge=0, le=255, description="The traffic class of its packets.")
-    peer: _Card | None = Field(None, description="The other end's card, as its agent gave it.")
+    peer: _EndpointAddress | None = Field(None, description="The other end's card, as its agent gave it.")
 
 
 class Task(Model):
@@ -60,7 +59,7 @@ class Task(Model):
 class EndResult(Model):
     """How far one end got."""
 
-    card: _Card | None = Field(
+    card: _EndpointAddress | None = Field(
         None, description="Its address, queue pairs and key, good for this task alone."
     )
     stage: Word | None = Field(
@@ -75,9 +74,9 @@ class EndResult(Model):
 
 
 class TaskAnswer(Model):
-    """An agent that can take part in checks always has one, if only to say so."""
+    """How far an agent has got with its task."""
 
-    protocol: int = Field(PROTOCOL, description="The version of the steps that the agent knows.")
+    protocol: int | None = Field(None, description="Not used. It is kept where a stored report has it.")
     task: Word | None = Field(None, description="The task that this answers.")
     step: Word | None = Field(None, description="The last step that was done.")
     dropped: Line | None = Field(None, description="Why the agent gave the task up.")
@@ -103,11 +102,12 @@ class Blame(Model):
 
     @property
     def options(self) -> str:
-        """The options of `gpurdma check` that make a check as strict."""
+        """Gives the options of `gpurdma check` that make a check as strict."""
         options = [f"--mode {self.mode}"]
         if self.traffic_class:
             options.append(f"--traffic-class {self.traffic_class}")
-        if expected := self.expect and self.expect.to_json():
+        expected = self.expect.to_json() if self.expect else {}
+        if expected:
             options.append("--expect " + ",".join(f"{key}={value}" for key, value in expected.items()))
         return " ".join(options)
 
@@ -121,6 +121,7 @@ class FailedCheck(Blame):
 
     @classmethod
     def of(cls, blames: Sequence[Blame]) -> Self | None:
+        """Makes the mark that holds these blames, or None if there are none."""
         if not blames:
             return None
         first, *others = blames
@@ -128,5 +129,6 @@ class FailedCheck(Blame):
 
     @property
     def blames(self) -> list[Blame]:
+        """Gives every blame of the mark, the oldest first."""
         first = Blame.model_validate(self.but(others=None).to_json())
-        return [first, *(self.others or ())]
+        return [first, *(self.others or [])]

@@ -2,7 +2,7 @@ import pytest
 
 from tests.lab import operator_process
 from tests.lab.api import CHECKS, REPORTS
-from tests.lab.imagined_agents import ABLE, ImaginedAgents
+from tests.lab.imagined_agents import ImaginedAgents
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for, wait_until_equal
 
@@ -67,6 +67,6 @@ def agents(cluster):
     names = [f"gpu-{number}" for number in range(4)]
     for name in names:
         cluster.add_node(name, {"rack": "r9"})
-        publish(cluster, name, **ABLE)
+        publish(cluster, name)
     with ImaginedAgents(cluster, names) as running:
         yield running

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.lab.api import CHECKS, NODES, REPORTS, ApiError
-from tests.lab.imagined_agents import ABLE
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for, wait_until_equal
 
@@ -22,20 +21,20 @@ def test_a_healthy_rack_passes_and_nothing_is_left(cluster, checks, agents):
 
 
 def test_nodes_that_cannot_take_part_are_named_without_being_asked(cluster, checks, agents):
-    for name in ("absent", "old", "paused"):
+    for name in ("absent", "stale", "paused"):
         cluster.add_node(name, {"rack": "r9"})
-    publish(cluster, "old")
-    publish(cluster, "paused", **ABLE)
+    publish(cluster, "stale", path="unknown", reason="Stale")
+    publish(cluster, "paused")
     cluster.request("PATCH", f"{REPORTS}/paused", {"spec": {"paused": True}})
-    before = cluster.get(f"{REPORTS}/old")
+    before = cluster.get(f"{REPORTS}/stale")
     status = checks.run(timeoutSeconds=86_400)
     assert (status["phase"], status["nodes"]["passed"]) == ("Incomplete", 4)
     assert [finding["message"] for finding in status["findings"]] == [
         "absent was not tested: it has no agent, or its agent has not reported yet.",
-        "old was not tested: its agent is of a version that knows no checks.",
         "paused was not tested: its agent is paused.",
+        "stale was not tested: its report is withdrawn (Stale).",
     ]
-    assert cluster.get(f"{REPORTS}/old") == before
+    assert cluster.get(f"{REPORTS}/stale") == before
 
 
 def test_an_agent_that_dies_before_it_vouches_is_untested_and_its_partner_passes(checks, agents):

@@ -25,8 +25,7 @@ def scene(cluster, operator_token, tmp_path):
     cluster.request("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")
     cluster.request("DELETE", f"/api/v1/namespaces/{NAMESPACE}/pods?gracePeriodSeconds=0")
     assert operator_token not in logs
-    # kopf logs one whenever it ends on an answer that it did not expect.
-    assert not [line for line in logs.splitlines() if "Traceback" in line and '"logger": "kopf' not in line]
+    assert scene.tracebacks() == []
 
 
 @pytest.fixture

@@ -2,11 +2,13 @@
 
 import collections
 import itertools
+import signal
+import threading
 
 import pytest
 
 from gpurdma.kube.async_client import PAGE
-from tests.lab.api import NODES, REPORTS
+from tests.lab.api import CHECKS, NODES, REPORTS
 from tests.lab.control_plane import ControlPlane
 from tests.lab.operator_process import ACCOUNT, NAMESPACE, grant_rights
 from tests.lab.operator_scene import Scene
@@ -119,14 +121,28 @@ def test_a_200_that_is_no_kubernetes_object_on_every_kind_of_request(scene, temp
     assert operator.terminate() == 0
 
 
-def test_labels_are_right_again_after_etcd_is_restored_from_an_older_copy(tmp_path):
+def test_labels_and_checks_are_right_again_after_etcd_is_restored_from_an_older_copy(tmp_path):
+    def make_check(name):
+        kind = {"apiVersion": "gpurdma.io/v1alpha1", "kind": "GpuRdmaCheck"}
+        plane.request("POST", CHECKS, kind | {"metadata": {"name": name}, "spec": {"nodeNames": ["absent"]}})
+
+    def await_end(name):
+        wait_for(
+            lambda: "completionTime" in plane.get(f"{CHECKS}/{name}").get("status", {}), f"{name} to end"
+        )
+
     with ControlPlane(tmp_path / "plane", controllers="") as plane:
         plane.install_crd()
         with Scene(plane, grant_rights(plane), tmp_path) as scene:
             scene.add("steady", "rebooted")
             scene.add("mended", kind="broken")
             operator = scene.start_idle("--watch-timeout=2s")
+            scene.proxy.rule = hold = Hold(lambda request: request.path == f"{CHECKS}/old/status")
+            make_check("old")
+            wait_for(hold.caught.is_set)
             plane.back_up()
+            hold.released.set()
+            await_end("old")
             publish(plane, "mended")
             for number in range(300):
                 scene.label("steady", {"count": str(number)})
@@ -137,6 +153,7 @@ def test_labels_are_right_again_after_etcd_is_restored_from_an_older_copy(tmp_pa
             publish(plane, "mended", "peermem")
             scene.reboot("rebooted", "second-boot")
             scene.add("new")
+            make_check("new")
 
             for name, path in {
                 "mended": "peermem",
@@ -145,6 +162,8 @@ def test_labels_are_right_again_after_etcd_is_restored_from_an_older_copy(tmp_pa
                 "steady": "dmabuf",
             }.items():
                 scene.await_path(name, path)
+            await_end("old")
+            await_end("new")
             operator.await_idle()
             assert "as after a restore of etcd" in operator.output()
             assert "silent" not in operator.output()
@@ -266,3 +285,43 @@ def test_health_fails_when_the_work_has_stopped_and_recovers_with_it(scene):
     scene.proxy.rule = lambda _: None
     operator.await_idle()
     assert scene.history.paths("a") == [None, "dmabuf"]
+
+
+def test_it_is_not_ready_while_a_label_is_refused_and_the_metric_stays_with_the_label(scene):
+    scene.add("refused", "other")
+    operator = scene.start_idle()
+    scene.proxy.rule = lambda request: 403 if request.path == f"{NODES}/refused" else None
+
+    publish(scene.plane, "refused", "partial")
+    wait_for(lambda: "refused: lab 403" in operator.get("/readyz")[1], "the refusal to show")
+    publish(scene.plane, "other", "partial")
+    scene.await_path("other", "partial")
+    wait_for(lambda: operator.samples("gpurdma_node_healthy") == {("refused",): 1, ("other",): 0})
+    assert (operator.get("/readyz")[0], operator.get("/healthz")[0]) == (503, 200)
+
+    scene.proxy.rule = lambda _: None
+    operator.await_idle()
+    assert scene.history.paths("refused") == [None, "dmabuf", "partial"]
+
+
+def test_on_sigterm_each_label_that_was_changed_gets_its_event(scene):
+    names = [f"n{number}" for number in range(12)]
+    scene.add(*names)
+    operator = scene.start_idle("--leader-elect", f"--namespace={NAMESPACE}")
+    signalled = threading.Event()
+
+    def hold_events_and_one_label(request):
+        if request.path.endswith("/events") or request.path == f"{NODES}/n0":
+            signalled.wait(60)
+
+    scene.proxy.rule = hold_events_and_one_label
+    for name in names:
+        publish(scene.plane, name, "peermem")
+    for name in names[1:]:
+        scene.await_path(name, "peermem")
+    operator.signal(signal.SIGTERM)
+    wait_for(lambda: "stopp" in operator.output())
+    signalled.set()
+
+    assert operator.wait() == 0
+    assert [name for name in names if not scene.events(name)] == []

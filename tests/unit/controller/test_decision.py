@@ -12,7 +12,7 @@ NOW = 1_000_000
 LABELS = {"gpurdma.io/path": "dmabuf"}
 NODE = NodeView("node", "7", LABELS, boot_id="boot")
 REPORT = ReportView(
-    "report", "3", LABELS, "dmabuf", "Verified", owners=("node",), boot_id="boot", heard_at=NOW
+    "report", "3", LABELS, "dmabuf", reason="Verified", owners=("node",), boot_id="boot", heard_at=NOW
 )
 UNHEALTHY = {"gpurdma.io/healthy": "false"}
 FAULT_ALONE = replace(REPORT, labels=UNHEALTHY, path="unknown", reason="GpuBusy", fault="RailPortDown: Down.")
@@ -48,6 +48,8 @@ def stamp(seconds):
             "DriverChanging",
             False,
         ),
+        ({}, {"reason": "DriverChanging"}, True, "DriverChanging", False),
+        ({}, {"reason": "Stale", **OVERDUE}, True, "Stale", False),
         ({}, {"heard_at": NOW - 3600}, True, "Verified", False),
         ({}, OVERDUE, True, "Stale", True),
         ({}, OVERDUE, False, "Verified", False),

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus
-from gpurdma.controller.labels.views import view_report
+from gpurdma.controller.labels.views import FailingGpu, failing_gpus, view_report
 from gpurdma.diagnosis.bandwidth import rates, timed_rails
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine

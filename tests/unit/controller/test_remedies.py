@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpurdma.controller.labels.decision import EffectiveVerdict
-from gpurdma.controller.labels.hardware import FailingGpu
+from gpurdma.controller.labels.views import FailingGpu
 from gpurdma.controller.remediation.condition import problem_for
 from gpurdma.controller.remediation.plan import plan_taints
 from gpurdma.controller.remediation.resources import DeviceSelector, Taint, version_serving, view_slice

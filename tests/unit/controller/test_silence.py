@@ -2,14 +2,14 @@
 
 import pytest
 
-from gpurdma.controller.labels.silence import Silence
+from gpurdma.controller.labels.silence import SilenceGuard
 
 HOUR, BEAT = 3600, 600
 
 
 def marked_stale(size, is_silent, is_blind=lambda now: False, hours=6):
     """The time at which each agent was marked. Heartbeats are spread evenly over their interval."""
-    silence, marked = Silence(HOUR, 0), {}
+    silence, marked = SilenceGuard(HOUR, 0), {}
     heard = dict.fromkeys(range(size), 0)
     for now in range(0, hours * HOUR, 10):
         for agent in heard:
@@ -44,7 +44,7 @@ def test_the_pause_lasts_a_day(size, silent):
 
 
 def test_a_new_leader_does_not_begin_the_day_again():
-    silence = Silence(HOUR, 30 * HOUR)
+    silence = SilenceGuard(HOUR, 30 * HOUR)
     silence.observe([0] * 5, 31 * HOUR)
     assert silence.counts(31 * HOUR)
 

@@ -7,7 +7,7 @@ from gpurdma.kube import informer
 
 def audit(monkeypatch, on_the_server):
     """The list showed an object that the cache has never had."""
-    monkeypatch.setattr(informer, "_FIRST_PATIENCE", 0)
+    monkeypatch.setattr(informer, "_FIRST_RELIST_SECONDS", 0)
     monkeypatch.setattr(informer, "watch_deadline", lambda seconds: seconds)
 
     async def list_again():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import ssl
 
 import pytest
@@ -25,16 +26,16 @@ def run(tmp_path):
     tls.load_cert_chain(certificate, key)
     files = {"ssl_ca_cert": authority.certificate, "cert_file": certificate, "key_file": key}
 
-    async def run(frames):
+    async def run(frames, proxy):
         async def answer(request):
             assert request.headers["Authorization"] == "Bearer mine"
             assert request.query.getall("command") == ["sh", "a b\n&"]
-            socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
-            await socket.prepare(request)
+            stream = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+            await stream.prepare(request)
             for frame in frames:
-                await socket.send_bytes(frame)
-            await socket.close()
-            return socket
+                await stream.send_bytes(frame)
+            await stream.close()
+            return stream
 
         server = RawTestServer(answer)
         await server.start_server(ssl=tls)
@@ -43,13 +44,14 @@ def run(tmp_path):
                 f"https://127.0.0.1:{server.port}",
                 ssl.create_default_context(),
                 "Bearer mine",
+                proxy=proxy,
                 tls_files={setting: file.read_bytes() for setting, file in files.items()},
             )
             return await asyncio.to_thread(run_in_container, credentials, "ns", "pod", "c", ["sh", "a b\n&"])
         finally:
             await server.close()
 
-    return lambda *frames: asyncio.run(run(frames))
+    return lambda *frames, proxy=None: asyncio.run(run(frames, proxy))
 
 
 def test_the_output_is_joined_before_it_is_decoded(run):
@@ -68,3 +70,23 @@ def test_a_command_that_does_not_run_to_its_end(run, frames, words, no_program):
     with pytest.raises(ExecError, match=words) as raised:
         run(*frames)
     assert raised.value.no_program == no_program
+
+
+@pytest.fixture
+def dead_proxy():
+    """A loopback port that is ours and refuses every connection."""
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{taken.getsockname()[1]}"
+
+
+def test_it_takes_no_proxy_that_the_other_requests_do_not(run, dead_proxy, monkeypatch):
+    monkeypatch.setenv("https_proxy", dead_proxy)
+    monkeypatch.setenv("no_proxy", "")
+    assert run(b"\1direct", SUCCESS) == "direct"
+
+
+def test_it_takes_the_proxy_that_the_other_requests_do(run, dead_proxy, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with pytest.raises(ExecError, match="refused"):
+        run(SUCCESS, proxy=dead_proxy)

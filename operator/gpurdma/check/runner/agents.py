@@ -6,101 +6,109 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 
-from gpurdma.kube.api import JSON_PATCH, MERGE_PATCH, METADATA, REPORTS, Json, has_code, is_transient, named
+from gpurdma.kube.api import JSON, JSON_PATCH, MERGE_PATCH, METADATA, REPORTS, ApiError, Json, named
 from gpurdma.kube.async_client import AsyncClient
-from gpurdma.kube.connection import backoff
-from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.health import Health
 from gpurdma.model.task import FailedCheck
 
-_AT_ONCE = 16
-_LOOK_SECONDS = 20
+_REQUESTS_AT_ONCE = 16
+_REREAD_SECONDS = 20
 """A watch can have a gap, so a report that is long awaited is also read."""
+_REFUSAL_TIMEOUT = 60
+"""A refusal that lasts for longer is not that of a server that is starting."""
+_DELETED = "its report was deleted in the middle"
 
 
 class Absent(Exception):
     """A node takes no further part. The message says why, as the rest of a sentence."""
 
 
-class Agents:
-    """The requests of all checks. They share one limit, so that labels are not held up behind them."""
+class AgentChannel:
+    """The requests of all checks to the nodes' reports. They share one limit, so that no label waits behind them."""
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._listeners: dict[str, Callable[[Json], None]] = {}
+        self._health = Health("reaching the agents of a check")
 
     def hear(self, report: Json) -> None:
+        """Passes a report from the watch to the check that waits for it."""
         if listener := self._listeners.get(report["metadata"]["name"]):
             listener(report)
 
-    async def request(self, method: str, path: str, body: Json | list[Json] | None = None) -> Json | None:
-        """None if the object is gone, or a JSON patch's test fails. It waits for a server that is away."""
-        kind = (
-            JSON_PATCH if isinstance(body, list) else MERGE_PATCH if method == "PATCH" else "application/json"
-        )
-        accept = "application/json" if method == "GET" else f"{METADATA},application/json"
-        failures = 0
-        while True:
-            try:
-                async with self._room:
-                    return await self._client.request(method, path, body, content_type=kind, accept=accept)
-            except ClusterError as error:
-                test_failed = kind == JSON_PATCH and has_code(error, HTTPStatus.UNPROCESSABLE_ENTITY)
-                if has_code(error, HTTPStatus.NOT_FOUND) or (test_failed and "is invalid" not in str(error)):
-                    return None
-                if not (is_transient(error) or has_code(error, HTTPStatus.UNAUTHORIZED)):
-                    raise
-                await asyncio.sleep(backoff(failures := failures + 1, error))
-
     async def read(self, node: str) -> Json | None:
-        return await self.request("GET", named(REPORTS, node))
-
-    async def write(self, node: str, spec: Json) -> bool:
-        return await self.request("PATCH", named(REPORTS, node), {"spec": spec}) is not None
+        return await self._request(node, None)
 
     async def mark(self, node: str, mark: FailedCheck | None) -> None:
         """Replaces the node's mark, or lifts it. A merge patch would keep keys of the one before."""
         if mark is None:
-            await self.write(node, {"failedCheck": None})
-            return
-        replacement: list[Json] = [{"op": "add", "path": "/spec/failedCheck", "value": mark.to_json()}]
-        await self.request("PATCH", named(REPORTS, node), replacement)
+            await self._request(node, {"spec": {"failedCheck": None}})
+        else:
+            await self._request(node, [{"op": "add", "path": "/spec/failedCheck", "value": mark.to_json()}])
 
     async def withdraw(self, node: str, task: str) -> None:
-        """Only that task: the node may have been given another meanwhile."""
+        """Takes that task from the node, and no other that it may have been given meanwhile."""
         removal: list[Json] = [
             {"op": "test", "path": "/spec/check/id", "value": task},
             {"op": "remove", "path": "/spec/check"},
         ]
-        await self.request("PATCH", named(REPORTS, node), removal)
+        await self._request(node, removal)
 
     async def ask(
-        self, node: str, spec: Json | None, done: Callable[[Json], bool], seconds: float
+        self, node: str, spec: Json | None, is_answer: Callable[[Json], bool], seconds: float
     ) -> Json | None:
-        """Writes `spec`, and gives the first report that is `done`, or None after `seconds`."""
+        """Writes `spec`, and gives the first report that `is_answer`, or None after `seconds`."""
         answered: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
 
         def listen(report: Json) -> None:
-            if not answered.done() and done(report):
+            if not answered.done() and is_answer(report):
                 answered.set_result(report)
+
+        async def read() -> None:
+            report = await self.read(node)
+            if report is None:
+                raise Absent(_DELETED)
+            listen(report)
 
         self._listeners[node] = listen
         try:
-            if spec and not await self.write(node, spec):
-                raise Absent("its report was deleted in the middle")
-            deadline, look = time.monotonic() + seconds, spec is None
-            while not answered.done():
-                left = deadline - time.monotonic()
-                if look:
-                    if (report := await self.read(node)) is None:
-                        raise Absent("its report was deleted in the middle")
-                    listen(report)
-                    if left <= 0:
-                        break
+            if spec is None:
+                await read()
+            elif await self._request(node, {"spec": spec}) is None:
+                raise Absent(_DELETED)
+            deadline = time.monotonic() + seconds
+            while not answered.done() and (left := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(asyncio.shield(answered), min(left, _LOOK_SECONDS))
-                look = True
+                    await asyncio.wait_for(asyncio.shield(answered), min(left, _REREAD_SECONDS))
+                if not answered.done():
+                    await read()
             return answered.result() if answered.done() else None
         finally:
             if self._listeners.get(node) is listen:
                 del self._listeners[node]
+
+    async def _request(self, node: str, patch: Json | list[Json] | None) -> Json | None:
+        """Patches the node's report, or reads it. Gives None if it is gone, or a JSON patch's test fails."""
+        answer = await self._health.retry(lambda: self._send(node, patch), refusal_timeout=_REFUSAL_TIMEOUT)
+        self._health.succeed()
+        return answer
+
+    async def _send(self, node: str, patch: Json | list[Json] | None) -> Json | None:
+        path = named(REPORTS, node)
+        kind = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
+        try:
+            async with self._slots:
+                if patch is None:
+                    return await self._client.get(path)
+                accept = f"{METADATA},{JSON}"
+                return await self._client.request("PATCH", path, patch, content_type=kind, accept=accept)
+        except ApiError as error:
+            if error.code == HTTPStatus.NOT_FOUND or (kind == JSON_PATCH and _has_failed_its_test(error)):
+                return None
+            raise
+
+
+def _has_failed_its_test(error: ApiError) -> bool:
+    """Tells a JSON patch that did not apply from one whose result is invalid. Both get the same code."""
+    return error.code == HTTPStatus.UNPROCESSABLE_ENTITY and "is invalid" not in str(error)

@@ -4,8 +4,10 @@ import asyncio
 import itertools
 import secrets
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -13,49 +15,68 @@ from gpurdma.check import pairing
 from gpurdma.check.blame import Conclusion, conclude
 from gpurdma.check.evidence import FabricLink, LinkEvidence, LinkResult
 from gpurdma.check.members import CheckedNode, member_of
-from gpurdma.check.runner.agents import Absent, Agents
+from gpurdma.check.runner.agents import Absent, AgentChannel
 from gpurdma.kube.api import Json
+from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.check import Check
 from gpurdma.model.resource import Status
 from gpurdma.model.task import End, EndResult, FailedCheck, Step, Task, TaskAnswer
-from gpurdma.model.vocabulary import DRIVER_CHANGING, STALE
+from gpurdma.model.text import clipped
+from gpurdma.model.validity import NodeState, grounds_of, why_withdrawn
 
-# In shares of the check's timeout.
-_TO_ATTEND, _TO_PROBE, _TO_STEP = 0.1, 0.4, 0.2
+T = TypeVar("T")
+Progress = Callable[[str], Awaitable[None]]
+FindNode = Callable[[str], NodeState | None]
+
+# The time that an agent has for each, in shares of the check's timeout.
+_TO_ATTEND = 0.1
+_TO_PROBE = 0.4
+_TO_STEP = 0.2
 _KEPT_STEPS = 3
 """An end is kept for so many steps' time, as it may have to wait for two of its partner's."""
+_LONGEST_TASK_SECONDS = 86_400
 _UNREADABLE = "its agent's answer could not be read"
 
-
-def _answer_in(report: Json) -> Json:
-    answer: Json = (report.get("status") or {}).get("check") or {}
-    return answer
+_COMPUTING = ThreadPoolExecutor(1, thread_name_prefix="checks")
+"""Not the loop's own pool, in which a renewal of the Lease may have to look up a name or a credential."""
 
 
-def _why_unable(report: Json | None) -> str | None:
-    """What can be said at once, without asking the agent."""
-    status = (report or {}).get("status")
-    if not report or not status:
-        return "it has no agent, or its agent has not reported yet"
-    if status.get("reason") in (STALE, DRIVER_CHANGING):
-        return f"its report is withdrawn ({status['reason']})"
-    if "check" not in status:
-        return "its agent is of a version that knows no checks"
-    return "its agent is paused" if (report.get("spec") or {}).get("paused") else None
+async def off_the_loop(compute: Callable[[], T]) -> T:
+    """Runs a computation that grows with a check's nodes on a thread, so that it holds up no Lease and no label."""
+    return await asyncio.get_running_loop().run_in_executor(_COMPUTING, compute)
 
 
-class Run:
-    """It keeps everything in memory. A new leader starts another, whose tasks take the place of this one's."""
+@dataclass
+class _Side:
+    """One of the two nodes of a task: what it is asked, and what it has last answered."""
 
-    def __init__(self, agents: Agents, check: Check, groups: Mapping[str, str]) -> None:
+    node: str
+    sends_first: bool
+    ends: list[End]
+    results: list[EndResult] = field(default_factory=list)
+
+
+class CheckRun:
+    """Takes a check's nodes through its rounds.
+
+    It keeps everything in memory. A new leader starts another, whose tasks take the place of this one's.
+    """
+
+    def __init__(
+        self, agents: AgentChannel, find_node: FindNode, check: Check, groups: Mapping[str, str]
+    ) -> None:
         """`groups` has each node's value of the label `groupBy`."""
-        self._agents, self._check, self._spec = agents, check, check.spec
-        self._members = {
+        self._agents = agents
+        self._find_node = find_node
+        self._check_name = check.name
+        self._spec = check.spec
+        self._nodes = {
             name: CheckedNode(name, group, absent="the check's time ran out")
             for name, group in groups.items()
         }
-        self._trials: list[LinkResult] = []
-        self._ids = (f"{nonce}-{number}" for nonce in [secrets.token_hex(6)] for number in itertools.count())
+        self._results: list[LinkResult] = []
+        nonce = secrets.token_hex(6)
+        self._task_ids = (f"{nonce}-{number}" for number in itertools.count())
         self.tasks: dict[str, str] = {}
         """The last task of each node."""
         self.marks: dict[str, FailedCheck] = {}
@@ -64,134 +85,187 @@ class Run:
         """The NICs whose ports each node has reported down at any step."""
         self.rounds = 0
 
-    async def conclusion(self, progress: Callable[[str], Awaitable[None]]) -> Conclusion:
+    async def conclusion(self, progress: Progress) -> Conclusion:
+        """Runs the check, and concludes from all that was seen, even if it could not be run to its end."""
+        unfinished = None
         try:
             async with asyncio.timeout(self._spec.timeout_seconds):
-                await progress(
-                    "Probing the nodes." if self._spec.mode == "bandwidth" else "Calling the agents."
-                )
-                await _together([self._enrol(name) for name in self._members])
-                for purpose, meetings in pairing.rounds(self._evidence):
-                    self.rounds += 1
-                    count = f"{len(meetings)} pair{'s' * (len(meetings) > 1)}"
-                    await progress(f"Round {self.rounds}: {purpose}, in {count} of nodes.")
-                    await _together([self._meet(meeting) for meeting in meetings])
+                await self._run_rounds(progress)
         except TimeoutError:
-            seconds = self._spec.timeout_seconds
-            return conclude(self._evidence(), f"The check did not end within its timeout of {seconds} s.")
-        return conclude(self._evidence())
+            unfinished = f"The check did not end within its timeout of {self._spec.timeout_seconds} s."
+        except ClusterError as error:
+            unfinished = clipped(f"The operator could not go on with the check: {error}", 1000)
+        return await off_the_loop(lambda: conclude(self._evidence(), unfinished))
+
+    async def _run_rounds(self, progress: Progress) -> None:
+        await progress("Probing the nodes." if self._spec.mode == "bandwidth" else "Calling the agents.")
+        await together(self._enrol(name) for name in self._nodes)
+        rounds = pairing.rounds(self._evidence)
+        while chosen := await off_the_loop(lambda: next(rounds, None)):
+            purpose, pairs = chosen
+            self.rounds += 1
+            count = "1 pair" if len(pairs) == 1 else f"{len(pairs)} pairs"
+            await progress(f"Round {self.rounds}: {purpose}, in {count} of nodes.")
+            await together(self._test_pair(pair) for pair in pairs)
 
     def _evidence(self) -> LinkEvidence:
-        return LinkEvidence(self._members.values(), self._trials, self._spec)
-
-    def _task(self, name: str, step: Step, *, first: bool = True, ends: Sequence[End] = ()) -> Task:
-        seconds = min(round(_KEPT_STEPS * _TO_STEP * self._spec.timeout_seconds), 86_400)
-        return Task(id=name, check=self._check.name, step=step, first=first, seconds=seconds, ends=list(ends))
-
-    async def _ask(self, node: str, task: Task, share: float, more: Json | None = None) -> Json:
-        def done(report: Json) -> bool:
-            answer = _answer_in(report)
-            return answer.get("task") == task.id and (answer.get("step") == task.step or "dropped" in answer)
-
-        self.tasks[node], seconds = task.id, share * self._spec.timeout_seconds
-        report = await self._agents.ask(node, {"check": task.to_json(), **(more or {})}, done, seconds)
-        if report is None:
-            raise Absent(f"its agent did not answer within {seconds:.3g} s")
-        if "dropped" in (answer := _answer_in(report)):
-            raise Absent(answer["dropped"])
-        nics = report["status"].get("nics") or ()
-        self.down[node] |= {nic["name"] for nic in nics if nic.get("active") is False}
-        return report
+        return LinkEvidence(self._nodes.values(), self._results, self._spec)
 
     async def _enrol(self, node: str) -> None:
+        """Takes a node's rails from a fresh report, or notes why it takes no part."""
         try:
-            status = Status.model_validate((await self._fresh_report(node))["status"])
-            self._members[node] = member_of(node, self._members[node].group, status, self._spec)
-        except (Absent, ValidationError) as error:
-            self._leave_out(node, str(error) if isinstance(error, Absent) else _UNREADABLE)
+            report = await self._fresh_report(node)
+            status = Status.model_validate(report["status"])
+            self._nodes[node] = member_of(node, self._nodes[node].group, status, self._spec)
+        except Absent as absent:
+            self._leave_out(node, str(absent))
+        except ValidationError:
+            self._leave_out(node, _UNREADABLE)
 
     async def _fresh_report(self, node: str) -> Json:
-        """In reach no GPU is opened, so the agent's last probe stands."""
-        stored = await self._agents.read(node)
-        if why := _why_unable(stored):
+        """Calls the agent and has it probe. In reach no GPU is opened, so there its last probe stands."""
+        if why := _why_unable(await self._agents.read(node), self._find_node(node)):
             raise Absent(why)
-        task = self._task(next(self._ids), "attend")
-        probing = {"probeRequest": task.id} if self._spec.mode == "bandwidth" else None
-        report = await self._ask(node, task, _TO_ATTEND, probing)
+        task = self._task(next(self._task_ids), "attend")
+        probe_request = {"probeRequest": task.id} if self._spec.mode == "bandwidth" else None
+        report = await self._ask(node, task, _TO_ATTEND, probe_request)
         if mark := report.get("spec", {}).get("failedCheck"):
             self.marks[node] = FailedCheck.model_validate(mark)
-
-        def is_probed(one: Json) -> bool:
-            """Whoever has asked for a probe since then has asked for us too."""
-            served = (one.get("status") or {}).get("observedProbeRequest")
-            return _answer_in(one).get("task") == task.id and served == one.get("spec", {}).get(
-                "probeRequest"
-            )
-
-        if not probing or is_probed(report):
+        if not probe_request or _is_probed(report, task):
             return report
         seconds = _TO_PROBE * self._spec.timeout_seconds
-        if (probed := await self._agents.ask(node, None, is_probed, seconds)) is None:
+        probed = await self._agents.ask(node, None, lambda later: _is_probed(later, task), seconds)
+        if probed is None:
             raise Absent(f"its probe did not end within {seconds:.3g} s")
         return probed
 
-    def _leave_out(self, node: str, why: str) -> None:
-        self._members[node] = replace(self._members[node], absent=why)
-
-    async def _meet(self, meeting: pairing.NodePair) -> None:
-        nodes = meeting[0].near.node, meeting[0].far.node
-        for links in pairing.batches(meeting, self._members[nodes[0]], self._members[nodes[1]]):
-            if any(self._members[node].absent for node in nodes):
+    async def _test_pair(self, pair: pairing.NodePair) -> None:
+        near = pair[0].near.node
+        far = pair[0].far.node
+        for links in pairing.batches(pair, self._nodes[near], self._nodes[far]):
+            if self._is_any_absent(near, far):
                 return
-            if trials := await self._join(nodes, links):
-                self._trials += trials
+            if results := await self._test_links(near, far, links):
+                self._results.extend(results)
             else:
-                # The partner must not hold its GPUs until its own patience ends.
-                await _together([self._agents.withdraw(node, self.tasks[node]) for node in nodes])
+                # The partner must not hold its GPUs until its own timeout.
+                await together(self._agents.withdraw(node, self.tasks[node]) for node in (near, far))
 
-    async def _join(self, nodes: tuple[str, str], links: Sequence[FabricLink]) -> list[LinkResult] | None:
-        """None unless both nodes answer every step: what one saw of a partner that left shows nothing."""
-        name, members = next(self._ids), [self._members[node] for node in nodes]
-        ends = [
-            [pairing.end_of(members[0], link.near.place, link) for link in links],
-            [pairing.end_of(members[1], link.far.place, link) for link in links],
+    async def _test_links(self, near: str, far: str, links: Sequence[FabricLink]) -> list[LinkResult] | None:
+        """Takes two nodes through the steps of one task.
+
+        Gives None unless both answer every step, as what one saw of a partner that left shows nothing.
+        """
+        task_id = next(self._task_ids)
+        near_ends = [pairing.end_of(self._nodes[near], link.near.place, link) for link in links]
+        far_ends = [pairing.end_of(self._nodes[far], link.far.place, link) for link in links]
+        first = _Side(near, sends_first=True, ends=near_ends)
+        second = _Side(far, sends_first=False, ends=far_ends)
+        steps: list[tuple[Step, list[_Side]]] = [
+            ("open", [first, second]),
+            ("connect", [first, second]),
+            ("send", [first]),
+            ("send", [second]),
+            ("close", [first, second]),
         ]
-        results: list[list[EndResult]] = [[], []]
-
-        async def take(step: Step, side: int) -> None:
-            task = self._task(name, step, first=side == 0, ends=ends[side])
-            try:
-                answer = TaskAnswer.model_validate(_answer_in(await self._ask(nodes[side], task, _TO_STEP)))
-                cards = [end.card for end in answer.ends or ()]
-                if len(cards) != len(links):
-                    raise Absent(_UNREADABLE)
-                if results[side] and cards != [end.card for end in results[side]]:
-                    raise Absent("its agent was restarted in the middle")
-                results[side] = answer.ends or []
-            except (Absent, ValidationError) as error:
-                self._leave_out(nodes[side], str(error) if isinstance(error, Absent) else _UNREADABLE)
-
-        steps: list[tuple[Step, list[int]]]
-        steps = [("open", [0, 1]), ("connect", [0, 1]), ("send", [0]), ("send", [1]), ("close", [0, 1])]
         for step, sides in steps:
-            await _together([take(step, side) for side in sides])
-            if any(self._members[node].absent for node in nodes):
+            await together(self._take_step(task_id, step, side) for side in sides)
+            if self._is_any_absent(near, far):
                 return None
-            # An end that has no card of its partner rests until `close`.
-            sound = [not (near.error or far.error) for near, far in zip(*results, strict=True)]
-            for side in (0, 1):
-                partners = zip(ends[side], results[1 - side], sound, strict=True)
-                ends[side] = [
-                    end.but(peer=other.card if goes_on else None) for end, other, goes_on in partners
-                ]
-        return [LinkResult(*trial) for trial in zip(links, *results, strict=True)]
+            first.ends = _with_peers(first, second)
+            second.ends = _with_peers(second, first)
+        return [LinkResult(*result) for result in zip(links, first.results, second.results, strict=True)]
+
+    async def _take_step(self, task_id: str, step: Step, side: _Side) -> None:
+        """Has one node take a step and keeps its results, or leaves it out."""
+        task = self._task(task_id, step, first=side.sends_first, ends=side.ends)
+        try:
+            report = await self._ask(side.node, task, _TO_STEP)
+            results = TaskAnswer.model_validate(_answer_in(report)).ends or []
+            if len(results) != len(side.ends):
+                raise Absent(_UNREADABLE)
+            if side.results and _endpoint_addresses(results) != _endpoint_addresses(side.results):
+                raise Absent("its agent was restarted in the middle")
+            side.results = results
+        except Absent as absent:
+            self._leave_out(side.node, str(absent))
+        except ValidationError:
+            self._leave_out(side.node, _UNREADABLE)
+
+    def _task(self, task_id: str, step: Step, *, first: bool = True, ends: Sequence[End] = ()) -> Task:
+        seconds = min(round(_KEPT_STEPS * _TO_STEP * self._spec.timeout_seconds), _LONGEST_TASK_SECONDS)
+        return Task(
+            id=task_id, check=self._check_name, step=step, first=first, seconds=seconds, ends=list(ends)
+        )
+
+    async def _ask(self, node: str, task: Task, share: float, more_spec: Json | None = None) -> Json:
+        """Gives a node a task, and returns the report with its answer. Raises Absent if there is none."""
+
+        def is_answer(report: Json) -> bool:
+            answer = _answer_in(report)
+            return answer.get("task") == task.id and (answer.get("step") == task.step or "dropped" in answer)
+
+        self.tasks[node] = task.id
+        seconds = share * self._spec.timeout_seconds
+        spec = {"check": task.to_json(), **(more_spec or {})}
+        report = await self._agents.ask(node, spec, is_answer, seconds)
+        if report is None:
+            raise Absent(f"its agent did not answer within {seconds:.3g} s")
+        answer = _answer_in(report)
+        if "dropped" in answer:
+            raise Absent(answer["dropped"])
+        nics = report["status"].get("nics", [])
+        self.down[node] |= {nic["name"] for nic in nics if nic.get("active") is False}
+        return report
+
+    def _leave_out(self, node: str, why: str) -> None:
+        self._nodes[node] = replace(self._nodes[node], absent=why)
+
+    def _is_any_absent(self, *nodes: str) -> bool:
+        return any(self._nodes[node].absent for node in nodes)
 
 
-async def _together(work: Sequence[Awaitable[None]]) -> None:
-    """Unlike a bare gather, it leaves nothing running when one of them raises."""
+async def together(work: Iterable[Awaitable[None]]) -> None:
+    """Awaits all at once. Unlike a bare gather, it leaves nothing running when one of them raises."""
     tasks = [asyncio.ensure_future(one) for one in work]
     try:
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()
+
+
+def _why_unable(report: Json | None, node: NodeState | None) -> str | None:
+    """Says why a node cannot take part, as far as that shows without asking its agent."""
+    if not report or not report.get("status"):
+        return "it has no agent, or its agent has not reported yet"
+    if reason := why_withdrawn(grounds_of(report), node):
+        return f"its report is withdrawn ({reason})"
+    if report.get("spec", {}).get("paused"):
+        return "its agent is paused"
+    return None
+
+
+def _answer_in(report: Json) -> Json:
+    answer: Json = (report.get("status") or {}).get("check") or {}
+    return answer
+
+
+def _is_probed(report: Json, task: Task) -> bool:
+    """Tells whether the agent has probed since it got the task. Whoever asked for a later probe asked for us too."""
+    asked = report.get("spec", {}).get("probeRequest")
+    served = (report.get("status") or {}).get("observedProbeRequest")
+    return _answer_in(report).get("task") == task.id and served == asked
+
+
+def _endpoint_addresses(results: list[EndResult]) -> list[str | None]:
+    return [result.card for result in results]
+
+
+def _with_peers(side: _Side, partner: _Side) -> list[End]:
+    """Gives each end its partner's address. Where either has failed it gets none, and rests until `close`."""
+    ends = []
+    for end, own, other in zip(side.ends, side.results, partner.results, strict=True):
+        has_failed = own.error or other.error
+        ends.append(end.but(peer=None if has_failed else other.card))
+    return ends

@@ -16,6 +16,7 @@ from gpurdma.cli.sources import ContextOption, KubeconfigOption
 from gpurdma.controller.settings import Settings
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_TAINT_KEY = rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?"
 
 
 def _namespace(name: str | None) -> str | None:
@@ -25,9 +26,7 @@ def _namespace(name: str | None) -> str | None:
 
 
 def _taint_key(key: str | None) -> str | None:
-    if key and not re.fullmatch(
-        rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?", key
-    ):
+    if key and not re.fullmatch(_TAINT_KEY, key):
         raise typer.BadParameter(f"{key!r} is not a taint's key. Give it without a value or an effect")
     return key or None
 

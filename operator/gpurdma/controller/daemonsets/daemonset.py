@@ -5,10 +5,15 @@ import contextlib
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
-from pathlib import Path
 from typing import NoReturn
 
-from gpurdma.controller.daemonsets.templates import TemplateError, completed, read_templates, rewritten_images
+from gpurdma.controller.daemonsets.templates import (
+    AgentTemplates,
+    TemplateError,
+    completed,
+    read_templates,
+    rewritten_images,
+)
 from gpurdma.kube.api import OPERATORS, ApiError, Json, named
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.credentials import ClusterError
@@ -25,10 +30,10 @@ _REREAD = 2
 class DaemonSetKeeper:
     """Applies every template whenever the file or a DaemonSet changes, and deletes a removed pool's."""
 
-    def __init__(
-        self, client: AsyncClient, file: Path, templates: dict[str, Json], namespace: str, seconds: int
-    ) -> None:
-        self._client, self._file, self._templates = client, file, templates
+    def __init__(self, client: AsyncClient, templates: AgentTemplates, namespace: str, seconds: int) -> None:
+        self._client = client
+        self._file = templates.file
+        self._templates = templates.by_name
         self._core = f"/api/v1/namespaces/{namespace}"
         self._daemonsets = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
         self._seen: dict[str, Json] = {}
@@ -36,7 +41,7 @@ class DaemonSetKeeper:
         self._reading = Health("reading the agent template")
         self._choosing = Health("choosing the agents' image")
         self.namespace = namespace
-        self.selector: Mapping[str, str] = next(iter(templates.values()))["spec"]["selector"]["matchLabels"]
+        self.selector: Mapping[str, str] = templates.first["spec"]["selector"]["matchLabels"]
         self.health = Health("keeping the agent DaemonSets")
         # All of the namespace's, so that one whose labels were edited stays in sight.
         self.informer = Informer(client, self._daemonsets, self._put, self._drop, seconds=seconds)
@@ -69,7 +74,7 @@ class DaemonSetKeeper:
                     await self._due.wait()
 
     def _reread(self) -> None:
-        """A file that has gone bad leaves the last good one in force."""
+        """Reads the file again. One that has gone bad leaves the last good one in force."""
         try:
             templates = read_templates(self._file)
             if next(iter(templates)) != next(iter(self._templates)):
@@ -84,7 +89,8 @@ class DaemonSetKeeper:
             self._due.set()
 
     async def _reconcile(self) -> None:
-        images = rewritten_images((await self._client.get(f"{self._core}/pods", OPERATORS))["items"])
+        operator_pods = await self._client.get(f"{self._core}/pods", OPERATORS)
+        images = rewritten_images(operator_pods["items"])
         if images is None:
             # This must not fail readiness, for which the rollout is waiting.
             self._due.set()
@@ -103,8 +109,9 @@ class DaemonSetKeeper:
                 raise outcome
 
     async def _apply(self, name: str, images: Mapping[str, str]) -> None:
-        """Server-side apply drops what a newer template lacks, and leaves a `kubectl rollout restart` be."""
-        template, before = self._templates[name], self._seen.get(name)
+        """Applies a template on the server, which drops what it lacks and leaves a `kubectl rollout restart` be."""
+        template = self._templates[name]
+        before = self._seen.get(name)
         account = await self._account(template)
         after = await self._client.request(
             "PATCH",
@@ -117,17 +124,14 @@ class DaemonSetKeeper:
             log.info("applied the DaemonSet %s/%s", self.namespace, name)
 
     async def _account(self, template: Json) -> Json | None:
-        """A missing one is an error, so that in an uninstall a collected DaemonSet does not come back."""
-        if not (name := template["spec"]["template"]["spec"].get("serviceAccountName")):
+        """Gets the agents' service account.
+
+        A missing one is an error, so that in an uninstall a collected DaemonSet does not come back.
+        """
+        name = template["spec"]["template"]["spec"].get("serviceAccountName")
+        if not name:
             return None
-        try:
-            return await self._client.get(named(f"{self._core}/serviceaccounts", name))
-        except ApiError as error:
-            # The rights that 0.1.0 asked for are still enough to run agents.
-            if error.code != HTTPStatus.FORBIDDEN:
-                raise
-            log.warning("the DaemonSet gets no owner, as we may not get the service account %s", name)
-            return None
+        return await self._client.get(named(f"{self._core}/serviceaccounts", name))
 
     async def _delete(self, name: str) -> None:
         try:
@@ -144,7 +148,8 @@ class DaemonSetKeeper:
 
     def _put(self, daemonset: Json) -> None:
         name = daemonset["metadata"]["name"]
-        before, self._seen[name] = self._seen.get(name), daemonset
+        before = self._seen.get(name)
+        self._seen[name] = daemonset
         changed = before is None or _shape(before) != _shape(daemonset)
         if changed and (name in self._templates or self._is_removed_pool(daemonset)):
             self._due.set()
@@ -156,6 +161,6 @@ class DaemonSetKeeper:
 
 
 def _shape(daemonset: Json) -> list[object]:
-    """All but its status, which changes with every pod."""
+    """Gives what shows a change to a DaemonSet other than to its status, which changes with every pod."""
     keys = ("uid", "generation", "labels", "annotations", "ownerReferences")
     return [daemonset["metadata"].get(key) for key in keys]

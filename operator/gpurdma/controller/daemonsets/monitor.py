@@ -10,7 +10,7 @@ from gpurdma.controller.settings import Settings
 from gpurdma.kube.api import NODES, Json
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.events import Recorder
+from gpurdma.kube.events import News, Recorder
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import Informer
 from gpurdma.kube.placement import runs_on
@@ -31,7 +31,10 @@ class PodMonitor:
         recorder: Recorder,
         settings: Settings,
     ) -> None:
-        self._client, self._cache, self._keeper, self._recorder = client, cache, keeper, recorder
+        self._client = client
+        self._cache = cache
+        self._keeper = keeper
+        self._recorder = recorder
         self._timeout = settings.agent_start_timeout
         self._namespace = f"/api/v1/namespaces/{keeper.namespace}"
         self._pods: dict[str, PodView] = {}
@@ -40,7 +43,7 @@ class PodMonitor:
         self._wanted: dict[str, tuple[object, set[str]]] = {}
         self._health = Health("looking for agents that do not start")
         self._refused: set[str] = set()
-        self.count = 0
+        self.not_starting = 0
         self.informer = Informer(
             client,
             f"{self._namespace}/pods",
@@ -51,7 +54,7 @@ class PodMonitor:
         )
 
     def wanted_nodes(self) -> set[str] | None:
-        """The nodes that have an agent's pod or were refused one. None while that does not show who should."""
+        """Gives the nodes that have an agent's pod or were refused one, or None while that is not known."""
         if not self.informer.complete or not self._keeper.has_all:
             return None
         return {pod.node for pod in self._pods.values()} | self._refused
@@ -65,12 +68,13 @@ class PodMonitor:
             try:
                 stuck = await self._stuck_pods()
                 self._refused = await self._refused_pods()
-                self.count = len(stuck | self._refused)
+                self.not_starting = len(stuck | self._refused)
                 self._health.succeed()
             except ClusterError as error:
                 self._health.fail(error)
 
     async def _stuck_pods(self) -> set[str]:
+        """Tells of each pod that does not start, and gives their nodes."""
         nodes = set()
         for name, pod in list(self._pods.items()):
             if not pod.reason or (pod.may_pass and self._client.now() - pod.created < self._timeout):
@@ -86,10 +90,11 @@ class PodMonitor:
         return nodes
 
     async def _refused_pods(self) -> set[str]:
-        """Pod Security, a quota or a missing runtime class refuses the pod, so there is none to look at."""
+        """Tells of each node whose pod Pod Security, a quota or a missing runtime class refuses, and gives them."""
         short = {one["metadata"]["uid"]: one for one in self._keeper.live if _lacks_pods(one)}
         # Two looks in a row, as a new node lacks its pod for a moment too.
-        lasting, self._short = self._short & short.keys(), set(short)
+        lasting = self._short & short.keys()
+        self._short = set(short)
         self._wanted = {uid: wanted for uid, wanted in self._wanted.items() if uid in short}
         refused = set()
         for uid in lasting:
@@ -101,11 +106,16 @@ class PodMonitor:
         return refused
 
     async def _wanting_a_pod(self, daemonset: Json) -> set[str]:
-        """We keep too little of a Node to tell, so they are listed again, and only when the answer may differ."""
-        uid, desired = daemonset["metadata"]["uid"], daemonset["status"]["desiredNumberScheduled"]
+        """Finds the nodes that a DaemonSet selects.
+
+        We keep too little of a Node to tell, so they are listed again, and only when the answer may differ.
+        """
+        uid = daemonset["metadata"]["uid"]
+        desired = daemonset["status"]["desiredNumberScheduled"]
         key = daemonset["metadata"]["generation"], desired, frozenset(self._cache.nodes)
         if uid not in self._wanted or self._wanted[uid][0] != key:
-            spec, names = daemonset["spec"]["template"]["spec"], set()
+            spec = daemonset["spec"]["template"]["spec"]
+            names = set()
             async for page in self._client.pages(NODES):
                 names |= {node["metadata"]["name"] for node in page.pop("items") if runs_on(spec, node)}
             self._wanted[uid] = key, names
@@ -118,9 +128,10 @@ class PodMonitor:
         return f"{last.get('reason')}: {last.get('message')}" if last else None
 
     def _tell(self, name: str, reason: str, message: str) -> None:
-        if (node := self._cache.nodes.get(name)) and (name, reason) not in self._told:
+        node = self._cache.nodes.get(name)
+        if node and (name, reason) not in self._told:
             self._told[name, reason] = time.monotonic()
-            self._recorder.record(name, node.uid, "AgentNotStarting", message)
+            self._recorder.record(name, node.uid, News("AgentNotStarting", message))
 
     def _put(self, pod: Json) -> None:
         self._pods[pod["metadata"]["name"]] = view_pod(pod)

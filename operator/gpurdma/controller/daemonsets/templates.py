@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,31 @@ class TemplateError(Exception):
     """The file of templates cannot be used."""
 
 
+@dataclass(frozen=True)
+class AgentTemplates:
+    """The file of templates, and those that it had when the process started."""
+
+    file: Path
+    by_name: dict[str, Json]
+
+    @property
+    def first(self) -> Json:
+        return next(iter(self.by_name.values()))
+
+    @property
+    def namespace(self) -> str | None:
+        namespace: str | None = self.first["metadata"].get("namespace")
+        return namespace
+
+
 @functools.lru_cache(maxsize=1)
 def _parsed(text: bytes) -> list[Any]:
-    """The file seldom changes, and parsing it at each look would be most of an idle operator's work."""
+    """Parses the file once for each content. To do so at each look would be most of an idle operator's work."""
     return [document for document in yaml.safe_load_all(text) if document is not None]
 
 
 def read_templates(file: Path) -> dict[str, Json]:
-    """By name. The first is for the nodes of no pool, and its selector matches every agent's pod."""
+    """Reads the templates, by name. The first is for the nodes of no pool, and its selector takes every agent."""
     try:
         documents = _parsed(file.read_bytes())
     except OSError as error:
@@ -57,33 +75,40 @@ def read_templates(file: Path) -> dict[str, Json]:
 
 
 def rewritten_images(operator_pods: Iterable[Json]) -> dict[str, str] | None:
-    """What Kustomize or a webhook has made of the chart's image. None while a rollout leaves that open.
+    """Finds what Kustomize or a webhook has made of the chart's image, or None while a rollout leaves that open.
 
     Such a tool rewrites the operator's image, and cannot see the agents' inside their ConfigMap.
     """
-    pairs = {
-        (pod["metadata"]["annotations"][_CHART_IMAGE], container["image"])
-        for pod in operator_pods
-        if _CHART_IMAGE in pod["metadata"].get("annotations", {})
-        and ("deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] not in ("Failed", "Succeeded"))
-        for container in pod["spec"]["containers"]
-        if container["name"] == "operator"
-    }
-    rewritten = {written: running for written, running in pairs if written != running}
-    return None if rewritten and len({running for _, running in pairs}) > 1 else rewritten
+    images = set()
+    for pod in operator_pods:
+        written = pod["metadata"].get("annotations", {}).get(_CHART_IMAGE)
+        if written is None:
+            continue
+        if "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] in ("Failed", "Succeeded"):
+            continue
+        for container in pod["spec"]["containers"]:
+            if container["name"] == "operator":
+                images.add((written, container["image"]))
+    rewritten = {written: running for written, running in images if written != running}
+    running_images = {running for _, running in images}
+    if rewritten and len(running_images) > 1:
+        return None
+    return rewritten
 
 
 def completed(template: Json, namespace: str, account: Json | None, images: Mapping[str, str]) -> Json:
-    """The DaemonSet to apply.
+    """Makes the DaemonSet to apply.
 
     The agents' service account owns it, so it goes however the release is removed. A pod's token dies with
     the account that it was made for, so an account that was made anew replaces the pods.
     """
     daemonset = copy.deepcopy(template)
-    metadata, pod = daemonset["metadata"], daemonset["spec"]["template"]
+    metadata = daemonset["metadata"]
+    pod = daemonset["spec"]["template"]
     metadata["namespace"] = namespace
     if account:
-        name, uid = account["metadata"]["name"], account["metadata"]["uid"]
+        name = account["metadata"]["name"]
+        uid = account["metadata"]["uid"]
         metadata["ownerReferences"] = [
             {"apiVersion": "v1", "kind": "ServiceAccount", "name": name, "uid": uid}
         ]

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpurdma.controller.labels.decision import is_about, is_overdue
+from gpurdma.controller.labels.decision import is_overdue
 from gpurdma.controller.labels.views import NodeView, ReportView, view_node, view_report
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.api import Json
 from gpurdma.kube.workqueue import WorkQueue
+from gpurdma.model.validity import NO_REPORT, why_withdrawn
 
 REPUBLISH_GRACE = 5
 """Seconds for which labels outlive their report, since a live agent publishes it again at once."""
@@ -19,8 +20,9 @@ class Cache:
     """A view of each Node and report, and the queue of nodes whose labels may have to change."""
 
     def __init__(self, settings: Settings, clock_offset: Callable[[], float]) -> None:
-        self._settings, self._clock_offset = settings, clock_offset
-        self.queue = WorkQueue()
+        self._settings = settings
+        self._clock_offset = clock_offset
+        self.queue = WorkQueue("labelling")
         self.nodes: dict[str, NodeView] = {}
         self.reports: dict[str, ReportView] = {}
         self.invalid: set[str] = set()
@@ -30,9 +32,8 @@ class Cache:
     def put_node(self, node: Json) -> None:
         name = node["metadata"]["name"]
         before = self.nodes.get(name)
-        self.nodes[name] = after = view_node(
-            node, self._settings.startup_taint, before, time.monotonic(), self._clock_offset()
-        )
+        after = view_node(node, self._settings.startup_taint, before, time.monotonic(), self._clock_offset())
+        self.nodes[name] = after
         if before is None or replace(before, version=after.version) != after:
             self.queue.add(name)
 
@@ -40,13 +41,10 @@ class Cache:
         self.nodes.pop(name, None)
         self.queue.add(name)
 
-    def node_uid(self, name: str) -> str | None:
-        node = self.nodes.get(name)
-        return node.uid if node else None
-
     def offer_report(self, report: Mapping[str, Any]) -> None:
-        """From the watch, which may lag behind what we read or wrote ourselves."""
-        name, version = report["metadata"]["name"], report["metadata"]["resourceVersion"]
+        """Takes a report from the watch, which may lag behind what we read or wrote ourselves."""
+        name = report["metadata"]["name"]
+        version = report["metadata"]["resourceVersion"]
         known = self.reports.get(name)
         if known and _is_older(version, known.version):
             # Late, most likely. But versions also fall when etcd is restored from a backup.
@@ -55,19 +53,20 @@ class Cache:
             self.put_report(report)
 
     def put_report(self, report: Mapping[str, Any]) -> None:
-        name, now = report["metadata"]["name"], time.monotonic()
+        """Takes a report that is known to be the latest."""
+        name = report["metadata"]["name"]
+        now = time.monotonic()
         before = self.reports.get(name)
         if before and before.uid != report["metadata"]["uid"]:
             self.drop_report(name)
-        self.reports[name] = after = view_report(report, before, now, self._clock_offset())
+        after = view_report(report, before, now, self._clock_offset())
+        self.reports[name] = after
         if after.heard_at is not None:
             self._vanished.pop(name, None)
-        if (
-            before is None
-            or (before.heard_at != after.heard_at and is_overdue(before, self._settings.stale_after, now))
-            or _substance(before) != _substance(after)
-        ):
+        if before is None or _substance(before) != _substance(after):
             self.queue.add(name)
+        elif before.heard_at != after.heard_at and is_overdue(before, self._settings.stale_after, now):
+            self.queue.add(name)  # Its agent is back.
 
     def drop_report(self, name: str) -> None:
         report = self.reports.pop(name, None)
@@ -80,18 +79,20 @@ class Cache:
         self.queue.add(name)
 
     def just_vanished(self, name: str) -> ReportView | None:
-        """The node's last report, if its successor may still be on the way. The node is queued for when not."""
+        """Gives the node's last report while its successor may be on the way, and queues the node for afterwards."""
         report, until = self._vanished.get(name, (None, 0))
-        if (left := until - time.monotonic()) <= 0:
+        left = until - time.monotonic()
+        if left <= 0:
             self._vanished.pop(name, None)
             return None
         self.queue.add_after(name, left)
         return report
 
     def reporting(self) -> Iterator[tuple[str, ReportView]]:
-        """The reports that belong to a present Node."""
+        """Yields the reports that belong to a present Node."""
         for name, report in self.reports.items():
-            if (node := self.nodes.get(name)) and is_about(report, node):
+            node = self.nodes.get(name)
+            if node and why_withdrawn(report, node) != NO_REPORT:
                 yield name, report
 
 
@@ -100,9 +101,12 @@ def _is_older(version: str, other: str) -> bool:
 
 
 def _substance(report: ReportView) -> tuple[object, ...]:
-    grounds = report.uid, report.owners, report.boot_id, report.heard_at is None
+    """Gives what of a report bears on the node's labels, Events, condition and taints."""
     return (
-        grounds,
+        report.uid,
+        report.owners,
+        report.boot_id,
+        report.heard_at is None,
         report.labels,
         report.reason,
         report.message,

@@ -10,6 +10,7 @@ from gpurdma.kube.api import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import HEALTHY_LABEL
+from gpurdma.model.validity import NO_REPORT, REBOOTED, why_withdrawn
 from gpurdma.model.vocabulary import CAPABLE_PATHS, DRIVER_CHANGING, STALE, NodePath
 
 _MOST_CONDITIONS = 8
@@ -29,6 +30,9 @@ class EffectiveVerdict:
     """The report still states a verdict or a fault, and must be told that it has lapsed."""
 
 
+_NO_VERDICT = EffectiveVerdict("unknown", NO_REPORT, "The node has no report from its agent.")
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     """What to do to a Node. `patch` is None where it is as it should be."""
@@ -39,21 +43,23 @@ class Decision:
     lift_taint: bool = False
 
 
-def is_about(report: ReportView, node: NodeView) -> bool:
-    """A report that an earlier Node of this name owns waits only for the garbage collector."""
-    return not report.owners or node.uid in report.owners
-
-
 def is_overdue(report: ReportView, stale_after: float, now: float) -> bool:
-    return report.heard_at is not None and report.reason != STALE and now - report.heard_at > stale_after
+    """Tells whether the agent has been silent for too long, and the report does not say so yet."""
+    if report.heard_at is None or report.reason == STALE:
+        return False
+    return now - report.heard_at > stale_after
 
 
 def effective_verdict(
     node: NodeView, report: ReportView | None, settings: Settings, now: float, *, silence_counts: bool
 ) -> EffectiveVerdict:
-    if report is None or report.heard_at is None or not is_about(report, node):
-        return EffectiveVerdict("unknown", "NoReport", "The node has no report from its agent.")
-    if node.driver_changing:
+    """Gives the report's verdict, unless it is withdrawn or its agent is silent."""
+    if report is None or report.heard_at is None:
+        return _NO_VERDICT
+    withdrawn = why_withdrawn(report, node)
+    if withdrawn == NO_REPORT:
+        return _NO_VERDICT
+    if withdrawn == DRIVER_CHANGING and node.driver_changing:
         # The label returns before the driver does, so the report itself has to remember this.
         message = (
             "The GPU Operator or the Network Operator is changing a driver. The agent will report after it."
@@ -63,15 +69,18 @@ def effective_verdict(
     if is_overdue(report, settings.stale_after, now) and (silence_counts or not _was_labelled(node)):
         message = f"The agent has not reported for over {settings.stale_after / 60:.3g} min. Check its pod."
         return EffectiveVerdict("unknown", STALE, message, mark=silence_counts)
-    if node.boot_id and report.boot_id and node.boot_id != report.boot_id:
-        return EffectiveVerdict(
-            "unknown", "Rebooted", "The node has rebooted, and its agent has not probed it since."
-        )
+    if withdrawn == REBOOTED:
+        message = "The node has rebooted, and its agent has not probed it since."
+        return EffectiveVerdict("unknown", REBOOTED, message)
+    if withdrawn:
+        return EffectiveVerdict("unknown", withdrawn, report.message)
     return EffectiveVerdict(report.path, report.reason, report.message, report.labels, report.fault)
 
 
 def decide(node: NodeView, verdict: EffectiveVerdict, settings: Settings, now: float) -> Decision:
-    lift = timed_out = False
+    """Says which labels the node should get, and whether its start-up taint should go."""
+    lift = False
+    timed_out = False
     if node.starting_since is not None:
         timed_out = verdict.path == "unknown" and now - node.starting_since >= settings.startup_timeout
         if verdict.path != "unknown" or timed_out:
@@ -79,24 +88,26 @@ def decide(node: NodeView, verdict: EffectiveVerdict, settings: Settings, now: f
         elif not verdict.labels and node.labels.get(HEALTHY_LABEL) != "false":
             # Its labels are what the node pool declared, and the autoscaler counts on them until a fault shows.
             return Decision(verdict, None)
-    patch = label_patch(node, verdict.labels) if lift or verdict.labels != node.labels else None
+    patch = None
+    if lift or verdict.labels != node.labels:
+        patch = label_patch(node, verdict.labels)
     return Decision(verdict, patch, timed_out, lift)
 
 
 def label_patch(node: NodeView, labels: Mapping[str, str]) -> Json:
-    """A merge patch, which cannot re-create a Node. Its version makes it fail on any Node but the one seen."""
+    """Makes a merge patch, which cannot re-create a Node. Its version makes it fail on any but the one seen."""
     changes = dict.fromkeys(node.labels) | dict(labels)
     return {"metadata": {"resourceVersion": node.version, "labels": changes}}
 
 
 def lifting(node: Json, startup_taint: str | None) -> Json:
-    """To add to a label patch. Taints are written as one list, so `node` must show every field of each."""
+    """Makes the part of a patch that lifts the taint. Taints are written as one list, so `node` must be whole."""
     taints = node.get("spec", {}).get("taints") or []
     return {"spec": {"taints": [taint for taint in taints if taint["key"] != startup_taint]}}
 
 
 def lapsed_status(report: Json, verdict: EffectiveVerdict, now: datetime) -> Json:
-    """A merge patch that withdraws the report's verdict. The observations stay, for the agent to resume from."""
+    """Makes a merge patch that withdraws the report's verdict. The observations stay, as the last that is known."""
     why = {"reason": verdict.reason, "message": verdict.message}
     ready = {
         "type": "Ready",

@@ -7,10 +7,10 @@ list of metadata answers both.
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from gpurdma.check.runner.controller import CheckController
 from gpurdma.controller.handlers import Memo
 from gpurdma.controller.kopf_thread import require_crd, run_kopf
 from gpurdma.controller.labels.cache import Cache
@@ -20,14 +20,19 @@ from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import AUDIT_EVERY, WatchMissed, await_watch, list_versions
 from gpurdma.kube.tasks import until_first_ends
-from gpurdma.model.vocabulary import PLURAL
 
 
 class ReportInformer:
     """Keeps kopf running, and starts it again when it ends or its watch misses a change."""
 
-    def __init__(self, client: AsyncClient, cache: Cache, checks: CheckController, seconds: int) -> None:
-        self._client, self._cache, self._checks, self._seconds = client, cache, checks, seconds
+    def __init__(
+        self, client: AsyncClient, cache: Cache, observer: Callable[[Json], None], seconds: int
+    ) -> None:
+        """`observer` is shown each report whole, of which the cache keeps little."""
+        self._client = client
+        self._cache = cache
+        self._observer = observer
+        self._seconds = seconds
         self._kopf_is_listing = asyncio.Event()
         self.health = Health("watching reports")
 
@@ -37,38 +42,42 @@ class ReportInformer:
 
     async def run(self) -> NoReturn:
         while True:
-            memo = Memo(self._client, self._seconds, asyncio.get_running_loop(), self._receive)
+            memo = Memo(self._client, self._seconds, asyncio.get_running_loop(), self._update_cache)
             began = time.monotonic()
             try:
-                await require_crd(self._client, PLURAL)
-                await until_first_ends(run_kopf(PLURAL, memo), self._audit())
+                await require_crd(self._client)
+                await until_first_ends(run_kopf(memo), self._audit())
             except ClusterError as error:
-                for name in error.names if isinstance(error, WatchMissed) else ():
-                    self._cache.invalidate(name)
+                if isinstance(error, WatchMissed):
+                    for name in error.names:
+                        self._cache.invalidate(name)
                 await self.health.back_off(error)
                 # The audit may succeed in each round while kopf fails, and so keep the back-off short.
                 await asyncio.sleep(began + 1 - time.monotonic())
 
-    def _receive(self, change: str | None, report: Json) -> None:
-        """`change` is None for a report in a list."""
-        self._checks.see_report(change, report)
+    def _update_cache(self, change: str | None, report: Json) -> None:
+        """Takes one of kopf's events. `change` is None for a report in a list."""
         if change is None:
             self._kopf_is_listing.set()
-        name = report["metadata"]["name"]
         if change != "DELETED":
+            self._observer(report)
             self._cache.offer_report(report)
-        elif (known := self._cache.reports.get(name)) and known.uid == report["metadata"]["uid"]:
+            return
+        name = report["metadata"]["name"]
+        known = self._cache.reports.get(name)
+        if known and known.uid == report["metadata"]["uid"]:
             self._cache.drop_report(name)
 
     async def _audit(self) -> NoReturn:
+        """Compares the cache with a list of versions, again and again. Raises WatchMissed."""
         versions = partial(list_versions, self._client, REPORTS)
+
+        async def take_stock() -> tuple[dict[str, str], dict[str, str]]:
+            cached = {name: report.version for name, report in self._cache.reports.items()}
+            return cached, await versions()
+
         while True:
-            before = {name: report.version for name, report in self._cache.reports.items()}
-            try:
-                listed = await versions()
-            except ClusterError as error:
-                await self.health.back_off(error)
-                continue
+            before, listed = await self.health.retry(take_stock)
             for name in before.keys() - listed.keys():
                 self._cache.invalidate(name)
             await await_watch(before, listed, self._version_of, versions, self._seconds)
@@ -76,7 +85,7 @@ class ReportInformer:
             await self._until_due()
 
     async def _until_due(self) -> None:
-        """An audit is due early once kopf has listed again, as its watch then had a gap."""
+        """Waits for the next audit. It is due early once kopf has listed again, as its watch then had a gap."""
         self._kopf_is_listing.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(AUDIT_EVERY * self._seconds):

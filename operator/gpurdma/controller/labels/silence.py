@@ -8,7 +8,7 @@ FEWEST_FOR_A_PAUSE = 5
 LONGEST_PAUSE = 86_400
 
 
-class Silence:
+class SilenceGuard:
     """Tells whether an overdue heartbeat counts against its node.
 
     When most agents fall silent together, the likely cause is a credential or a roll-out, and labels are kept for a
@@ -25,7 +25,7 @@ class Silence:
         self.is_paused = False
 
     def counts(self, now: float, *, should_run: bool = True) -> bool:
-        """The pause is no excuse for an agent that is not meant to be running."""
+        """Tells whether silence counts now. The pause is no excuse for an agent that is not meant to run."""
         paused = self.is_paused and should_run
         return not paused and self._blind_since is None and now >= self._excused_until
 
@@ -35,20 +35,21 @@ class Silence:
         Returns news where a pause begins or ends.
         """
         if heard_at is None:
-            self._blind_since = now if self._blind_since is None else self._blind_since
+            if self._blind_since is None:
+                self._blind_since = now
             return None
         if self._blind_since is not None:
             # The agents may have been cut off with us. A moment's outage excuses only a moment.
             self._excuse(now + min(now - self._blind_since, self._grace))
             self._blind_since = None
         # Heartbeats are spread out, so agents that die together fall due one by one. Count them early.
-        patience = self._stale_after / 2
-        quiet = sorted(moment for moment in heard_at if now - moment > patience)
+        timeout = self._stale_after / 2
+        quiet = sorted(moment for moment in heard_at if now - moment > timeout)
         needed = max(FEWEST_FOR_A_PAUSE, len(heard_at) // 2 + 1)
         is_mass = len(quiet) >= needed
         if is_mass and self._mass_since is None:
             # The heartbeats tell when it began, so a new leader does not begin the day again.
-            self._mass_since = quiet[needed - 1] + patience
+            self._mass_since = quiet[needed - 1] + timeout
         elif not is_mass and self.counts(now):
             self._mass_since = None
         was_paused = self.is_paused

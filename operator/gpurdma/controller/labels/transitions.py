@@ -7,6 +7,7 @@ from gpurdma.controller.labels.decision import Decision, EffectiveVerdict
 from gpurdma.controller.labels.views import UNREADABLE, NodeView
 from gpurdma.kube.events import News
 from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
+from gpurdma.model.validity import NO_REPORT
 from gpurdma.model.vocabulary import NodePath
 
 _BEST_FIRST: tuple[str, ...] = get_args(NodePath)
@@ -28,23 +29,21 @@ class Announced:
 
 
 def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple[list[News], Announced]:
-    """`node` is as it was before the decision was carried out."""
+    """Gives the news in a decision, and what to remember of it. `node` is as it was before the decision."""
     verdict = decision.verdict
     if last is None or last.uid != node.uid:
         last = _recalled(node, verdict)
     why = f"{verdict.reason}: {verdict.message}" if verdict.message else verdict.reason
-    path = None if last.path is None and verdict.path == "unknown" else verdict.path
+    never_judged = last.path is None and verdict.path == "unknown"
+    path = None if never_judged else verdict.path
     # Where there was no verdict to withdraw, nothing else would tell that the label has gone.
     withdrawn = not verdict.labels and node.labels != _FAULT_ALONE
     healthy = last.healthy if withdrawn else verdict.labels.get(HEALTHY_LABEL)
     unreadable = verdict.reason == UNREADABLE
     news = []
-    if last.path not in (None, verdict.path):
-        news.append(_path_news(str(last.path), verdict.path, why))
-    # An upgrade of the agents gives every sound node its first `true`, and a path that is lost takes it along.
-    implied = (last.healthy, healthy) == (None, "true") or (healthy is None and last.path != path)
-    first_verdict = last.path is None and last.healthy is None and path is not None
-    if healthy != last.healthy and not (implied or first_verdict):
+    if last.path is not None and last.path != verdict.path:
+        news.append(_path_news(last.path, verdict.path, why))
+    if _is_health_news(last, path, healthy):
         news.append(_health_news(healthy, verdict, why))
     if unreadable and not last.unreadable:
         news.append(News(UNREADABLE, verdict.message))
@@ -53,12 +52,22 @@ def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple
     return news, Announced(node.uid, path, healthy, unreadable, decision.timed_out)
 
 
+def _is_health_news(last: Announced, path: str | None, healthy: str | None) -> bool:
+    """Tells whether the label `healthy` has changed in a way that nothing else implies."""
+    if healthy == last.healthy:
+        return False
+    is_first_verdict = last.path is None and last.healthy is None and path is not None
+    is_first_pass = last.healthy is None and healthy == "true"
+    went_with_the_path = healthy is None and last.path != path
+    return not (is_first_verdict or is_first_pass or went_with_the_path)
+
+
 def _recalled(node: NodeView, verdict: EffectiveVerdict) -> Announced:
-    """What was said before a restart. The labels are our memory, unless a node pool declared them."""
+    """Works out what was said before a restart. The labels are our memory, unless a node pool declared them."""
     if node.labels == _FAULT_ALONE:
         return Announced(node.uid, None, "false")
     path = node.labels.get(PATH_LABEL)
-    if path in _BEST_FIRST and node.starting_since is None and verdict.reason != "NoReport":
+    if path in _BEST_FIRST and node.starting_since is None and verdict.reason != NO_REPORT:
         return Announced(node.uid, path, node.labels.get(HEALTHY_LABEL))
     return Announced(node.uid, None, None)
 
@@ -69,7 +78,7 @@ def _path_news(before: str, after: str, why: str) -> News:
     if after == "unknown":
         return News("VerdictWithdrawn", f"The path {before} no longer holds. {why}")
     worse = _BEST_FIRST.index(after) > _BEST_FIRST.index(before)
-    return News("VerdictChanged", f"The path went from {before} to {after}. {why}", worse)
+    return News("VerdictChanged", f"The path went from {before} to {after}. {why}", warning=worse)
 
 
 def _health_news(healthy: str | None, verdict: EffectiveVerdict, why: str) -> News:

@@ -11,18 +11,31 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from gpurdma.controller.labels.hardware import FailingGpu, failing_gpus, has_rdma_nic, slowest_rail
-from gpurdma.controller.labels.raw import mapping, mappings, word
+from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.kube.api import Json
 from gpurdma.kube.heartbeat import heard_at, seconds
 from gpurdma.model.conclusions import Verdict
-from gpurdma.model.labels import driver_is_changing, labels_for, own_labels
+from gpurdma.model.labels import labels_for, own_labels
 from gpurdma.model.text import clipped
-from gpurdma.model.vocabulary import NodePath
+from gpurdma.model.validity import NodeState, ReportGrounds, grounds_of, state_of
+from gpurdma.model.views import mapping, mappings, rail_rates, sequence, word
+from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
 
 PROBLEM = "GpuRdmaProblem"
 UNREADABLE = "ReportUnreadable"
 _VERDICT_KEYS = tuple(field.alias or name for name, field in Verdict.model_fields.items())
+_KNOWN_CODES = {rule.code for rule in RULES}
+_GPU_FAULTS = ("GpuLost", "GpuFaulty")
+_MOST_FINDINGS = 64
+_LONGEST_MESSAGE = 400
+
+
+@dataclass(frozen=True, slots=True)
+class FailingGpu:
+    """A GPU that fails for a cause of its own. Its UUID is empty where the report has none."""
+
+    pci: str
+    uuid: str
 
 
 class Problem(NamedTuple):
@@ -34,22 +47,19 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class NodeView:
+class NodeView(NodeState):
     """What the decision needs of a Node."""
 
-    uid: str
     version: str
     labels: Mapping[str, str]
     """Only ours."""
-    boot_id: str = ""
-    driver_changing: bool = False
     starting_since: float | None = None
     """Set while the node has the start-up taint."""
     problem: Problem | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class ReportView:
+class ReportView(ReportGrounds):
     """What the decision and the metrics need of a report."""
 
     uid: str
@@ -57,7 +67,6 @@ class ReportView:
     labels: Mapping[str, str]
     """What the verdict would give the node."""
     path: NodePath = "unknown"
-    reason: str = ""
     message: str = ""
     fault: str = ""
     """The code and the message of the first finding that is a fault."""
@@ -68,39 +77,44 @@ class ReportView:
     failing_gpus: tuple[FailingGpu, ...] = ()
     has_rdma_nic: bool = False
     slowest_rail: float | None = None
-    owners: tuple[str, ...] = ()
-    boot_id: str = ""
     heartbeat: str = ""
     heard_at: float | None = None
     """When the last heartbeat was stored. None while there is no status."""
 
 
+def known_code(code: str) -> str:
+    """Gives the code, or one name for all that we do not know, as a node could invent any number of them."""
+    return code if code in _KNOWN_CODES else "Other"
+
+
 def view_node(
     node: Json, startup_taint: str | None, before: NodeView | None, now: float, clock_offset: float = 0
 ) -> NodeView:
+    """Cuts a Node down to its view. `before` is the last view under its name."""
     metadata = node["metadata"]
-    labels = metadata.get("labels") or {}
+    state = state_of(node)
     taints = node.get("spec", {}).get("taints") or []
-    since = None
-    if ours := [taint for taint in taints if taint["key"] == startup_taint]:
-        if before and before.uid == metadata["uid"]:
-            since = now if before.starting_since is None else before.starting_since
-        else:
-            stamp = seconds(ours[0].get("timeAdded") or metadata.get("creationTimestamp"))
-            since = min(stamp - clock_offset, now) if stamp else now
+    taint = next((taint for taint in taints if taint["key"] == startup_taint), None)
+    if taint is None:
+        starting_since = None
+    elif before and before.uid == state.uid:
+        starting_since = now if before.starting_since is None else before.starting_since
+    else:
+        stamp = seconds(taint.get("timeAdded") or metadata.get("creationTimestamp"))
+        starting_since = min(stamp - clock_offset, now) if stamp else now
     return NodeView(
-        uid=metadata["uid"],
+        uid=state.uid,
+        boot_id=state.boot_id,
+        driver_changing=state.driver_changing,
         version=metadata["resourceVersion"],
-        labels=_shared(own_labels(labels)),
-        boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
-        driver_changing=driver_is_changing(labels),
-        starting_since=since,
+        labels=_shared(own_labels(metadata.get("labels") or {})),
+        starting_since=starting_since,
         problem=view_problem(node),
     )
 
 
 def view_problem(node: Json) -> Problem | None:
-    for condition in node.get("status", {}).get("conditions") or ():
+    for condition in node.get("status", {}).get("conditions") or []:
         if condition["type"] == PROBLEM:
             return Problem(*(sys.intern(condition.get(field, "")) for field in Problem._fields))
     return None
@@ -109,51 +123,80 @@ def view_problem(node: Json) -> Problem | None:
 def view_report(
     report: Mapping[str, Any], before: ReportView | None, now: float, clock_offset: float = 0
 ) -> ReportView:
-    """Takes any status at all: the schema that it passed may be a newer version's."""
-    metadata, status = report["metadata"], mapping(report.get("status"))
+    """Cuts a report down to its view. It takes any status, as the schema that it passed may be a newer version's."""
+    metadata = report["metadata"]
+    status = mapping(report.get("status"))
+    grounds = grounds_of(report)
     verdict = _readable_verdict(status)
     heartbeat = word(status.get("lastHeartbeatTime"))
-    same_heartbeat = before and (before.uid, before.heartbeat) == (metadata["uid"], heartbeat)
-    earlier = before.heard_at if before and same_heartbeat else None
-    findings = mappings(status.get("findings"))[:64]
+    earlier = None
+    if before and before.uid == metadata["uid"] and before.heartbeat == heartbeat:
+        earlier = before.heard_at
+    findings = mappings(status.get("findings"))[:_MOST_FINDINGS]
     faults = [finding for finding in findings if finding.get("fault") is True]
     return ReportView(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
+        owners=grounds.owners,
+        boot_id=grounds.boot_id,
         labels=_shared(labels_for(verdict)),
         path=verdict.path,
         reason=word(verdict.reason),
-        message=clipped(verdict.message or "", 400),
+        message=clipped(verdict.message or "", _LONGEST_MESSAGE),
         fault=_in_words(faults[0]) if faults else "",
         findings=tuple((word(finding.get("code")), word(finding.get("severity"))) for finding in findings),
         fault_codes=tuple(word(fault.get("code")) for fault in faults),
         gpus=len(mappings(status.get("gpus"))),
         failing_gpus=failing_gpus(status),
-        has_rdma_nic=has_rdma_nic(status),
-        slowest_rail=slowest_rail(status),
-        owners=tuple(one["uid"] for one in metadata.get("ownerReferences") or [] if one["kind"] == "Node"),
-        boot_id=word(mapping(status.get("host")).get("bootID")),
+        # A software device has no PCI address.
+        has_rdma_nic=any(nic.get("pci") for nic in mappings(status.get("nics"))),
+        slowest_rail=min((rate.gbps for rate in rail_rates(status)), default=None),
         heartbeat=heartbeat,
         heard_at=_heard_at(report, earlier, now, clock_offset) if status else None,
     )
 
 
+def failing_gpus(status: Mapping[str, Any]) -> tuple[FailingGpu, ...]:
+    """Finds the GPUs that fail for a cause of their own.
+
+    Where no GPU passes, the cause is the node's, and only a GPU that is itself lost or faulty counts.
+    """
+    if status.get("healthy") is not False:
+        return ()
+    gpus = mappings(status.get("gpus"))
+    one_passes = any(gpu.get("path") in CAPABLE_PATHS for gpu in gpus)
+    broken = []
+    for finding in mappings(status.get("findings")):
+        if finding.get("fault") is True and finding.get("code") in _GPU_FAULTS:
+            broken += sequence(finding.get("devices"))
+    failing = []
+    for gpu in gpus:
+        pci = word(gpu.get("pci"))
+        fails_alone = one_passes and gpu.get("path") == "none"
+        if pci and (pci in broken or fails_alone):
+            failing.append(FailingGpu(pci, word(gpu.get("uuid"))))
+    return tuple(failing)
+
+
 def _heard_at(report: Mapping[str, Any], earlier: float | None, now: float, clock_offset: float) -> float:
-    """`earlier` is what we made of this same heartbeat before."""
+    """Gives the time of the heartbeat on our clock. `earlier` is what we made of the same heartbeat before."""
     stamp = heard_at(report)
-    # A stamp is cut to whole seconds. One from the future was made before the server's clock went back.
-    if stamp is None or (moment := stamp + 1 - clock_offset) > now:
+    # A stamp is cut to whole seconds.
+    moment = None if stamp is None else stamp + 1 - clock_offset
+    # One from the future was made before the server's clock went back.
+    if moment is None or moment > now:
         return now if earlier is None else earlier
     # After the clock has gone forward, the same stamp looks older than it is.
     return moment if earlier is None else max(moment, earlier)
 
 
 def _in_words(finding: Mapping[str, Any]) -> str:
-    return clipped(f"{word(finding.get('code'))}: {finding.get('message', '')}".removesuffix(": "), 400)
+    text = f"{word(finding.get('code'))}: {finding.get('message', '')}"
+    return clipped(text.removesuffix(": "), _LONGEST_MESSAGE)
 
 
 def _readable_verdict(status: Mapping[str, Any]) -> Verdict:
-    """A value that we do not know costs its own label. Where that is the path, it costs them all."""
+    """Reads the verdict. A value that we do not know costs its own label. Where that is the path, it costs them all."""
     given = {key: status[key] for key in _VERDICT_KEYS if key in status}
     try:
         return Verdict.model_validate(given)
@@ -166,5 +209,5 @@ def _readable_verdict(status: Mapping[str, Any]) -> Verdict:
 
 
 def _shared(labels: Mapping[str, str]) -> Mapping[str, str]:
-    """A fleet has few distinct labels, and the JSON parser makes a new string for each."""
+    """Interns the labels. A fleet has few distinct ones, and the JSON parser makes a new string for each."""
     return {sys.intern(name): sys.intern(value) for name, value in labels.items()}

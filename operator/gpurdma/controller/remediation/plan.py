@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from gpurdma.controller.labels.hardware import FailingGpu
+from gpurdma.controller.labels.views import FailingGpu
 from gpurdma.controller.remediation.resources import DeviceSelector, SliceView, Taint
 
 
@@ -27,7 +27,10 @@ def plan_taints(
     existing: Iterable[Taint],
     limit: int,
 ) -> Plan:
-    """`undecided` nodes keep what they have. `limit` counts GPUs, and those that are tainted already go first."""
+    """Chooses the devices to taint for each node's failing GPUs.
+
+    `undecided` nodes keep what they have. `limit` counts GPUs, and those that are tainted already go first.
+    """
     had: defaultdict[tuple[str, str], set[Taint]] = defaultdict(set)
     for taint in existing:
         had[taint.node, taint.gpu].add(taint)
@@ -46,7 +49,12 @@ def plan_taints(
             kept = {taint for taint in had.get((node, gpu.pci), ()) if taint.selector not in devices}
             wanted[node, gpu.pci] = found | kept
     listed = [gpu for gpu, taints in wanted.items() if taints]
-    admitted = sorted(listed, key=lambda gpu: (gpu[0] not in undecided, gpu not in had, gpu))[:room]
+
+    def rank(gpu: tuple[str, str]) -> tuple[bool, bool, tuple[str, str]]:
+        node, _ = gpu
+        return node not in undecided, gpu not in had, gpu
+
+    admitted = sorted(listed, key=rank)[:room]
     return Plan(
         taints=frozenset(taint for gpu in admitted for taint in wanted[gpu]),
         tainted=len(admitted),
@@ -56,7 +64,7 @@ def plan_taints(
 
 
 def _devices(slices: list[SliceView]) -> dict[DeviceSelector, str]:
-    """One node's devices with their identities. As for the scheduler, only a pool's latest generation counts."""
+    """Gives a node's devices with their identities. As for the scheduler, only a pool's last generation counts."""
     latest = {one.driver: one.generation for one in sorted(slices, key=lambda one: one.generation)}
     return {
         DeviceSelector(one.driver, one.node, name): identity

@@ -17,7 +17,7 @@ _WRITERS = 8
 
 
 def remove_remedies(client: Client) -> Iterator[str]:
-    """Yields a line for each kind that there was any of."""
+    """Removes both, and yields a line for each kind that there was any of."""
     steps: dict[str, Callable[[Client], int]] = {
         "Device taints": _remove_taints,
         f"{PROBLEM} conditions": remove_conditions,
@@ -33,14 +33,16 @@ def remove_remedies(client: Client) -> Iterator[str]:
 
 
 def remove_conditions(client: Client) -> int:
-    marked, _ = client.collect(NODES, lambda node: view_problem(node) and node["metadata"]["name"])
-    paths = [f"{named(NODES, name)}/status" for name in marked if name]
+    """Removes the condition from every Node, and counts those that had it."""
+    nodes, _ = client.collect(NODES, lambda node: (node["metadata"]["name"], view_problem(node)))
+    paths = [f"{named(NODES, name)}/status" for name, problem in nodes if problem]
     return _send_to_each(client, "PATCH", paths, REMOVAL)
 
 
 def _remove_taints(client: Client) -> int:
     discovery = {version: client.find(f"/apis/{GROUP}/{version}") for version in VERSIONS}
-    if not (api_version := version_serving(RULES, discovery)):
+    api_version = version_serving(RULES, discovery)
+    if not api_version:
         return 0
     rules = f"/apis/{api_version}/{RULES}"
     paths, _ = client.collect(rules, lambda rule: named(rules, rule["metadata"]["name"]), OUR_RULES)
@@ -48,9 +50,11 @@ def _remove_taints(client: Client) -> int:
 
 
 def _send_to_each(client: Client, method: str, paths: list[str], patch: Json | None = None) -> int:
+    headers = {"Content-Type": STRATEGIC_PATCH} if patch else {}
+
     def send(path: str) -> None:
         try:
-            client.request(method, path, patch, patch and {"Content-Type": STRATEGIC_PATCH})
+            client.request(method, path, patch, headers)
         except ApiError as error:
             if error.code != HTTPStatus.NOT_FOUND:
                 raise

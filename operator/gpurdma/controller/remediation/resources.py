@@ -10,11 +10,12 @@ from gpurdma.kube.api import Json
 from gpurdma.model.labels import PREFIX
 
 GROUP = "resource.k8s.io"
-RULES, SLICES = "devicetaintrules", "resourceslices"
+RULES = "devicetaintrules"
+SLICES = "resourceslices"
 VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
 """The most stable first."""
 _LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "device-taint"}
-OUR_RULES = {"labelSelector": ",".join(map("=".join, _LABELS.items()))}
+OUR_RULES = {"labelSelector": ",".join(f"{name}={value}" for name, value in _LABELS.items())}
 _TAINT = {"key": f"{PREFIX}failing", "effect": "NoSchedule"}
 _GPU_ANNOTATION = f"{PREFIX}gpu"
 _IDENTITIES = ("pciBusID", "pciAddr", "parentUUID", "uuid")
@@ -22,7 +23,7 @@ _IDENTITIES = ("pciBusID", "pciAddr", "parentUUID", "uuid")
 
 
 def version_serving(plural: str, discovery: Mapping[str, Json | None]) -> str | None:
-    """`discovery` has the server's answer for each of VERSIONS, or None where it has none."""
+    """Finds the first version that has a kind. `discovery` has the server's answer for each, or None."""
     for version, listed in discovery.items():
         if listed and any(resource["name"] == plural for resource in listed["resources"]):
             return f"{GROUP}/{version}"
@@ -69,13 +70,15 @@ class Taint:
 
     @classmethod
     def of_rule(cls, rule: Json) -> Self | None:
-        """None for a rule that someone has edited."""
-        metadata, spec = rule["metadata"], rule["spec"]
+        """Reads a rule of ours. Gives None for one that someone has edited."""
+        metadata = rule["metadata"]
+        spec = rule["spec"]
         try:
             taint = cls(DeviceSelector(**spec["deviceSelector"]), metadata["annotations"][_GPU_ANNOTATION])
         except (KeyError, TypeError, ValueError):
             return None
-        return taint if taint.name == metadata["name"] and _TAINT.items() <= spec["taint"].items() else None
+        is_unchanged = taint.name == metadata["name"] and _TAINT.items() <= spec["taint"].items()
+        return taint if is_unchanged else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +93,10 @@ class SliceView:
 
 
 def view_slice(resource_slice: Json) -> SliceView | None:
-    """None unless the pool has its node's name: a node may publish any pool, and must not speak for another."""
+    """Cuts a ResourceSlice down to its view.
+
+    Gives None unless the pool has its node's name: a node may publish any pool, and must not speak for another.
+    """
     spec = resource_slice["spec"]
     if spec.get("nodeName") != spec["pool"]["name"]:
         return None
@@ -102,6 +108,10 @@ def view_slice(resource_slice: Json) -> SliceView | None:
 
 
 def _identity(device: Json) -> str:
+    """Gives the PCI address or UUID by which a device names its GPU, or nothing."""
     attributes = device.get("basic", device).get("attributes") or {}  # Only v1beta1 has `basic`.
     texts = {name.rpartition("/")[2]: value.get("string") for name, value in attributes.items()}
-    return str(next(filter(None, map(texts.get, _IDENTITIES)), "")).lower()
+    for name in _IDENTITIES:
+        if text := texts.get(name):
+            return str(text).lower()
+    return ""

@@ -7,12 +7,10 @@ then creates and deletes rules. None is ever updated: its name follows from its 
 import asyncio
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NoReturn
 
-from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.reconciler import Reconciler
 from gpurdma.controller.remediation.plan import Plan, plan_taints
 from gpurdma.controller.remediation.resources import (
@@ -30,7 +28,7 @@ from gpurdma.controller.settings import Settings
 from gpurdma.kube.api import Json, has_code, named
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.credentials import ClusterError
-from gpurdma.kube.events import Recorder
+from gpurdma.kube.events import News, Recorder
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import Informer
 from gpurdma.kube.tasks import until_first_ends
@@ -53,16 +51,13 @@ class TaintKeeper:
     """Watches ResourceSlices and our rules, and brings the rules in line with the nodes' verdicts."""
 
     def __init__(
-        self,
-        client: AsyncClient,
-        cache: Cache,
-        reconciler: Reconciler,
-        recorder: Recorder,
-        settings: Settings,
-        sees_all: Callable[[], bool],
+        self, client: AsyncClient, reconciler: Reconciler, recorder: Recorder, settings: Settings
     ) -> None:
-        self._client, self._cache, self._reconciler, self._recorder = client, cache, reconciler, recorder
-        self._settings, self._sees_all = settings, sees_all
+        self._client = client
+        self._reconciler = reconciler
+        self._cache = reconciler.cache
+        self._recorder = recorder
+        self._settings = settings
         self._slices: dict[str, SliceView] = {}
         self._rules: dict[str, Taint | None] = {}
         self._due = True
@@ -73,13 +68,12 @@ class TaintKeeper:
 
     async def run(self) -> NoReturn:
         while True:
-            try:
-                served = await self._discover()
-            except ClusterError as error:
-                await self.health.back_off(error)
-                continue
-            self._slices, self._rules, seconds = {}, {}, self._settings.watch_timeout
-            slices, rules = f"/apis/{served.slices}/{SLICES}", f"/apis/{served.rules}/{RULES}"
+            served = await self.health.retry(self._discover)
+            self._slices.clear()
+            self._rules.clear()
+            seconds = self._settings.watch_timeout
+            slices = f"/apis/{served.slices}/{SLICES}"
+            rules = f"/apis/{served.rules}/{RULES}"
             informers = [
                 Informer(self._client, slices, self._put_slice, self._drop_slice, seconds=seconds),
                 Informer(
@@ -94,7 +88,8 @@ class TaintKeeper:
 
     async def _discover(self) -> _Served:
         discovery = {version: await self._client.find(f"/apis/{GROUP}/{version}") for version in VERSIONS}
-        rules, slices = version_serving(RULES, discovery), version_serving(SLICES, discovery)
+        rules = version_serving(RULES, discovery)
+        slices = version_serving(SLICES, discovery)
         if not rules or not slices:
             raise ClusterError(
                 f"the cluster does not serve {SLICES if rules else RULES}.{GROUP}: "
@@ -103,7 +98,7 @@ class TaintKeeper:
         return _Served(rules, slices)
 
     async def _until_replaced(self, served: _Served, informers: list[Informer]) -> None:
-        """An upgrade of the cluster can take an API version away under a running watch."""
+        """Returns when other API versions are served, as an upgrade can take one away under a running watch."""
         while True:
             await asyncio.sleep(self._settings.watch_timeout)
             try:
@@ -139,10 +134,11 @@ class TaintKeeper:
 
     async def _keep(self, api_version: str, informers: list[Informer]) -> NoReturn:
         while True:
-            if blind := next((informer.health for informer in informers if not informer.complete), None):
+            blind = next((informer.health for informer in informers if not informer.complete), None)
+            if blind:
                 self.health.problem = f"{blind.activity}: {blind.problem}"
             # On half a list, a node would seem gone and the fleet small.
-            elif self._sees_all() and (self._due or self.health.problem):
+            elif self._reconciler.sees_all() and (self._due or self.health.problem):
                 self._due = False
                 try:
                     await self._carry_out(self._make_plan(), api_version)
@@ -171,9 +167,13 @@ class TaintKeeper:
         )
 
     async def _carry_out(self, plan: Plan, api_version: str) -> None:
-        path, stored = f"/apis/{api_version}/{RULES}", dict(self._rules)
+        path = f"/apis/{api_version}/{RULES}"
+        stored = dict(self._rules)
         for name, taint in stored.items():
-            if taint not in plan.taints and await self._write("DELETE", named(path, name)) and taint:
+            if taint in plan.taints:
+                continue
+            deleted = await self._write("DELETE", named(path, name))
+            if deleted and taint:
                 self._announce(taint, "GpuUntainted", "is no longer tainted", warning=False)
         missing = sorted(plan.taints - set(stored.values()))
         owners = await self._owners() if missing else []
@@ -185,14 +185,15 @@ class TaintKeeper:
         self.plan = plan
 
     async def _owners(self) -> list[Json]:
-        """The role that grants our rights goes when the feature is turned off, and takes the rules with it."""
-        if not (name := self._settings.device_taints_owner):
+        """Names the role that grants our rights. It goes when the feature is turned off, and the rules with it."""
+        name = self._settings.device_taints_owner
+        if not name:
             return []
         role = await self._client.get(named(f"/apis/{_RBAC}/clusterroles", name))
         return [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name, "uid": role["metadata"]["uid"]}]
 
     async def _write(self, method: str, path: str, rule: Json | None = None) -> bool:
-        """False if it was done already, and the watch has yet to show that."""
+        """Creates or deletes a rule. Returns False if that was done already, and the watch has yet to show it."""
         try:
             await self._client.request(method, path, rule)
         except ClusterError as error:
@@ -204,4 +205,4 @@ class TaintKeeper:
     def _announce(self, taint: Taint, reason: str, what: str, *, warning: bool) -> None:
         if node := self._cache.nodes.get(taint.node):
             message = f"GPU {taint.gpu} ({taint.selector.driver} {taint.selector.device}) {what}."
-            self._recorder.record(taint.node, node.uid, reason, message, warning=warning)
+            self._recorder.record(taint.node, node.uid, News(reason, message, warning))
