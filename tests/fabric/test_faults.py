@@ -21,6 +21,8 @@ def fabric(tmp_path_factory):
 def test_a_healthy_fabric_passes_at_its_rate_in_a_class_of_its_own(fabric):
     code, status = fabric.check("--traffic-class=106")
     assert (code, status["phase"], blame(status)) == (0, "Passed", [])
+    # Two rounds join four nodes in a ring. A guest that loses the CPU may need one repeat.
+    assert status["rounds"] <= 3
     rates = [rail["gbps"] for node in status["results"] for rail in node["rails"]]
     assert rates == [pytest.approx(MBPS / 1000, rel=0.15)] * 8
 

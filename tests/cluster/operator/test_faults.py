@@ -111,6 +111,7 @@ def test_a_200_that_is_no_kubernetes_object_on_every_kind_of_request(scene, temp
         return waiting.pop() if is_ours and waiting else None
 
     scene.proxy.rule = answer_each_with_every_page
+    scene.kopf_may_end_on = ("UnicodeDecodeError", "KeyError", "TypeError")
     operator = scene.start(template(), "--leader-elect", "--lease-duration=3s", "--watch-timeout=2s")
     operator.await_idle(timeout=120)
 
@@ -174,6 +175,7 @@ def test_a_list_that_stays_incomplete_and_expires_removes_nothing(scene):
     scene.add(*names)
     scene.start_idle().terminate()
     scene.proxy.requests.clear()
+    scene.kopf_may_end_on = ("lab 410",)
     scene.proxy.rule = lambda request: (
         410 if request.path == REPORTS and "continue" in request.query else None
     )
@@ -196,6 +198,7 @@ def test_a_list_that_stays_incomplete_and_expires_removes_nothing(scene):
 
 @pytest.mark.parametrize("code", [410, 500])
 def test_what_happens_in_the_gap_of_a_broken_watch_is_caught_up(scene, code):
+    scene.kopf_may_end_on = ("lab 500",)
     scene.add("steady", "changed", "unreported", "deleted")
     operator = scene.start_idle()
     for path in (NODES, REPORTS):
