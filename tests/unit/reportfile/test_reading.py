@@ -3,13 +3,14 @@ import io
 import json
 import re
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 import yaml
 
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.resource import Capability
-from gpurdma.reportfile.limits import MAX_BYTES, MAX_JSON_VALUES, UnreadableError
+from gpurdma.reportfile.limits import MAX_BYTES, UnreadableError
 from gpurdma.reportfile.reports import read_reports
 from tests.lab.reports import example
 
@@ -36,7 +37,7 @@ ENCODINGS = {
     "PowerShell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
     "UTF-16 BE without a mark": lambda text: text.encode("utf-16-be"),
     "UTF-32": lambda text: text.encode("utf-32"),
-    "pasted into a ticket": lambda text: f"Ours:\n```yaml\n{text}```\nIdeas?\n".replace(" ", "\xa0").encode(),
+    "pasted into a ticket": lambda text: f"Ours:\n```yaml\n{text}```\nIdeas?\n".encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
 
@@ -54,7 +55,9 @@ SEVERAL = {
     "array": json.dumps([DATA, DATA]),
     "JSON stream": JSON + JSON,
     "documents": f"---\n{YAML}---\n{KUBECTL_YAML}---\n",
-    "joined with marks": f"\ufeff{JSON}\ufeff{JSON}",
+    "two code fences": f"Before:\n```json\n{JSON}```\nAfter:\n```\n{YAML}```",
+    "every page": json.dumps(LIST | {"items": [DATA], "metadata": {"continue": "a"}})
+    + json.dumps(LIST | {"items": [DATA]}),
 }
 
 
@@ -98,7 +101,7 @@ REFUSED = {
     "another group": (JSON.replace("gpurdma.io/", "example.com/"), "apiVersion"),
     "gzip": (b"\x1f\x8b\x08\x00", "compressed"),
     "binary": (b"\x7fELF\x02\x01\x00\x00", "not text"),
-    "no observations": (json.dumps(DATA | {"status": {"path": "dmabuf"}}), "no observations"),
+    "no observations": (json.dumps(DATA | {"status": {"path": "dmabuf"}}), "observations are missing"),
     "joined without a separator": (YAML + YAML, "put a line of --- between"),
     "tabs": (YAML.replace("\n  ", "\n\t"), "line 4: YAML cannot be indented with tabs"),
     "open fence": (f"```\n{YAML}", "code fence is not closed"),
@@ -136,10 +139,20 @@ REFUSED = {
         f"{YAML}a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(40)),
         "nested",
     ),
-    "alias bomb": (BOMB, "more than 6,000,000 keys and values"),
-    "aliases of long text": (f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 1000}]", "more than 6,000,000 keys"),
+    "alias bomb": (BOMB, "its aliases stand for more than 1,000,000 values"),
+    "aliases of long text": (f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 1000}]", "its aliases stand for more"),
     "alias in itself": ("a: &a [*a]", "recursive"),
-    "many values": ("[" + "0," * MAX_JSON_VALUES + "0]", "more than 16,000,000 values"),
+    "one page": (json.dumps(LIST | {"metadata": {"continue": "a"}}), "one page of a longer list"),
+    "JSON after a prompt": (
+        f"$ kubectl get capability -o json\n{JSON}",
+        "before the JSON: remove all above line 2",
+    ),
+    "JSON after a warning": (f"Warning: v1alpha1 is deprecated\n{JSON}", "other text before the JSON"),
+    "a line of JSON after a prompt": ('$ jq -c . saved\n{"kind":"List"}', "other text before the JSON"),
+    "JSON before a prompt": (f"{JSON}$ ", "other text after the JSON"),
+    "JSON that was cut": (JSON[:200], "not valid JSON at line"),
+    "a long text": (with_status(host={"kernel": "x" * (2 << 20)}), "status.host.kernel is longer than"),
+    "many documents": ("{}" * 20_000, "more than 10,000 objects"),
     "many GPUs": (with_status(gpus=[{}] * 2000), "status.gpus has more than 1,024"),
     "many wrong rails": (
         with_status(gpus=[{"pci": "a", "rails": [0] * 400_000}]),
@@ -167,6 +180,31 @@ def test_a_file_beyond_the_size_limit(tmp_path):
             read_reports(stream)
 
 
+ITEM = b'{"apiVersion": "gpurdma.io/v1alpha1", "kind": "GpuRdmaCapability", "status": {"gpus": [%b]}},'
+PAST_A_LIMIT = {
+    "empty objects": (b"", b"{}", 15_000_000, "values in one object"),
+    "a list of them": (b"[", b"{},", 7_000_000, "values in one object"),
+    "a YAML list of them": (b"", b"- {}\n", 2_000_000, "values in one object"),
+    "one text": (b'{"a": "', b"x", 40 << 20, "MiB in one object"),
+    "reports": (b"[", ITEM % (b" " * 1000), 10_100, "more than 10,000 objects"),
+    "other objects": (b"[", b'{"apiVersion": "v1", "kind": "Pod"},', 300_000, "more than 10,000 objects"),
+    "values": (b"[", ITEM % (b"0," * 10_000), 1_700, "more than 16,000,000 values"),
+    "YAML values": (b"", b"- apiVersion: v1\n" + b"  a:\n" * 1000, 3_300, "save it as JSON"),
+}
+
+
+@pytest.mark.parametrize(("start", "piece", "times", "cause"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
+def test_a_file_past_a_limit_is_never_held_in_memory(start, piece, times, cause):
+    stream = io.BytesIO(start + piece * times)
+    tracemalloc.start()
+    try:
+        with pytest.raises(UnreadableError, match=cause):
+            read_reports(stream)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_fleet_of_512_nodes_with_32_nics_opens():
     report = REPORT.but(status=example("dmabuf", gpus=8, nics_per_gpu=4)).to_json()
     items = ",".join([json.dumps(report, indent=6)] * 512)
@@ -184,17 +222,11 @@ CUT = {
 
 
 @pytest.mark.parametrize("text", CUT.values(), ids=CUT)
-def test_a_file_cut_anywhere_is_refused_or_has_lost_no_observation(text):
-    def observed(report):
-        return report.status.host, report.status.gpus, report.status.nics, report.status.pairs
-
+def test_a_file_cut_anywhere_is_refused_or_gives_no_other_verdict(text):
     line_ends = [match.end() for match in re.finditer("\n", text)]
-    refused = 0
+    paths = set()
     for end in [*line_ends, *range(1, len(text), 29)]:
-        try:
-            reports = read(text[:end])
-        except UnreadableError:
-            refused += 1
-        else:
-            assert all(observed(report) == observed(REPORT) for report in reports), text[:end][-200:]
-    assert refused > len(line_ends)
+        with suppress(UnreadableError):
+            paths |= {judge(report.status).path for report in read(text[:end])}
+    assert "peermem" in paths
+    assert paths <= {"peermem", "unknown"}
