@@ -1,9 +1,16 @@
-"""What checks between nodes have found, and no later check has cleared. No I/O."""
+"""Lists what checks between nodes have found, and no later check has cleared."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pydantic import ValidationError
+
+from gpurdma.check.marks import is_as_strict
 from gpurdma.kube.api import Json
+from gpurdma.model.check import CheckSpec
+from gpurdma.model.expectations import Expect
+from gpurdma.model.task import Blame
 
 
 @dataclass(frozen=True)
@@ -12,30 +19,49 @@ class CheckDigest:
 
     name: str
     ended: str
-    spec: Json
+    spec: CheckSpec | None
+    """None where a newer version wrote it in words that this one does not know."""
     passed: frozenset[str]
     blamed: dict[str, str]
     """For each node that failed, the code of its first cause."""
     faults: list[Json]
 
-    def clears(self, earlier: "CheckDigest", node: str) -> bool:
-        """Say whether this check has passed the node since, and tested all that the earlier one did."""
-        return (
-            node in self.passed
-            and self.ended > earlier.ended
-            and self.spec.get("mode", "bandwidth") in ("bandwidth", earlier.spec.get("mode"))
-            and self.spec.get("trafficClass", 0) == earlier.spec.get("trafficClass", 0)
-            # Other values are the user's correction, and a mark that they do not lift still shows.
-            and self.spec.get("expect", {}).keys() >= earlier.spec.get("expect", {}).keys()
+    def causes(self) -> Iterator[tuple[str, str]]:
+        """Yield each node that it holds something against, with the code. The blamed come first."""
+        yield from self.blamed.items()
+        for fault in self.faults:
+            for node in fault.get("nodes", []):
+                yield node, fault["code"]
+
+    def clears(self, earlier: "CheckDigest", node: str, code: str) -> bool:
+        """Say whether this check has passed the node since, by the rule that lifts a mark."""
+        if node not in self.passed or self.ended <= earlier.ended:
+            return False
+        if self.spec is None or earlier.spec is None:
+            return False
+        expect = earlier.spec.expect
+        if expect and any(fault["code"] == "NotAsExpected" for fault in earlier.faults):
+            # One of them may be mistyped, and nobody should have to type it again. Only the rate bears on links.
+            expect = Expect(bandwidth_gbps=expect.bandwidth_gbps)
+        blame = Blame(
+            check=earlier.name,
+            mode=earlier.spec.mode,
+            traffic_class=earlier.spec.traffic_class,
+            expect=expect,
+            code=code,
         )
+        return is_as_strict(self.spec, blame)
 
     def message_about(self, node: str, code: str) -> str:
-        about = (each for each in self.faults if each["code"] == code and node in each.get("nodes", ()))
-        return str(next(about, {}).get("message", ""))
+        """Return the message of its fault that has this code and names this node, or nothing."""
+        for fault in self.faults:
+            if fault["code"] == code and node in fault.get("nodes", []):
+                return str(fault.get("message", ""))
+        return ""
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedCause:
     """One cause that a check found. Messages name devices, so the text is the first node's."""
 
     check: str
@@ -51,10 +77,13 @@ class Failure:
 def check_digest(check: Json) -> CheckDigest:
     status = check.get("status", {})
     results = status.get("results", [])
+    spec = None
+    with suppress(ValidationError):
+        spec = CheckSpec.model_validate(check["spec"]).but(node_names=None)
     return CheckDigest(
         name=check["metadata"]["name"],
         ended=status.get("completionTime", ""),
-        spec=check["spec"],
+        spec=spec,
         passed=frozenset(each["name"] for each in results if each["result"] == "Passed"),
         blamed={each["name"]: each.get("reason", "Failed") for each in results if each["result"] == "Failed"},
         faults=[finding for finding in status.get("findings", []) if finding.get("fault")],
@@ -63,30 +92,32 @@ def check_digest(check: Json) -> CheckDigest:
 
 def failed_checks(
     checks: Iterable[CheckDigest], marks: Mapping[str, Json], nodes: Collection[str]
-) -> list[Failure]:
-    """List the failures that concern these nodes, the latest first. A node shows once for each cause.
+) -> list[FailedCause]:
+    """List the causes that concern these nodes, the latest first. A node shows once for each cause.
 
     `marks` holds each marked node's spec.failedCheck. A mark outlives its check, and needs no right to list checks.
     """
     latest_first = sorted(checks, key=lambda check: check.ended, reverse=True)
-    failures: dict[tuple[str, str], Failure] = {}
+    causes: dict[tuple[str, str], FailedCause] = {}
     shown: set[tuple[str, str]] = set()
     for check in latest_first:
-        named = [(node, fault["code"]) for fault in check.faults for node in fault.get("nodes", ())]
-        for node, code in [*check.blamed.items(), *named]:
+        for node, code in check.causes():
             if node not in nodes or (node, code) in shown:
                 continue
-            if any(later.clears(check, node) for later in latest_first):
+            if any(later.clears(check, node, code) for later in latest_first):
                 continue
             shown.add((node, code))
-            if (check.name, code) not in failures:
+            if (check.name, code) not in causes:
                 message = check.message_about(node, code)
-                failures[check.name, code] = Failure(check.name, code, check.ended, message)
-            failure = failures[check.name, code]
-            (failure.blamed if check.blamed.get(node) == code else failure.involved).append(node)
+                causes[check.name, code] = FailedCause(check.name, code, check.ended, message)
+            if check.blamed.get(node) == code:
+                causes[check.name, code].blamed.append(node)
+            else:
+                causes[check.name, code].involved.append(node)
     for node, mark in marks.items():
         for blame in [mark, *mark.get("others", [])]:
             if (node, blame["code"]) not in shown:
-                by_mark = Failure(blame["check"], blame["code"], None, blame.get("message", ""))
-                failures.setdefault((blame["check"], blame["code"]), by_mark).blamed.append(node)
-    return list(failures.values())
+                known_by_mark = FailedCause(blame["check"], blame["code"], None, blame.get("message", ""))
+                cause = causes.setdefault((blame["check"], blame["code"]), known_by_mark)
+                cause.blamed.append(node)
+    return list(causes.values())

@@ -1,90 +1,125 @@
-"""Making a GpuRdmaCheck, following it to its end, and finding the devices that it names."""
+"""Makes a GpuRdmaCheck, follows it to its end, and finds the devices that it names."""
 
-import math
-import time
+import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from gpurdma.kube.api import CHECKS, REPORTS, Json, is_transient, named
+from gpurdma.kube.api import CHECKS, REPORTS, Json, has_code, named
 from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
+from gpurdma.kube.heartbeat import seconds
 from gpurdma.model.check import FINISHED, Check, CheckSpec
 from gpurdma.model.observations import Gpu, Nic
 from gpurdma.model.resource import Status
 
-EXIT_CODES = {"Passed": 0, "Failed": 1, "Incomplete": 3}
-
-_TAKEN_UP_SECONDS = 45
-"""Room for a change of leader."""
+_GRACE_SECONDS = 45
+"""How long the operator may take over a step. It leaves room for a change of leader."""
+_RELIST_SECONDS = 15
+_READERS = 8
 
 
 class Abandoned(Exception):
     """The check will have no result. The message says why."""
 
 
-class Hardware(NamedTuple):
+class RailHardware(NamedTuple):
     """What a vendor asks for, of one rail."""
 
     nic: Nic
     gpus: list[Gpu]
 
 
-def create(client: Client, spec: CheckSpec) -> Check:
-    check = Check(metadata={"generateName": "check-"}, spec=spec)
-    return Check.model_validate(client.request("POST", CHECKS, check.to_json()))
+Devices = dict[tuple[str, str], RailHardware]
+"""By node and NIC."""
 
 
-def _changes(client: Client, name: str, seconds: int) -> Iterator[Json | None]:
-    only = {"fieldSelector": f"metadata.name={name}"}
-    found, version = client.collect(CHECKS, lambda item: item, only)
-    yield found[0] if found else None
-    for kind, check in client.watch(CHECKS, only, version, seconds):
-        if kind != "BOOKMARK":
-            yield None if kind == "DELETED" else check
+def new_name() -> str:
+    """Choose a check's name. With a name of the server's choice, a request that is sent again would make two."""
+    return f"check-{secrets.token_hex(4)}"
+
+
+def create(client: Client, name: str, spec: CheckSpec) -> Check:
+    """Store a new check. If it is there already, an earlier attempt made it and the answer was lost."""
+    check = Check(metadata={"name": name}, spec=spec)
+    try:
+        stored = client.request("POST", CHECKS, check.to_json())
+    except ClusterError as error:
+        if not has_code(error, HTTPStatus.CONFLICT):
+            raise
+        stored = client.get(named(CHECKS, name))
+    return Check.model_validate(stored)
 
 
 def follow(client: Client, check: Check) -> Iterator[Check]:
-    """Each new status, of which the last is finished. It bears an API server that is away for a while."""
-    since = time.monotonic()
+    """Yield the check with each new status, of which the last is finished.
+
+    It may wait for its turn for any time, as long as the checks ahead of it show that an operator is at work.
+    """
     if check.status:
         yield check
     while not (check.status and check.status.phase in FINISHED):
-        patience = _TAKEN_UP_SECONDS + (check.spec.timeout_seconds if check.status else 0)
-        if (left := since + patience - time.monotonic()) <= 0:
-            what = f"has not moved on ({check.status.message})" if check.status else "was not taken up"
-            raise Abandoned(f"{check.name} {what} in {patience} s. Is the operator running?")
-        try:
-            for stored in _changes(client, check.name, min(math.ceil(left), 15)):
-                if stored is None or stored["metadata"]["uid"] != check.metadata["uid"]:
-                    raise Abandoned(f"{check.name} was deleted before it ended")
-                if (newer := Check.model_validate(stored)).status != check.status:
-                    check, since = newer, time.monotonic()
-                    yield check
-                if check.status and check.status.phase in FINISHED:
-                    return
-        except ClusterError as error:
-            if not is_transient(error) or left <= 1:
-                raise
-            time.sleep(1)
-
-
-def hardware(client: Client, nodes: list[str]) -> dict[tuple[str, str], Hardware]:
-    """By node and NIC, from the nodes' present reports. A check is too small to hold serial numbers."""
-
-    def of_node(node: str) -> dict[tuple[str, str], Hardware]:
-        try:
-            status = Status.model_validate((client.find(named(REPORTS, node)) or {}).get("status") or {})
-        except ValidationError:
-            return {}
-        return {
-            (node, nic.name): Hardware(
-                nic, [gpu for gpu in status.known_gpus if nic.name in (gpu.rail_names)]
+        timeout = _GRACE_SECONDS
+        if check.status:
+            timeout += check.spec.timeout_seconds
+        if newer := _next_status(client, check, timeout):
+            check = newer
+            yield check
+        elif not check.status:
+            raise Abandoned(f"{check.name} was not taken up in {timeout} s. Is the operator running?")
+        elif check.status.phase != "Pending" or not _is_queue_moving(client):
+            raise Abandoned(
+                f"{check.name} has not moved on ({check.status.message}) in {timeout} s. Is the operator running?"
             )
-            for nic in status.known_nics
-        }
 
-    with ThreadPoolExecutor(8) as pool:
-        return {rail: devices for found in pool.map(of_node, nodes) for rail, devices in found.items()}
+
+def _next_status(client: Client, check: Check, timeout: float) -> Check | None:
+    """Wait until the check's status differs, and return None if the time runs out first."""
+    for _, stored in client.follow(CHECKS, [check.name], seconds=timeout, relist_after=_RELIST_SECONDS):
+        if stored is None or stored["metadata"]["uid"] != check.metadata["uid"]:
+            raise Abandoned(f"{check.name} was deleted before it ended")
+        newer = Check.model_validate(stored)
+        if newer.status != check.status:
+            return newer
+    return None
+
+
+def _is_queue_moving(client: Client) -> bool:
+    """Say whether some check is running within its own timeout, or has only just ended."""
+    ends, _ = client.collect(CHECKS, _latest_end)
+    return any(end is not None and client.now() < end + _GRACE_SECONDS for end in ends)
+
+
+def _latest_end(check: Json) -> float | None:
+    """Return when a check ended or must end, by the server's clock, or None if it has not begun."""
+    status = check.get("status", {})
+    if ended := seconds(status.get("completionTime")):
+        return ended
+    if began := seconds(status.get("startTime")):
+        return began + float(check["spec"]["timeoutSeconds"])
+    return None
+
+
+def fetch_devices(client: Client, nodes: list[str]) -> Devices:
+    """Fetch each rail's hardware from the nodes' present reports. A check is too small to hold serial numbers."""
+    devices: Devices = {}
+    with ThreadPoolExecutor(_READERS) as pool:
+        for of_one_node in pool.map(lambda node: _devices_of(client, node), nodes):
+            devices.update(of_one_node)
+    return devices
+
+
+def _devices_of(client: Client, node: str) -> Devices:
+    report = client.find(named(REPORTS, node)) or {}
+    try:
+        status = Status.model_validate(report.get("status", {}))
+    except ValidationError:
+        return {}
+    devices = {}
+    for nic in status.known_nics:
+        gpus = [gpu for gpu in status.known_gpus if nic.name in gpu.rail_names]
+        devices[node, nic.name] = RailHardware(nic, gpus)
+    return devices

@@ -1,89 +1,91 @@
-"""The entry point. A command's module is imported only when it runs, so `probe` never pays for kopf."""
+"""The entry points, which see to it that exit code 1 only ever means a verdict.
 
-import importlib
-import io
+Python, typer and rich all exit 1 when something goes wrong. This module imports no library, so that it also catches
+a failure to load one.
+"""
+
+import errno
 import os
-import shlex
 import sys
-from pathlib import Path
-from typing import Annotated
+from contextlib import suppress
+from typing import NoReturn
 
-import typer
+from gpurdma.fleet import exit_codes
+from gpurdma.model.text import clipped, printable
 
-from gpurdma import __version__
-from gpurdma.cli.imports import importing
-
-COMMANDS = (
-    "probe",
-    "topo",
-    "explain",
-    "crosscheck",
-    "status",
-    "diff",
-    "reprobe",
-    "check",
-    "agent",
-    "operator",
-    "prune",
-)
-"""Each is a module in `commands`, with a function of the same name."""
+_DAEMONS = ("agent", "operator")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"gpurdma {__version__}")
-        raise typer.Exit
-
-
-def _top(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Try GPUDirect RDMA, label the nodes where it works, and say why where it does not."""
-
-
-def _command_first(arguments: list[str]) -> list[str]:
-    """kubectl users put flags such as --context before the command, too."""
-    if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version"):
-        for index, word in enumerate(arguments):
-            is_value = index > 0 and arguments[index - 1].startswith("-") and "=" not in arguments[index - 1]
-            if word in COMMANDS and not is_value:
-                return [word, *arguments[:index], *arguments[index + 1 :]]
-    return arguments
+def main() -> None:
+    try:
+        sys.exit(_run())
+    except Exception as error:
+        _end_with(error)
 
 
 def complete_for_kubectl() -> None:
-    """kubectl runs this with the words so far, and reads a candidate from each line and then a directive."""
-    words = ["gpurdma", *_command_first(sys.argv[1:-1]), *(sys.argv[1:][-1:] or [""])]
-    os.environ.update(
-        _GPURDMA_COMPLETE="complete_bash", COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1)
-    )
+    """Complete a command line. kubectl reads a candidate from each line, and then a directive."""
+    from gpurdma.cli.dispatch import complete
+
     try:
-        _run(words[1:-1], as_plugin=False)
+        complete(sys.argv[1:])
     finally:
         print(":0")
 
 
-def main() -> None:
-    _run(_command_first(sys.argv[1:]), as_plugin=Path(sys.argv[0]).name == "kubectl-gpurdma")
+def _run() -> int | str | None:
+    """Run the command, and return its exit code once all of its output is written."""
+    import typer
+
+    from gpurdma.cli.dispatch import dispatch
+
+    code = None
+    try:
+        dispatch(sys.argv[1:], as_plugin=os.path.basename(sys.argv[0]) == "kubectl-gpurdma")  # noqa: PTH119
+    except SystemExit as ending:
+        # typer and rich turn a closed pipe into an exit with 1. A command's own comes from `typer.Exit`.
+        cause = ending.__context__
+        if ending.code == exit_codes.FAILED and cause and not isinstance(cause, typer.Exit):
+            raise cause from None
+        code = ending.code
+    if sys.stdout:
+        sys.stdout.flush()
+    return code
 
 
-def _run(arguments: list[str], *, as_plugin: bool) -> None:
-    # Looking for plugins reads every installed package's metadata.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A report may hold any name, and the locale may be ASCII.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    app = typer.Typer(
-        no_args_is_help=True,
-        add_completion=not as_plugin,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_top)
-    with importing():
-        for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-            app.command(name)(getattr(importlib.import_module(f"gpurdma.cli.commands.{name}"), name))
-    app(arguments, prog_name="kubectl gpurdma" if as_plugin else "gpurdma")
+def _end_with(error: Exception) -> NoReturn:
+    """Tell of a crash in one line, and exit. A daemon's log gets the traceback too."""
+    with suppress(OSError, MemoryError):
+        if sys.argv[1:2] and sys.argv[1] in _DAEMONS:
+            sys.excepthook(type(error), error, error.__traceback__)
+        print(f"error: {printable(_described(error))}", file=sys.stderr, flush=True)
+    # Python flushes both streams as it exits, and would complain again of one that is full or closed.
+    for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+        try:
+            stream.flush()
+        except (OSError, AttributeError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    sys.exit(exit_codes.ERROR)
+
+
+def _described(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if isinstance(error, OSError) and error.errno == errno.EPIPE:
+        return "the output was closed before all was written"
+    if isinstance(error, OSError) and error.strerror:
+        cause = error.strerror.lower()
+        return f"{error.filename}: {cause}" if error.filename else cause
+    return f"gpurdma crashed{_place_of(error)} with {type(error).__name__}: {clipped(str(error), 300)}"
+
+
+def _place_of(error: Exception) -> str:
+    """Name the last line of our own that the error passed through, for a bug report."""
+    place = ""
+    step = error.__traceback__
+    while step:
+        module = step.tb_frame.f_globals.get("__name__", "")
+        if module.startswith("gpurdma."):
+            place = f" in {module}, line {step.tb_lineno},"
+        step = step.tb_next
+    return place

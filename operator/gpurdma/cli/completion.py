@@ -1,4 +1,4 @@
-"""What a shell offers for a word that is not finished. Each function imports what it needs when it is asked."""
+"""Gives a shell its candidates for a word that is not finished. Each function imports what it needs."""
 
 from functools import partial
 
@@ -13,12 +13,14 @@ def complete_nodes(ctx: typer.Context, incomplete: str) -> list[str]:
     from gpurdma.kube.credentials import ClusterError, find_credentials
 
     kubeconfig = ctx.params.get("kubeconfig")
-    find = partial(find_credentials, Path(kubeconfig) if kubeconfig else None, ctx.params.get("context"))
+    file = Path(kubeconfig) if kubeconfig else None
+    find = partial(find_credentials, file, ctx.params.get("context"))
     try:
         client = Client(find, timeout=3, attempts=1)
-        return client.collect(REPORTS, lambda report: str(report["metadata"]["name"]), {}, METADATA_LIST)[0]
+        names, _ = client.collect(REPORTS, lambda report: str(report["metadata"]["name"]), {}, METADATA_LIST)
     except ClusterError:
         return []  # The shell then offers files, and the command itself will name the trouble.
+    return names
 
 
 def complete_codes(incomplete: str) -> list[str]:
@@ -34,4 +36,6 @@ def complete_expectations(incomplete: str) -> list[str]:
 
 
 def _after_last_comma(incomplete: str, words: list[str]) -> list[str]:
-    return [incomplete[: incomplete.rfind(",") + 1] + word for word in words]
+    """Offer each word as the next item of a list whose items are parted by commas."""
+    finished = incomplete[: incomplete.rfind(",") + 1]
+    return [finished + word for word in words]

@@ -1,29 +1,34 @@
-"""Lengths of time on the command line, written as in Kubernetes: 500ms, 30s, 1h30m."""
+"""Reads lengths of time on the command line, written as in Kubernetes: 500ms, 30s, 1h30m."""
 
 import re
 from typing import Any
 
 import typer
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_PART = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)"
+
+def duration_option(help: str, *, zero: bool = False) -> Any:
+    """Make the option for `Annotated[float, duration_option("...")] = 30`, whose value is in seconds."""
+    return typer.Option(parser=parse_duration if zero else _parse_positive, metavar="DURATION", help=help)
 
 
-def parse_duration(text: str | float) -> float:
-    """Seconds. A bare number is seconds already."""
-    text = str(text)
-    with_unit = f"{text}s" if text[-1:].isdigit() and not re.search("[a-z]", text) else text
-    if not re.fullmatch(f"(?:{_PART})+", with_unit):
-        raise typer.BadParameter(f"{text!r} is not a length of time such as 30s, 10m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, with_unit))
+def parse_duration(given: str | float) -> float:
+    """Return a length of time in seconds. A bare number is seconds already, and so is an option's default."""
+    if not isinstance(given, str):
+        return float(given)
+    import durationpy  # Late, so that `probe` with its defaults starts without it.
 
-
-def _parse_positive(text: str | float) -> float:
-    if not (seconds := parse_duration(text)):
-        raise typer.BadParameter("it must be longer than zero")
+    is_bare_number = re.fullmatch(r"[0-9.]+", given)
+    try:
+        seconds = durationpy.from_str(f"{given}s" if is_bare_number else given).total_seconds()
+    except ValueError:
+        raise typer.BadParameter(f"{given!r} is not a length of time such as 30s, 10m or 1h30m") from None
+    if seconds < 0:
+        raise typer.BadParameter("it cannot be negative")
     return seconds
 
 
-def duration_option(help: str, *, zero: bool = False) -> Any:
-    """For `Annotated[float, duration_option("...")] = 30`. The default is in seconds."""
-    return typer.Option(parser=parse_duration if zero else _parse_positive, metavar="DURATION", help=help)
+def _parse_positive(given: str | float) -> float:
+    seconds = parse_duration(given)
+    if not seconds:
+        raise typer.BadParameter("it must be longer than zero")
+    return seconds

@@ -1,4 +1,4 @@
-"""Start-up is half of a probe's time, and most of it is imports."""
+"""Makes imports quicker. Start-up is half of a probe's time, and most of it is imports."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make no garbage, so the collector looks at their objects neither now nor at the exit."""
+    """Keep the collector from the objects that are made meanwhile, now and at the exit. Imports make no garbage."""
     gc.disable()
     try:
         yield

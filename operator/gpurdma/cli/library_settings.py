@@ -1,26 +1,31 @@
-"""The libraries' settings from reports' advice: for a shell on the node, one pod's `env`, or every job's ConfigMap."""
+"""Turns reports' advice into a library's settings: for a shell on the node, one pod, or every job's ConfigMap."""
 
 import shlex
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpurdma.cli.output import fail, some, warn
+from gpurdma.cli.output import fail, warn
 from gpurdma.diagnosis.advice import row_of
 from gpurdma.model.conclusions import Advice
 from gpurdma.model.resource import Capability, Status
-from gpurdma.model.text import printable
+from gpurdma.model.text import listed, printable
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
 _USED_TOGETHER = {"aws-ofi-nccl": ("libfabric",)}
 
+_NodeSettings = tuple[str, dict[str, str]]
+"""A node's name, and the variables for it."""
+
 
 def _advice(report: Capability, library: str) -> list[Advice]:
+    """Pick the advice for a library, and for those that it runs on."""
     libraries = (library, *_USED_TOGETHER.get(library, ()))
-    return [each for each in (report.status or Status()).advice if each.library in libraries]
+    status = report.status or Status()
+    return [each for each in status.advice if each.library in libraries]
 
 
-def _agreed(settings: Sequence[tuple[str, dict[str, str]]], library: str) -> dict[str, str]:
+def _agreed(settings: Sequence[_NodeSettings], library: str) -> dict[str, str]:
     """Return the variables that each of these nodes has, or end the command if they differ.
 
     A variable that one node needs can be wrong on another, so one that is unset there is a difference too.
@@ -31,13 +36,13 @@ def _agreed(settings: Sequence[tuple[str, dict[str, str]]], library: str) -> dic
         for name, own in settings:
             nodes[own.get(variable, "unset")].append(name)
         if len(nodes) > 1:
-            sides = sorted(nodes.items(), key=lambda side: len(side[1]))
-            differences.append(
-                f"{variable} is " + " but ".join(f"{value} on {some(on)}" for value, on in sides)
-            )
+            rarest_first = sorted(nodes, key=lambda value: len(nodes[value]))
+            sides = [f"{value} on {listed(nodes[value])}" for value in rarest_first]
+            differences.append(f"{variable} is {' but '.join(sides)}")
     if differences:
         fail(f"the nodes need different settings for {library}: {'; '.join(differences)}")
-    return settings[0][1]
+    _, agreed = settings[0]
+    return agreed
 
 
 def _for_pods(reports: Sequence[Capability], library: str, *, every_job: bool) -> dict[str, str]:
@@ -53,9 +58,12 @@ def _for_pods(reports: Sequence[Capability], library: str, *, every_job: bool) -
         settings.append((report.name, own))
         for advice in _advice(report, library):
             row = row_of(advice)
+            why_left_out = row.host_only
+            if every_job and not why_left_out:
+                why_left_out = row.condition
             for name, value in advice.env.items():
-                if why := row.host_only or (row.condition if every_job else ""):
-                    left_out[name, why].add(value)
+                if why_left_out:
+                    left_out[name, why_left_out].add(value)
                     continue
                 own[name] = value
                 if row.condition:
@@ -70,6 +78,7 @@ def _for_pods(reports: Sequence[Capability], library: str, *, every_job: bool) -
 
 
 def pod_env(reports: Sequence[Capability], library: str) -> list[dict[str, str]]:
+    """Make the `env` of one pod's container."""
     variables = _for_pods(reports, library, every_job=False)
     if not variables:
         warn(f"there is nothing to set for {library} in a pod")
@@ -86,10 +95,12 @@ def config_map(reports: Sequence[Capability], library: str, name: str) -> dict[s
 
 def shell_script(reports: Sequence[Capability], library: str) -> str:
     """Write every setting for a shell on these nodes, each under the advice that says when it holds."""
-    settings = [
-        (report.name, {name: value for each in _advice(report, library) for name, value in each.env.items()})
-        for report in reports
-    ]
+    settings = []
+    for report in reports:
+        variables: dict[str, str] = {}
+        for each in _advice(report, library):
+            variables.update(each.env)
+        settings.append((report.name, variables))
     _agreed(settings, library)
     lines = []
     for each in _advice(reports[0], library):
@@ -98,6 +109,9 @@ def shell_script(reports: Sequence[Capability], library: str) -> str:
             remark, 80, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False
         )
         lines += [f"export {name}={shlex.quote(printable(value))}" for name, value in each.env.items()]
-    path = (reports[0].status or Status()).path
-    nothing = "nothing to set" if path in CAPABLE_PATHS else f"no setting helps, as the path is {path}"
-    return "\n".join(lines or [f"# {library}: {nothing}."])
+    if lines:
+        return "\n".join(lines)
+    status = reports[0].status or Status()
+    if status.path in CAPABLE_PATHS:
+        return f"# {library}: nothing to set."
+    return f"# {library}: no setting helps, as the path is {status.path}."

@@ -31,6 +31,8 @@ NicOption = Annotated[
 
 
 class BusyGpus(StrEnum):
+    """Whether a GPU that is in use may be tested."""
+
     WHEN_SAFE = "when-safe"
     NEVER = "never"
 
@@ -83,19 +85,19 @@ StrictOption = Annotated[
 
 
 def read_expect(given: list[str] | None) -> "Expect | None":
-    """The value of an `ExpectOption`, or None if it expects nothing. A wrong one ends the command."""
+    """Read an `ExpectOption`, and return None if it expects nothing. A wrong one ends the command."""
     from gpurdma.model.expectations import parse_expect
 
     try:
-        expect = parse_expect(",".join(given or ()))
+        expect = parse_expect(",".join(given or []))
     except ValueError as error:
         fail(f"--expect: {error}")
     return expect if expect.to_json() else None
 
 
 def read_ignored(given: list[str] | None) -> list[str] | None:
-    """The sorted codes of an `IgnoreFindingOption`, or None if it has none. A wrong one ends the command."""
-    codes = sorted({code.strip() for code in ",".join(given or ()).split(",")} - {""})
+    """Read an `IgnoreFindingOption` into sorted codes, or None if it has none. A wrong one ends the command."""
+    codes = sorted({code.strip() for code in ",".join(given or []).split(",")} - {""})
     if not codes:
         return None
     from gpurdma.diagnosis.findings.catalog import RULES

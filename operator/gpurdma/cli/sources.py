@@ -1,9 +1,13 @@
-"""Where commands get reports from: a file, standard input or the cluster."""
+"""Gets reports for the commands: from a file, from standard input or from the cluster.
+
+The cluster's code is imported late, so that a command on a saved report never loads it.
+"""
 
 import gc
+import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
@@ -12,8 +16,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from gpurdma.cli.output import fail, some, warn
+from gpurdma.cli.output import fail, warn
 from gpurdma.model.resource import Capability, Status
+from gpurdma.model.text import listed
+from gpurdma.model.validity import NO_REPORT, WITHDRAWALS, grounds_of, state_of, why_withdrawn
+from gpurdma.model.vocabulary import API_VERSION
 from gpurdma.reportfile.limits import UnreadableError
 from gpurdma.reportfile.reports import read_reports, report_from
 
@@ -41,108 +48,85 @@ NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
 
 
-def load_reports(source: str, kubeconfig: Path | None = None, context: str | None = None) -> list[Capability]:
-    """At least one report, each with a status that is yet to be judged. A file wins over a node."""
-    if _names_a_node(source):
-        return [_from_cluster(node_name(source), kubeconfig, context)]
-    return _from_file(source)
-
-
-def load_fleet(source: str) -> "dict[str, ReportDigest]":
-    """A saved list by node. Stored verdicts stand, as the labels were made from those."""
-    from gpurdma.diagnosis.judge import judge
-    from gpurdma.fleet.digests import report_digest
-
-    fleet = {}
-    for report in _from_file(source):
-        if not report.name:
-            fail(f"{source}: a report has no name")
-        if report.name in fleet:
-            fail(f"{source}: it has two reports of {report.name}")
-        status = report.status or Status()
-        if status.model_fields_set and "path" not in status.model_fields_set:
-            status = judge(status)
-        stored = status.to_json() if status.model_fields_set else {}
-        fleet[report.name] = report_digest(
-            {"metadata": {"name": report.name}, "spec": report.spec.to_json(), "status": stored}
-        )
-    return fleet
-
-
-def load_selected(selector: str, kubeconfig: Path | None, context: str | None) -> list[Capability]:
-    """A report for each selected node. Where it has none, that is empty, and so will be judged unknown."""
-    from gpurdma.fleet.digests import node_digest, report_digest
-    from gpurdma.fleet.lapses import LAPSES
-    from gpurdma.fleet.summary import present_reports
-    from gpurdma.kube.api import NODES, REPORTS
-
-    with cluster(kubeconfig, context) as client:
-        nodes, _ = client.collect(NODES, node_digest, {"labelSelector": selector})
-        names = {node.name for node in nodes} or fail(f"no node matches {selector}")
-        listed, _ = client.collect(REPORTS, lambda item: item if item["metadata"]["name"] in names else None)
-    stored = {item["metadata"]["name"]: item for item in listed if item}
-    reports, lapsed = [], []
-    for name, present in sorted(present_reports(nodes, map(report_digest, stored.values())).items()):
-        if present.path is None:
-            lapsed.append(name)
-            reports.append(Capability(metadata={"name": name}))
-        elif present.reason in LAPSES:
-            lapsed.append(name)
-            reports.append(_with_lapse(validated(name, stored[name]), present.reason))
-        else:
-            reports.append(validated(name, stored[name]))
-    if lapsed:
-        warn(f"there is no present report of {some(lapsed)}: `kubectl gpurdma status` says why")
-    return reports
-
-
-def _from_file(source: str) -> list[Capability]:
-    # Reports have no cycles, and the collector would walk a fleet's millions of objects many times over.
-    gc.disable()
-    try:
-        if source == "-":
-            return read_reports(sys.stdin.buffer)
-        with Path(source).open("rb") as stream:
-            return read_reports(stream)
-    except OSError as error:
-        fail(f"cannot read {source}: {(error.strerror or str(error)).lower()}")
-    except UnreadableError as error:
-        fail(f"{'standard input' if source == '-' else source}: {error}")
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def node_name(argument: str) -> str:
-    """`kubectl get -o name` prints node/NAME."""
+    """Take the kind off a name, since `kubectl get -o name` prints node/NAME."""
     return re.sub(r"^(nodes?|gpurdmacapability\.gpurdma\.io)/", "", argument)
 
 
-def chosen_nodes(client: "Client", names: list[str], selector: str | None) -> list[str]:
-    """Checked before anything is asked, so that a mistyped name leaves nothing half done."""
-    from gpurdma.kube.api import METADATA_LIST, NODES, REPORTS, named
-
-    client.get(REPORTS, {"limit": 1}, METADATA_LIST)
-    if selector:
-        query = {"labelSelector": selector}
-        names, _ = client.collect(NODES, lambda node: node["metadata"]["name"], query, METADATA_LIST)
-        return names or fail(f"no node matches {selector}")
-    if missing := [name for name in names if not (name and client.find(named(NODES, name)))]:
-        fail(f"there is no node named {', '.join(missing)}")
-    return names
+def is_file(argument: str) -> bool:
+    """Say whether a file or a pipe has this name. It wins over a node or a pod of that name."""
+    # Unlike pathlib, these take a name that is too long for a file.
+    return os.path.exists(argument) and not os.path.isdir(argument)  # noqa: PTH110, PTH112
 
 
-def _names_a_node(source: str) -> bool:
-    if source.endswith(_FILE_ENDINGS) or not NODE_NAME.fullmatch(node_name(source)):
+def names_a_node(argument: str) -> bool:
+    """Tell a node's name from a file's, also from that of a file which is missing."""
+    if argument.endswith(_FILE_ENDINGS) or is_file(argument):
         return False
-    with suppress(OSError):
-        return not Path(source).exists() or Path(source).is_dir()
-    return False
+    return NODE_NAME.fullmatch(node_name(argument)) is not None
+
+
+def load_file(source: str) -> list[Capability]:
+    """Read at least one report from a file, or from standard input for "-"."""
+    title = "standard input" if source == "-" else source
+    unknown_verdicts: dict[str, str] = {}
+    # Reports have no cycles, and the collector would walk a fleet's millions of objects many times over.
+    gc.disable()
+    try:
+        with sys.stdin.buffer if source == "-" else Path(source).open("rb") as stream:
+            reports = read_reports(stream, unknown_verdicts.__setitem__)
+    except OSError as error:
+        fail(f"cannot read {title}: {(error.strerror or str(error)).lower()}")
+    except UnreadableError as error:
+        fail(f"{title}: {error}")
+    finally:
+        gc.freeze()
+        gc.enable()
+    if unknown_verdicts:
+        example = next(iter(unknown_verdicts.values()))
+        _warn_of_unknown_verdict(listed(unknown_verdicts), example)
+    return reports
+
+
+def load_fleet(sources: Sequence[str]) -> "dict[str, ReportDigest]":
+    """Read saved lists into one fleet, by node. Stored verdicts stand, as the labels were made from those."""
+    from gpurdma.fleet.digests import report_digest
+    from gpurdma.fleet.rejudging import judge_again
+
+    if sources.count("-") > 1:
+        fail("only one of the lists can come from standard input")
+    fleet = {}
+    for source in sources:
+        for report in load_file(source):
+            if not report.name:
+                fail(f"{source}: a report has no name")
+            if report.name in fleet:
+                fail(f"{source}: there are two reports of {report.name}")
+            stored: Json = {"metadata": {"name": report.name}, "spec": report.spec.to_json()}
+            status = report.status or Status()
+            if "path" in status.model_fields_set:
+                stored["status"] = status.to_json()
+            elif status.model_fields_set:
+                stored["status"] = judge_again(status).to_json()
+            fleet[report.name] = report_digest(stored)
+    return fleet
+
+
+def validated(stored: "Json") -> Capability:
+    """Validate a report from the cluster, or end the command."""
+    try:
+        return report_from(stored, _warn_of_unknown_verdict)
+    except UnreadableError as error:
+        fail(f"{stored['metadata']['name']}: {error}")
+
+
+def _warn_of_unknown_verdict(nodes: str, unknown: str) -> None:
+    warn(f"this version does not know the stored verdict of {nodes}, and judges afresh: {unknown}")
 
 
 @contextmanager
 def cluster(kubeconfig: Path | None, context: str | None, preface: str = "") -> Iterator["Client"]:
-    """A client whose every failure ends the command with one line. `preface` is for having none at all."""
+    """Give a client whose every failure ends the command with one line. `preface` is for having none at all."""
     from gpurdma.kube.api import ApiError
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
@@ -160,68 +144,83 @@ def cluster(kubeconfig: Path | None, context: str | None, preface: str = "") -> 
 
 
 def _refusal_line(code: int, message: str) -> str:
-    if code == 401:
+    if code == HTTPStatus.UNAUTHORIZED:
         return "the cluster does not accept your credentials: log in again"
-    if code == 403 and (denied := re.search(r'User "(.*?)" cannot (\w+) resource "(.*?)"', message)):
-        return "no permission: {} may not {} {}".format(*denied.groups())
-    if code == 404:
+    denied = re.search(r'User "(.*?)" cannot (\w+) resource "(.*?)"', message)
+    if code == HTTPStatus.FORBIDDEN and denied:
+        user, verb, resource = denied.groups()
+        return f"no permission: {user} may not {verb} {resource}"
+    if code == HTTPStatus.NOT_FOUND:
         # A missing object is caught where it is asked for, so this is a missing kind.
         return "gpurdma is not installed on this cluster: its CRD is missing"
     return message
 
 
-def _from_cluster(name: str, kubeconfig: Path | None, context: str | None) -> Capability:
-    from gpurdma.fleet.lapses import LAPSES
+def find_report(client: "Client", name: str) -> "Json | None":
+    """Fetch a node's report, or None if it has not reported. A missing CRD is an error."""
     from gpurdma.kube.api import REPORTS, named
 
-    with cluster(kubeconfig, context, preface=f"{name} is not a file, and ") as client:
-        if (stored := client.find(named(REPORTS, name))) is None:
-            client.get(REPORTS, {"limit": 1})
-        if not (stored and stored.get("status")):
-            _fail_for_no_report(client, name, exists=stored is not None)
-        _, reason = node_and_lapse(client, stored)
+    stored = client.find(named(REPORTS, name))
+    if stored is None:
+        require_crd(client)
+    return stored if stored and stored.get("status") else None
+
+
+def require_crd(client: "Client") -> None:
+    """Fail if the reports' CRD is missing, which would otherwise look like a report that is missing."""
+    from gpurdma.kube.api import METADATA_LIST, REPORTS, ApiError
+
+    try:
+        client.get(REPORTS, {"limit": 1}, METADATA_LIST)
+    except ApiError as error:
+        if error.code != HTTPStatus.FORBIDDEN:
+            raise
+        # A job's owner may only get reports, but anybody may ask what the server has.
+        client.get(f"/apis/{API_VERSION}")
+
+
+def load_node(client: "Client", name: str) -> Capability:
+    """Fetch one node's report, with the reason in it if its verdict is withdrawn."""
+    stored = find_report(client, name) or _fail_for_no_report(client, name)
+    _, reason = node_and_withdrawal(client, stored)
     if reason:
-        warn(f"{LAPSES[reason]}. This is the last report of {name}.")
-    return _with_lapse(validated(name, stored), reason)
+        warn(f"{WITHDRAWALS[reason]}. This is the last report of {name}.")
+    return with_withdrawal(validated(stored), reason)
 
 
-def _fail_for_no_report(client: "Client", name: str, *, exists: bool) -> NoReturn:
+def _fail_for_no_report(client: "Client", name: str) -> NoReturn:
     from gpurdma.kube.api import NODES, ApiError, named
 
     with suppress(ApiError):
-        if not exists and client.find(named(NODES, name)) is None:
+        if client.find(named(NODES, name)) is None:
             fail(f"there is no node or file named {name}")
     fail(f"{name} has no report yet: `kubectl gpurdma status` says why")
 
 
-def node_and_lapse(client: "Client", report: "Json") -> "tuple[Json | None, str | None]":
-    """Fetch a report's Node, and give the reason why the verdict no longer stands, if any.
+def node_and_withdrawal(client: "Client", report: "Json") -> "tuple[Json | None, str | None]":
+    """Fetch a report's Node, and give the reason why the verdict does not stand, if there is one.
 
     A job's owner often may not read Nodes, and then learns what the report itself says.
     """
-    from gpurdma.fleet.digests import node_digest, report_digest
-    from gpurdma.fleet.lapses import NO_OWN_REPORT, lapse_of
     from gpurdma.kube.api import NODES, ApiError, named
 
-    digest = report_digest(report)
+    name = report["metadata"]["name"]
     try:
-        node = client.find(named(NODES, digest.name))
+        node = client.find(named(NODES, name))
     except ApiError as error:
         if error.code != HTTPStatus.FORBIDDEN:
             raise
-        if not (reason := lapse_of(None, digest)):
-            warn(f"you may not read the Node {digest.name}, so a reboot since its report would not show")
+        reason = why_withdrawn(grounds_of(report), None)
+        if reason is None:
+            warn(f"you may not read the Node {name}, so a reboot since its report would not show")
         return None, reason
-    return node, lapse_of(node_digest(node), digest) if node else NO_OWN_REPORT
+    if node is None:
+        return None, NO_REPORT
+    return node, why_withdrawn(grounds_of(report), state_of(node))
 
 
-def _with_lapse(report: Capability, reason: str | None) -> Capability:
-    """Note in the report that its verdict has lapsed, as the operator does for a silent agent."""
-    return report.but(status=report.status.but(reason=reason)) if reason and report.status else report
-
-
-def validated(name: str, stored: object) -> Capability:
-    try:
-        return report_from(stored)
-    except UnreadableError as error:
-        fail(f"{name}: {error}")
+def with_withdrawal(report: Capability, reason: str | None) -> Capability:
+    """Note in the report why its verdict is withdrawn, as the operator does for a silent agent."""
+    if reason is None or report.status is None:
+        return report
+    return report.but(status=report.status.but(reason=reason))

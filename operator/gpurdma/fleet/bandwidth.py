@@ -1,17 +1,17 @@
-"""The slowest rails and nodes, beside their like."""
+"""Ranks the slowest rails and nodes within each peer group."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
-from gpurdma.kube.api import Json
+from gpurdma.model.views import RailRate
 
-_LISTED = 10
+_MOST_RANKED = 10
 
 
 @dataclass(frozen=True, order=True)
-class Rate:
+class RankedRate:
     """A rail's rate in its slower direction, or with no NIC, the median of a node's rails."""
 
     gbps: float
@@ -20,43 +20,46 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Bandwidth:
-    """The `timed` rails of like nodes that are expected to reach one rate, with the slowest first."""
+class Ranking:
+    """The timed rails of one peer group that are expected to reach one rate, with the slowest first."""
 
-    like: str
+    peer_group: str
     expected: float | None
     timed: int
+    """How many rails were timed."""
     median: float
-    rails: list[Rate]
-    nodes: list[Rate]
+    rails: list[RankedRate]
+    nodes: list[RankedRate]
+
+    @property
+    def slowest_share(self) -> float:
+        """The slowest rail's rate, as a share of the median."""
+        return self.rails[0].gbps / self.median if self.median else 0
 
 
-def rates_of(node: str, status: Json) -> list[tuple[float | None, Rate]]:
-    """Each timed rail, with the rate that is expected of it."""
-    return [
-        (timed.get("expectedGbps"), Rate(min(rates), node, pair["nic"]))
-        for pair in status.get("pairs", [])
-        if (timed := pair.get("bandwidth"))
-        and (rates := [timed[key] for key in ("writeGbps", "readGbps") if key in timed])
-    ]
+def rank_rates(
+    peer_groups: Mapping[str, Iterable[str]], rates: Mapping[str, list[RailRate]]
+) -> list[Ranking]:
+    """Rank each group's rails. The groups whose slowest rail is farthest below their median come first."""
+    rails: defaultdict[tuple[str, float | None], list[RankedRate]] = defaultdict(list)
+    for peer_group, nodes in peer_groups.items():
+        for node in nodes:
+            for rate in rates[node]:
+                rails[peer_group, rate.expected_gbps].append(RankedRate(rate.gbps, node, rate.nic))
+    rankings = [_ranking(peer_group, expected, alike) for (peer_group, expected), alike in rails.items()]
+    return sorted(rankings, key=lambda ranking: ranking.slowest_share)
 
 
-def slowest(
-    likes: Mapping[str, Iterable[str]], rates: Mapping[str, list[tuple[float | None, Rate]]]
-) -> list[Bandwidth]:
-    """The groups whose slowest rail is farthest below their median come first."""
-    groups: defaultdict[tuple[str, float | None], list[Rate]] = defaultdict(list)
-    for like, names in likes.items():
-        for expected, rate in (each for name in names for each in rates[name]):
-            groups[like, expected].append(rate)
-    found = [_ranked(like, expected, rails) for (like, expected), rails in groups.items()]
-    return sorted(found, key=lambda group: group.rails[0].gbps / group.median if group.median else 0)
-
-
-def _ranked(like: str, expected: float | None, rails: list[Rate]) -> Bandwidth:
+def _ranking(peer_group: str, expected: float | None, rails: list[RankedRate]) -> Ranking:
     by_node = defaultdict(list)
     for rail in rails:
         by_node[rail.node].append(rail.gbps)
-    nodes = sorted(Rate(median(own), node) for node, own in by_node.items())
-    middle = median(rail.gbps for rail in rails)
-    return Bandwidth(like, expected, len(rails), middle, sorted(rails)[:_LISTED], nodes[:_LISTED])
+    nodes = [RankedRate(median(figures), node) for node, figures in by_node.items()]
+    return Ranking(
+        peer_group=peer_group,
+        expected=expected,
+        timed=len(rails),
+        median=median(rail.gbps for rail in rails),
+        rails=sorted(rails)[:_MOST_RANKED],
+        nodes=sorted(nodes)[:_MOST_RANKED],
+    )

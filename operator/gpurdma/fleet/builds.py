@@ -1,4 +1,4 @@
-"""What a node is made of, in the terms by which it is compared with other nodes and with its own past."""
+"""Reads what a node is made of, in the terms by which it is compared with other nodes and with its own past."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,6 +8,8 @@ from typing import Final
 from gpurdma.kube.api import Json
 from gpurdma.model.vocabulary import DISTANCES
 
+GPU_COUNT: Final = "{} GPUs"
+NIC_COUNT: Final = "{} active NICs"
 DRIVER: Final = "driver {}"
 KERNEL: Final = "kernel {}"
 FIRMWARE: Final = "firmware {}"
@@ -18,6 +20,7 @@ class Build:
     """A node's hardware and software. What is not known is absent."""
 
     gpu: str | None
+    """The GPUs' product name."""
     gpu_count: int
     traits: dict[str, str]
     """Each key is a phrase with a place for its value."""
@@ -26,22 +29,24 @@ class Build:
 
 
 def phrase(trait: str, value: str) -> str:
-    return (trait.replace("{} GPUs", "{} GPU").replace("NICs", "NIC") if value == "1" else trait).format(
-        value
-    )
+    """Put a value into its trait's phrase, as in "8 GPUs" or "1 GPU"."""
+    if trait in (GPU_COUNT, NIC_COUNT) and value == "1":
+        trait = trait.removesuffix("s")
+    return trait.format(value)
 
 
 def build_of(status: Json) -> Build:
-    host, nics, pairs = status.get("host", {}), status.get("nics", []), status.get("pairs", [])
+    """Read a build from a stored status."""
+    host = status.get("host", {})
     gpus = sorted(status.get("gpus", []), key=lambda gpu: gpu["pci"])
+    nics = status.get("nics", [])
+    pairs = status.get("pairs", [])
     active = [nic for nic in nics if nic.get("active") or nic.get("hidden")]
-    redirects = [pair["acsRedirect"] for pair in pairs if "acsRedirect" in pair]
-    modules = host.get("modules")
     # Such a VM gives its devices addresses in no fixed order, so a GPU's index is no place on the board.
-    placed = [] if host.get("virtualTopology") else gpus
-    values = {
-        "{} GPUs": str(len(gpus)),
-        "{} active NICs": str(len(active)),
+    placed_gpus = [] if host.get("virtualTopology") else gpus
+    traits = {
+        GPU_COUNT: str(len(gpus)),
+        NIC_COUNT: str(len(active)),
         "{} module": _joined(gpu.get("kernelModule") for gpu in gpus),
         DRIVER: _joined(gpu.get("driver") for gpu in gpus),
         KERNEL: host.get("kernel"),
@@ -50,24 +55,45 @@ def build_of(status: Json) -> Build:
         "MTU {}": _joined(nic.get("mtu") for nic in active if not nic.get("excluded")),
         "IOMMU {}": _joined(nic.get("iommu") for nic in active),
         "BAR1 of {} MiB": _joined(gpu.get("bar1MiB") for gpu in gpus),
-        "ACS redirect {}": redirects and ("on" if any(redirects) else "off"),
-        "peermem {}": modules is not None and ("loaded" if "peer" in " ".join(modules) else "not loaded"),
-        "rails at {}": _distances(placed, pairs) or status.get("distance"),
+        "ACS redirect {}": _acs_redirect(pairs),
+        "peermem {}": _peermem(host.get("modules")),
+        "rails at {}": _distances(placed_gpus, pairs) or status.get("distance"),
     }
     return Build(
         gpu=next((gpu["name"] for gpu in gpus if "name" in gpu), None),
         gpu_count=len(gpus),
-        traits={trait: value for trait, value in values.items() if value},
-        subnets=_subnets(placed, nics),
+        traits={trait: value for trait, value in traits.items() if value},
+        subnets=_subnets(placed_gpus, nics),
     )
 
 
 def _joined(values: Iterable[object]) -> str:
-    return "/".join(sorted({str(value) for value in values if value is not None}))
+    """Write the distinct values that are known, as in "1024/4096"."""
+    return "/".join(sorted(_written(value) for value in set(values) if value is not None))
+
+
+def _written(value: object) -> str:
+    """Write a value so that 400.0 and 400 read alike. Each tool that saves JSON has its own habit."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _acs_redirect(pairs: list[Json]) -> str | None:
+    redirects = [pair["acsRedirect"] for pair in pairs if "acsRedirect" in pair]
+    if not redirects:
+        return None
+    return "on" if any(redirects) else "off"
+
+
+def _peermem(modules: list[str] | None) -> str | None:
+    if modules is None:
+        return None
+    return "loaded" if any("peer" in module for module in modules) else "not loaded"
 
 
 def _distances(gpus: list[Json], pairs: list[Json]) -> str:
-    """Each GPU's farthest rail, as "PIX" or "PIX but NODE for GPU3"."""
+    """Describe each GPU's farthest rail, as "PIX" or "PIX but NODE for GPU3"."""
     between = {(pair["gpu"], pair["nic"]): pair.get("distance") for pair in pairs}
     farthest = {}
     for index, gpu in enumerate(gpus):

@@ -1,15 +1,23 @@
-"""What changed in a fleet between two moments. No I/O."""
+"""Finds what changed in a fleet between two moments."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpurdma.fleet.builds import phrase
+from gpurdma.fleet.builds import GPU_COUNT, Build, phrase
 from gpurdma.fleet.digests import ReportDigest
-from gpurdma.fleet.summary import NO_REPORT
+from gpurdma.fleet.summary import UNREPORTED
 
 _RANKS = {"dmabuf": 3, "peermem": 2, "partial": 1}
 """Every other path keeps all jobs off the node."""
+
+
+class _Difference(NamedTuple):
+    """One thing that changed on one node."""
+
+    text: str
+    worse: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,13 +40,14 @@ class Comparison:
 
 
 def compare(old: Mapping[str, ReportDigest], new: Mapping[str, ReportDigest]) -> Comparison:
-    """Changes for the worse come first, and then the most widespread."""
-    names = sorted(old.keys() | {name for name, report in new.items() if report.path})
-    groups: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
+    """Compare two fleets by node. Changes for the worse come first, and then the most widespread."""
+    reporting = {name for name, report in new.items() if report.path}
+    names = sorted(old.keys() | reporting)
+    nodes_with: defaultdict[_Difference, list[str]] = defaultdict(list)
     for name in names:
-        for change in _changes(old.get(name), new.get(name)):
-            groups[change].append(name)
-    changes = [Change(text, worse, nodes) for (text, worse), nodes in groups.items()]
+        for difference in _differences(old.get(name), new.get(name)):
+            nodes_with[difference].append(name)
+    changes = [Change(difference.text, difference.worse, nodes) for difference, nodes in nodes_with.items()]
     return Comparison(
         nodes=len(names),
         changed=sorted({name for change in changes for name in change.nodes}),
@@ -47,35 +56,55 @@ def compare(old: Mapping[str, ReportDigest], new: Mapping[str, ReportDigest]) ->
     )
 
 
-def _changes(old: ReportDigest | None, new: ReportDigest | None) -> Iterator[tuple[str, bool]]:
-    """Each change, and whether it is for the worse. Nodes come and go on purpose, so that is not."""
-    if old is None or new is None:
-        yield f"new, {new.path}{' and unhealthy' * new.unhealthy}" if new else "gone", False
-        return
-    before, after = old.path or NO_REPORT, new.path or NO_REPORT
+def _differences(old: ReportDigest | None, new: ReportDigest | None) -> Iterator[_Difference]:
+    """Yield what changed on one node. Nodes come and go on purpose, so neither is for the worse."""
+    if new is None:
+        yield _Difference("gone")
+    elif old is None:
+        health = " and unhealthy" if new.unhealthy else ""
+        yield _Difference(f"new, {new.path}{health}")
+    else:
+        yield from _in_path(old, new)
+        yield from _in_health(old, new)
+        yield from _in_findings(old, new)
+        if old.path is not None and new.path is not None:
+            yield from _in_build(old.build, new.build)
+
+
+def _in_path(old: ReportDigest, new: ReportDigest) -> Iterator[_Difference]:
+    before = old.path or UNREPORTED
+    after = new.path or UNREPORTED
     if before != after:
-        yield f"path {before} to {after}", _RANKS.get(after, 0) < _RANKS.get(before, 0)
+        yield _Difference(f"path {before} to {after}", worse=_RANKS.get(after, 0) < _RANKS.get(before, 0))
     elif before == "partial" and old.gpus_capable != new.gpus_capable:
         fewer = (new.gpus_capable or 0) < (old.gpus_capable or 0)
-        yield f"{old.gpus_capable} to {new.gpus_capable} GPUs pass", fewer
-    yield from _health(old, new)
-    if new.path is None or old.path is None:
-        return
-    for trait, value in new.build.traits.items():
-        if old.build.traits.get(trait, value) != value:
-            lost = trait == "{} GPUs" and new.build.gpu_count < old.build.gpu_count
-            yield phrase(trait, f"{old.build.traits[trait]} to {value}"), lost
+        yield _Difference(f"{old.gpus_capable} to {new.gpus_capable} GPUs pass", worse=fewer)
 
 
-def _health(old: ReportDigest, new: ReportDigest) -> Iterator[tuple[str, bool]]:
+def _in_health(old: ReportDigest, new: ReportDigest) -> Iterator[_Difference]:
     if old.healthy and new.unhealthy:
-        yield "healthy to unhealthy", True
+        yield _Difference("healthy to unhealthy", worse=True)
     elif new.unhealthy and new.path == "unknown" and not (old.unhealthy or old.faults):
-        yield "became unhealthy", True
+        yield _Difference("became unhealthy", worse=True)
     elif old.unhealthy and new.healthy:
-        yield "unhealthy to healthy", False
-    before, after = ({finding["code"] for finding in report.findings} for report in (old, new))
-    yield from ((f"{code} appeared", code in new.faults) for code in after - before)
+        yield _Difference("unhealthy to healthy")
+
+
+def _in_findings(old: ReportDigest, new: ReportDigest) -> Iterator[_Difference]:
+    before = {finding["code"] for finding in old.findings}
+    after = {finding["code"] for finding in new.findings}
+    faults = new.faults
+    for code in after - before:
+        yield _Difference(f"{code} appeared", worse=code in faults)
     # A node that could not be tested has not shown that a fault is mended.
     if new.path not in (None, "unknown"):
-        yield from ((f"{code} cleared", False) for code in before - after)
+        for code in before - after:
+            yield _Difference(f"{code} cleared")
+
+
+def _in_build(old: Build, new: Build) -> Iterator[_Difference]:
+    for trait, after in new.traits.items():
+        before = old.traits.get(trait, after)
+        if before != after:
+            lost_a_gpu = trait == GPU_COUNT and new.gpu_count < old.gpu_count
+            yield _Difference(phrase(trait, f"{before} to {after}"), worse=lost_a_gpu)

@@ -1,115 +1,147 @@
-"""Asking agents for a probe, and following their answers."""
+"""Asks agents for a probe, and follows their answers."""
 
-import math
 import secrets
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Final
 
-from gpurdma.fleet.exit_codes import EXIT_CODES, code_for
-from gpurdma.fleet.outliers import counted
-from gpurdma.kube.api import REPORTS, ApiError, Json, named
+from gpurdma.fleet import exit_codes
+from gpurdma.kube.api import REPORTS, Json, has_code, is_transient, named
 from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now
+from gpurdma.model.text import counted
 
-NOT_KNOWN = EXIT_CODES["unknown"]
+REQUESTED: Final = "requested"
+_WRITERS = 8
+_SECONDS_BETWEEN_TRIES = 1
 
 
 @dataclass(frozen=True)
-class Answer:
+class NodeAnswer:
+    """What came of asking one node. Its fields are the keys of the command's JSON."""
+
     node: str
     result: str
-    """A path once the agent has answered. Otherwise: requested, paused, no report or timed out."""
+    """A path once the agent has answered. Otherwise: requested, not asked, paused, no report or timed out."""
     reason: str = ""
     note: str = ""
-    code: int = NOT_KNOWN
+    code: int = exit_codes.UNKNOWN
 
 
-def new_request() -> str:
-    return f"{format_time(now())}-{secrets.token_hex(3)}"
+def ask(client: Client, nodes: list[str], timeout: float) -> list[NodeAnswer]:
+    """Put a new request into each node's report, and say for each node whether that worked.
 
+    A server that is busy or away is tried again until the timeout. Where it refuses every node, that is raised.
+    """
+    request = f"{format_time(now())}-{secrets.token_hex(3)}"
+    deadline = time.monotonic() + timeout
+    answers: dict[str, NodeAnswer] = {}
+    errors: dict[str, ClusterError] = {}
 
-def ask(client: Client, nodes: list[str], request: str) -> Iterator[Answer]:
-    def ask_one(node: str) -> Answer:
+    def ask_one(node: str) -> None:
+        if errors and time.monotonic() >= deadline:
+            errors.setdefault(node, ClusterError("the time ran out before its turn"))
+            return
         try:
-            report = client.patch(named(REPORTS, node), {"spec": {"probeRequest": request}})
-        except ApiError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
-            return _no_report(node)
-        return _paused(node) if report["spec"].get("paused") else Answer(node, "requested", code=0)
-
-    with ThreadPoolExecutor(8) as pool:
-        yield from pool.map(ask_one, nodes)
-
-
-def answer_in(report: Json) -> Answer | None:
-    """For a report read after the request was made. Whoever asked again since then asked for us too."""
-    node, spec, status = report["metadata"]["name"], report.get("spec", {}), report.get("status", {})
-    if not spec.get("probeRequest"):
-        return Answer(node, "no report", note="its report was replaced meanwhile: ask again")
-    if status.get("observedProbeRequest") != spec["probeRequest"]:
-        return _paused(node) if spec.get("paused") else None
-    path = status.get("path", "unknown")
-    faults = [finding["code"] for finding in status.get("findings", []) if finding.get("fault")]
-    code = code_for(path, faults)
-    notes = []
-    if kept := status.get("agent", {}).get("kept"):
-        notes.append(f"{counted(len(kept), 'GPU')} could not be tested, so this is the earlier result")
-        code = code or NOT_KNOWN
-    elif busy := status.get("agent", {}).get("spared"):
-        notes.append(f"{counted(len(busy), 'GPU')} in use, so not tested again")
-        if len(busy) >= len(status.get("gpus", [])):
-            code = code or NOT_KNOWN
-    if faults:
-        notes.append(f"unhealthy: {', '.join(faults)}")
-    return Answer(node, path, status.get("reason", ""), "; ".join(notes), code)
-
-
-def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[Answer]:
-    """One answer for each node, as they come."""
-    pending, deadline = set(nodes), time.monotonic() + timeout
-    only = {"fieldSelector": f"metadata.name={nodes[0]}" if len(nodes) == 1 else None}
-    note = "`kubectl gpurdma status` may say why"
-    while pending and (left := deadline - time.monotonic()) > 0:
-        try:
-            for answer in _answers(client, only, pending, min(math.ceil(left), 60)):
-                pending.remove(answer.node)
-                yield answer
+            answers[node] = _put_request(client, node, request)
         except ClusterError as error:
-            if isinstance(error, ApiError) and error.code in (401, 403, 404):
-                raise
-            # The agents go on while the API server is away, so a roll-out's check should too.
-            if time.monotonic() + 1 >= deadline:
-                note = str(error)
-            time.sleep(1)
-    yield from (Answer(node, "timed out", note=note) for node in sorted(pending))
+            errors[node] = error
+
+    unasked = nodes
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        while True:
+            list(pool.map(ask_one, unasked))
+            unasked = [node for node in unasked if node not in answers and is_transient(errors[node])]
+            if not unasked or time.monotonic() + _SECONDS_BETWEEN_TRIES >= deadline:
+                break
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+    if not answers and not unasked:
+        raise errors[nodes[0]]
+    return [answers.get(node) or _not_asked(node, errors[node]) for node in nodes]
 
 
-def _answers(
-    client: Client, only: dict[str, str | None], pending: set[str], seconds: int
-) -> Iterator[Answer]:
-    listed, version = client.collect(REPORTS, lambda item: (item["metadata"]["name"], answer_in(item)), only)
-    known = dict(listed)
-    for node in sorted(pending):
-        if answer := known.get(node, _no_report(node)):
-            yield answer
+def _put_request(client: Client, node: str, request: str) -> NodeAnswer:
+    try:
+        report = client.patch(named(REPORTS, node), {"spec": {"probeRequest": request}})
+    except ClusterError as error:
+        if has_code(error, HTTPStatus.NOT_FOUND):
+            return _no_report(node)
+        raise
+    if report["spec"].get("paused"):
+        return _paused(node)
+    return NodeAnswer(node, REQUESTED, code=exit_codes.PASSED)
+
+
+def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[NodeAnswer]:
+    """Yield one answer for each node, as they come. The agents go on while the API server is away, and so does this."""
+    pending = set(nodes)
     if not pending:
         return
-    for kind, report in client.watch(REPORTS, only, version, seconds):
-        node = report["metadata"].get("name")
-        if node in pending and (answer := _no_report(node) if kind == "DELETED" else answer_in(report)):
-            yield answer
-            if not pending:
-                return
+    note = "`kubectl gpurdma status` may say why"
+    try:
+        for node, report in client.follow(REPORTS, nodes, seconds=timeout):
+            answer = _no_report(node) if report is None else answer_in(report)
+            if answer and node in pending:
+                pending.remove(node)
+                yield answer
+                if not pending:
+                    return
+    except ClusterError as error:
+        if has_code(error, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise
+        note = str(error)
+    for node in sorted(pending):
+        yield NodeAnswer(node, "timed out", note=note)
 
 
-def _no_report(node: str) -> Answer:
-    return Answer(node, "no report", note="`kubectl gpurdma status` says why")
+def answer_in(report: Json) -> NodeAnswer | None:
+    """Read the answer from a report that was fetched after the request was made, if it has one yet.
+
+    Whoever has asked again since then has asked for us too.
+    """
+    node = report["metadata"]["name"]
+    spec = report.get("spec", {})
+    status = report.get("status", {})
+    if not spec.get("probeRequest"):
+        return NodeAnswer(node, "no report", note="its report was replaced meanwhile: ask again")
+    if status.get("observedProbeRequest") == spec["probeRequest"]:
+        return _verdict(node, status)
+    return _paused(node) if spec.get("paused") else None
 
 
-def _paused(node: str) -> Answer:
-    return Answer(node, "paused", note="it is probed once spec.paused is false")
+def _verdict(node: str, status: Json) -> NodeAnswer:
+    """Sum up a new verdict. A pass counts only as far as the GPUs were tested again."""
+    path = status.get("path", "unknown")
+    faults = [finding["code"] for finding in status.get("findings", []) if finding.get("fault")]
+    mark = status.get("failedCheck")
+    blames = [blame["code"] for blame in (mark, *mark.get("others", []))] if mark else []
+    notes = []
+    is_fresh = True
+    if kept := status.get("agent", {}).get("kept"):
+        notes.append(f"{counted(len(kept), 'GPU')} could not be tested, so this is the earlier result")
+        is_fresh = False
+    elif busy := status.get("agent", {}).get("spared"):
+        notes.append(f"{counted(len(busy), 'GPU')} in use, so not tested again")
+        is_fresh = len(busy) < len(status.get("gpus", []))
+    if faults:
+        notes.append(f"unhealthy: {', '.join(faults)}")
+    code = exit_codes.of_node(path, faults, blames)
+    if code == exit_codes.PASSED and not is_fresh:
+        code = exit_codes.UNKNOWN
+    return NodeAnswer(node, path, status.get("reason", ""), "; ".join(notes), code)
+
+
+def _not_asked(node: str, error: ClusterError) -> NodeAnswer:
+    return NodeAnswer(node, "not asked", note=str(error), code=exit_codes.ERROR)
+
+
+def _no_report(node: str) -> NodeAnswer:
+    return NodeAnswer(node, "no report", note="`kubectl gpurdma status` says why")
+
+
+def _paused(node: str) -> NodeAnswer:
+    return NodeAnswer(node, "paused", note="it is probed once spec.paused is false")

@@ -1,25 +1,29 @@
-"""From Nodes and reports to what the fleet view shows. No I/O."""
+"""Sums up Nodes and reports into what the fleet view shows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any, get_args
+from dataclasses import asdict, dataclass, replace
+from typing import get_args
 
-from gpurdma.check.failures import CheckDigest, Failure, failed_checks
-from gpurdma.fleet.bandwidth import Bandwidth, slowest
+from gpurdma.check.failures import CheckDigest, FailedCause, failed_checks
+from gpurdma.fleet.bandwidth import Ranking, rank_rates
 from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
 from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
-from gpurdma.fleet.lapses import LAPSES, lapse_of
-from gpurdma.fleet.outliers import Oddity, like_nodes, oddities
+from gpurdma.fleet.outliers import Outlier, Peer, find_outliers, group_peers
 from gpurdma.fleet.waiting import Waiting
+from gpurdma.kube.api import Json
+from gpurdma.model.validity import NO_REPORT, WITHDRAWALS, why_withdrawn
 from gpurdma.model.vocabulary import NodePath
 
-NO_REPORT = "no report"
+UNREPORTED = "no report"
 NOT_SELECTED = "not selected"
+
+AgentTrouble = Callable[[NodeDigest], str | None]
+"""Says why a node's agent is not at work, or gives None where none is meant to run."""
 
 
 @dataclass(frozen=True)
-class Cause:
+class SharedCause:
     """A finding and the nodes that have it. Messages name devices, so the text is the first node's."""
 
     code: str
@@ -31,12 +35,12 @@ class Cause:
 
     @property
     def ordinary(self) -> bool:
-        """A cluster's CPU nodes all say NoGpu, and must not push a real fault off the screen."""
+        """Whether this is only the NoGpu of a cluster's CPU nodes, which must not push a fault off the screen."""
         return self.code == "NoGpu" and not self.fault
 
 
 @dataclass(frozen=True)
-class Silence:
+class SilentNodes:
     """Nodes that do not report, for one reason."""
 
     why: str
@@ -45,105 +49,118 @@ class Silence:
 
 @dataclass(frozen=True)
 class Summary:
-    """All that `status` shows. Its fields are the keys of the command's JSON."""
+    """All that `status` shows."""
 
     nodes: int
     unhealthy: list[str]
     paths: dict[str, list[str]]
-    causes: list[Cause]
-    checks: list[Failure]
+    causes: list[SharedCause]
+    checks: list[FailedCause]
     """What checks between nodes have found, and no later one has cleared."""
     waiting: list[Waiting]
     """Those on nodes that have no verdict come first."""
-    odd: list[Oddity]
+    odd: list[Outlier]
     versions: dict[str, dict[str, list[str]]]
     """For the driver, the kernel and the NICs' firmware, the GPU nodes that have each version."""
-    bandwidth: list[Bandwidth]
-    silent: list[Silence]
+    bandwidth: list[Ranking]
+    silent: list[SilentNodes]
     mislabelled: list[str]
     paused: list[str]
+
+    def to_json(self) -> Json:
+        """Give the command's JSON. Its keys are the fields, but that a peer group is under `like`."""
+        return asdict(self, dict_factory=_with_json_keys)
+
+
+def _with_json_keys(fields: list[tuple[str, object]]) -> Json:
+    return {"like" if name == "peer_group" else name: value for name, value in fields}
 
 
 def summarise(
     nodes: Iterable[NodeDigest],
     reports: Iterable[ReportDigest],
     silent_before: float,
-    agent_trouble: Callable[[NodeDigest], str | None],
+    agent_trouble: AgentTrouble,
     checks: Iterable[CheckDigest] = (),
 ) -> Summary:
-    """`silent_before` is by the API server's clock, as are the reports' times.
+    """Sum up a fleet. `silent_before` is by the API server's clock, as are the reports' times."""
+    by_name = {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
+    present = present_reports(by_name.values(), reports)
+    standing = [report for report in present.values() if report.path and not report.withdrawn]
 
-    `agent_trouble` says why a node's agent is not at work, or None where none is meant to run.
-    """
-    nodes = sorted(nodes, key=lambda node: node.name)
-    present = present_reports(nodes, reports)
     paths: defaultdict[str, list[str]] = defaultdict(list, {path: [] for path in get_args(NodePath)})
     silent: defaultdict[str, list[str]] = defaultdict(list)
-    standing: list[tuple[NodeDigest, ReportDigest]] = []
-    for node in nodes:
-        report = present[node.name]
-        if report.path is None:
-            path, lapse = NO_REPORT, "Never reported"
-        elif report.reason in LAPSES:
-            path, lapse = report.path, LAPSES[report.reason]
-        else:
-            standing.append((node, report))
-            overdue = report.heard_at is not None and report.heard_at < silent_before
-            path, lapse = report.path, "Silent, with its verdict kept" if overdue else ""
-        if lapse:
-            trouble = agent_trouble(node)
-            if trouble is None and path == NO_REPORT:
+    for name, report in present.items():
+        path = report.path or UNREPORTED
+        if silence := _silence(report, silent_before):
+            trouble = agent_trouble(by_name[name])
+            if trouble is None and path == UNREPORTED:
                 path = NOT_SELECTED
             else:
-                silent[f"{lapse}: {trouble or 'the DaemonSet does not select the node'}"].append(node.name)
-        paths[path].append(node.name)
-    likes = like_nodes((node.name, node.instance_type, report.build) for node, report in standing)
+                silent[f"{silence}: {trouble or 'the DaemonSet does not select the node'}"].append(name)
+        paths[path].append(name)
+
+    peers = [Peer(report.name, by_name[report.name].instance_type, report.build) for report in standing]
+    peer_groups = group_peers(peers)
     marks = {name: report.mark for name, report in present.items() if report.mark}
+    silent_groups = [SilentNodes(why, names) for why, names in silent.items()]
     return Summary(
-        nodes=sum(map(len, paths.values())),
-        unhealthy=[node.name for node, report in standing if report.unhealthy],
+        nodes=len(by_name),
+        unhealthy=[report.name for report in standing if report.unhealthy],
         paths={path: names for path, names in paths.items() if names},
-        causes=_causes(report for _, report in standing),
+        causes=_causes(standing),
         checks=failed_checks(checks, marks, present),
-        waiting=_waiting(report for _, report in standing),
-        odd=oddities(likes),
-        versions=_versions([report for _, report in standing if report.build.gpu_count]),
-        bandwidth=slowest(likes, {report.name: report.rates for _, report in standing}),
-        silent=sorted((Silence(*group) for group in silent.items()), key=lambda group: -len(group.nodes)),
-        mislabelled=[node.name for node, report in standing if not node.is_labelled_as(report)],
-        paused=[node.name for node, report in standing if report.paused],
+        waiting=_waiting(standing),
+        odd=find_outliers(peer_groups),
+        versions=_versions([report for report in standing if report.build.gpu_count]),
+        bandwidth=rank_rates(peer_groups, {report.name: report.rates for report in standing}),
+        silent=sorted(silent_groups, key=lambda group: -len(group.nodes)),
+        mislabelled=[report.name for report in standing if not by_name[report.name].is_labelled_as(report)],
+        paused=[report.name for report in standing if report.paused],
     )
 
 
 def summarise_saved(reports: list[ReportDigest]) -> Summary:
-    """A saved list has no Nodes, so it shows nothing of labels, reboots or the agents' pods."""
-    nodes = [
-        NodeDigest(report.name, uid="", boot_id=None, ready=True, labels={}, taints=[]) for report in reports
-    ]
+    """Sum up a saved list. It has no Nodes, so it shows nothing of labels, reboots or the agents' pods."""
+    nodes = [NodeDigest(report.name, state=None, ready=True, labels={}, taints=[]) for report in reports]
     summary = summarise(nodes, reports, 0, lambda _: "a saved list does not say why")
     return replace(summary, mislabelled=[])
 
 
 def present_reports(nodes: Iterable[NodeDigest], reports: Iterable[ReportDigest]) -> dict[str, ReportDigest]:
-    """Each node's report as it stands now: empty if it has none, and unknown if the verdict has lapsed."""
+    """Give each node's report as it stands: empty if it has none, and unknown if the verdict is withdrawn."""
     by_name = {report.name: report for report in reports}
-    present = {}
-    for node in nodes:
-        report = by_name.get(node.name)
-        if report is None or report.path is None or report.owner not in (None, node.uid):
-            report = report_digest({"metadata": {"name": node.name}})
-        elif reason := lapse_of(node, report):
-            report = replace(report, path="unknown", reason=reason, healthy=None, findings=[])
-        present[node.name] = report
-    return present
+    return {node.name: _present_report(node, by_name.get(node.name)) for node in nodes}
+
+
+def _present_report(node: NodeDigest, report: ReportDigest | None) -> ReportDigest:
+    if report and report.path:
+        reason = why_withdrawn(report.grounds, node.state)
+        if reason is None:
+            return report
+        if reason != NO_REPORT:
+            return replace(report, path="unknown", withdrawn=reason, healthy=None, findings=[])
+    return report_digest({"metadata": {"name": node.name}})
+
+
+def _silence(report: ReportDigest, silent_before: float) -> str | None:
+    """Say in what way a node is not reporting, or return None if it is."""
+    if report.path is None:
+        return "Never reported"
+    if report.withdrawn:
+        return WITHDRAWALS[report.withdrawn]
+    if report.heard_at is not None and report.heard_at < silent_before:
+        return "Silent, with its verdict kept"
+    return None
 
 
 def _waiting(reports: Iterable[ReportDigest]) -> list[Waiting]:
-    ordered = sorted(reports, key=lambda report: report.path != "unknown")
-    return [group for report in ordered for group in report.waiting]
+    unknown_first = sorted(reports, key=lambda report: report.path != "unknown")
+    return [group for report in unknown_first for group in report.waiting]
 
 
 def _versions(reports: list[ReportDigest]) -> dict[str, dict[str, list[str]]]:
+    """Group the nodes by each kind of version, the most common first."""
     versions = {}
     for name, trait in {"driver": DRIVER, "kernel": KERNEL, "firmware": FIRMWARE}.items():
         nodes = defaultdict(list)
@@ -153,17 +170,31 @@ def _versions(reports: list[ReportDigest]) -> dict[str, dict[str, list[str]]]:
     return versions
 
 
-def _causes(reports: Iterable[ReportDigest]) -> list[Cause]:
-    groups: defaultdict[tuple[str, str, bool], dict[str, dict[str, Any]]] = defaultdict(dict)
+def _causes(reports: Iterable[ReportDigest]) -> list[SharedCause]:
+    """Group the findings by their code, the gravest and then the most widespread first."""
+    groups: defaultdict[tuple[str, str, bool], dict[str, Json]] = defaultdict(dict)
     for report in reports:
         for finding in report.findings:
-            kind = finding["code"], finding["severity"], finding.get("fault", False)
+            kind = (finding["code"], finding["severity"], finding.get("fault", False))
             groups[kind].setdefault(report.name, finding)
-    causes = []
-    for (code, severity, fault), findings in groups.items():
-        fix = Counter(finding.get("fix", "") for finding in findings.values()).most_common(1)[0][0]
-        names = sorted(findings, key=lambda name: findings[name].get("fix", "") != fix)
-        causes.append(Cause(code, severity, fault, findings[names[0]].get("message", ""), fix, names))
-    return sorted(
-        causes, key=lambda c: (c.ordinary, c.severity != "error", not c.fault, -len(c.nodes), c.code)
+    return sorted(map(_shared_cause, groups.values()), key=_gravest_first)
+
+
+def _shared_cause(findings: dict[str, Json]) -> SharedCause:
+    """Make one cause of each node's like finding. The nodes that have the most common fix come first."""
+    fixes = {node: finding.get("fix", "") for node, finding in findings.items()}
+    usual_fix = Counter(fixes.values()).most_common(1)[0][0]
+    nodes = sorted(findings, key=lambda node: fixes[node] != usual_fix)
+    first = findings[nodes[0]]
+    return SharedCause(
+        code=first["code"],
+        severity=first["severity"],
+        fault=first.get("fault", False),
+        message=first.get("message", ""),
+        fix=usual_fix,
+        nodes=nodes,
     )
+
+
+def _gravest_first(cause: SharedCause) -> tuple[bool, bool, bool, int, str]:
+    return (cause.ordinary, cause.severity != "error", not cause.fault, -len(cause.nodes), cause.code)

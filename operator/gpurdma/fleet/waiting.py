@@ -1,4 +1,4 @@
-"""The GPUs that wait for a test because they are in use, and what holds them."""
+"""Finds the GPUs that wait for a test because they are in use, and what holds them."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -23,7 +23,9 @@ class Waiting:
         gpus = f"GPU {self.gpus[0]}" if len(self.gpus) == 1 else f"{len(self.gpus)} GPUs"
         if self.pods:
             return f"{gpus} held by {', '.join(self.pods)}"
-        return f"{gpus} perhaps in use, as {self.doubt}" if self.doubt else f"{gpus} in use"
+        if self.doubt:
+            return f"{gpus} perhaps in use, as {self.doubt}"
+        return f"{gpus} in use"
 
 
 def waiting_gpus(node: str, status: dict[str, Any]) -> list[Waiting]:

@@ -1,4 +1,4 @@
-"""A second opinion from perftest's ib_write_bw, run as server and client on one port."""
+"""Gets a second opinion from perftest's ib_write_bw, run as server and client on one port."""
 
 import re
 import socket
@@ -17,6 +17,9 @@ _LOOPBACK = "127.0.0.1"
 _MESSAGE_BYTES = 8 << 20
 _STREAM = ["-s", str(_MESSAGE_BYTES), "-q", "4", "-n", "256"]
 """The probe's messages and queue pairs, so that the two rates can be compared."""
+_RESULT = re.compile(rf"^\s*{_MESSAGE_BYTES}\s+\d+\s+\S+\s+([0-9]+\.?[0-9]*)\s", re.MULTILINE)
+"""The columns are bytes, iterations, peak and average."""
+_COMPLAINT = re.compile(r"^.*(?:error|fail|couldn't|not supported).*$", re.IGNORECASE | re.MULTILINE)
 
 
 class PerftestUnfit(Exception):
@@ -24,7 +27,7 @@ class PerftestUnfit(Exception):
 
 
 @dataclass(frozen=True)
-class Run:
+class PerftestResult:
     """The rate of one run, or why there is none."""
 
     gbps: float | None = None
@@ -47,7 +50,7 @@ def _free_port() -> int:
 
 
 def _listening(port: int) -> bool:
-    """Connecting would not do: the server takes its first caller for the client."""
+    """Say whether a server listens on the port. Connecting would not do: it takes its first caller for the client."""
     tables = [table.read_text() for table in Path("/proc/net").glob("tcp*")]
     return any(re.search(rf":{port:04X} 0+:0000 0A ", table) for table in tables)
 
@@ -59,7 +62,8 @@ class Perftest:
     """
 
     def __init__(self, program: str, timeout: float) -> None:
-        self._program, self._timeout = program, timeout
+        self._program = program
+        self._timeout = timeout
         try:
             asked = subprocess.run([program, "--help"], capture_output=True, timeout=timeout, check=False)
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -72,51 +76,54 @@ class Perftest:
                 f"{program} has no --bind_source_ip, so it would listen on every address: use perftest 23.07 or later"
             )
 
-    def into_host(self, nic: Nic) -> Run:
-        return self._run(nic, [], [])
+    def into_host(self, nic: Nic) -> PerftestResult:
+        """Write from host memory into host memory, as a control."""
+        return self._run(nic, server_flags=[], client_flags=[])
 
-    def into_gpu(self, gpu: Gpu, nic: Nic, pair: Pair) -> Run:
-        """Through a dma-buf, with the mapping that the probe's result is for. From the same GPU, if it admits two."""
+    def into_gpu(self, gpu: Gpu, nic: Nic, pair: Pair) -> PerftestResult:
+        """Write into the GPU through a dma-buf, with the mapping that the probe's result is for.
+
+        The bytes come from the same GPU, if it admits two processes.
+        """
         flags = [flag.format(pci=gpu.pci) for flag in gpu.maker.perftest_flags]
         if pair.dmabuf and pair.dmabuf.mapping == "pcie":
             flags.append("--use_data_direct" if nic.data_direct else "--use_cuda_pcie_mapping")
-        return self._run(nic, flags, [] if gpu.exclusive else flags)
+        return self._run(nic, server_flags=flags, client_flags=[] if gpu.exclusive else flags)
 
-    def _run(self, nic: Nic, server_flags: list[str], client_flags: list[str]) -> Run:
-        (device, _, rdma_port), port = nic.name.partition(":"), _free_port()
-        command = [
-            self._program,
-            "-d",
-            device,
-            "-i",
-            rdma_port or "1",
-            "-p",
-            str(port),
-            "-F",
-            "--report_gbits",
-        ]
-        command += [*_STREAM, *(["-c", "SRD"] if nic.driver == "efa" else [])]
+    def _run(self, nic: Nic, server_flags: list[str], client_flags: list[str]) -> PerftestResult:
+        tcp_port = _free_port()
+        command = self._command(nic, tcp_port)
+        server_command = [*command, "--bind_source_ip", _LOOPBACK, *server_flags]
+        client_command = [*command, *client_flags, _LOOPBACK]
         deadline = time.monotonic() + self._timeout
-        with tempfile.TemporaryFile() as served, tempfile.TemporaryFile() as measured:
-            with _running([*command, "--bind_source_ip", _LOOPBACK, *server_flags], served) as server:
-                while server.poll() is None and not _listening(port) and time.monotonic() < deadline:
+        with tempfile.TemporaryFile() as server_output, tempfile.TemporaryFile() as client_output:
+            with _running(server_command, server_output) as server:
+                while server.poll() is None and not _listening(tcp_port) and time.monotonic() < deadline:
                     time.sleep(0.02)
-                with _running([*command, *client_flags, _LOOPBACK], measured) as client:
+                with _running(client_command, client_output) as client:
                     try:
                         codes = [each.wait(max(0, deadline - time.monotonic())) for each in (client, server)]
                     except subprocess.TimeoutExpired:
-                        return Run(complaint=f"no end within {self._timeout:g} s")
-            server_said, client_said = (_text(file) for file in (served, measured))
-        # The columns are bytes, iterations, peak and average.
-        result = re.search(
-            rf"^\s*{_MESSAGE_BYTES}\s+\d+\s+\S+\s+([0-9]+\.?[0-9]*)\s", client_said, re.MULTILINE
-        )
-        if result and not any(codes):
-            return Run(gbps=float(result[1]))
-        errors = re.findall(
-            r"^.*(?:error|fail|couldn't|not supported).*$", server_said + client_said, re.I | re.M
-        )
-        return Run(complaint=errors[0].strip() if errors else f"it ended with {max(codes, key=abs)}")
+                        return PerftestResult(complaint=f"no end within {self._timeout:g} s")
+            return _read_result(codes, _text(server_output), _text(client_output))
+
+    def _command(self, nic: Nic, tcp_port: int) -> list[str]:
+        """Make the part of the command that server and client share."""
+        device, _, rdma_port = nic.name.partition(":")
+        command = [self._program, "-d", device, "-i", rdma_port or "1", "-p", str(tcp_port)]
+        command += ["-F", "--report_gbits", *_STREAM]
+        if nic.driver == "efa":
+            command += ["-c", "SRD"]
+        return command
+
+
+def _read_result(exit_codes: list[int], server_said: str, client_said: str) -> PerftestResult:
+    result = _RESULT.search(client_said)
+    if result and not any(exit_codes):
+        return PerftestResult(gbps=float(result[1]))
+    if complaint := _COMPLAINT.search(server_said + client_said):
+        return PerftestResult(complaint=complaint[0].strip())
+    return PerftestResult(complaint=f"it ended with {max(exit_codes, key=abs)}")
 
 
 def _text(file: IO[bytes]) -> str:

@@ -10,6 +10,7 @@ import yaml
 from tests.lab.api import CHECKS, REPORTS
 from tests.lab.chart import CHART
 from tests.lab.processes import Process
+from tests.lab.proxy import Proxy
 from tests.lab.reports import example
 from tests.lab.rig import GPURDMA, gpurdma
 from tests.lab.waiting import wait_for
@@ -104,13 +105,30 @@ def test_either_flag_reaches_the_check(cluster, roles, flag, marks):
     assert json.loads(done.stdout)["spec"]["markNodes"] is marks
 
 
-def test_ctrl_c_deletes_the_check_and_its_tasks(cluster, checks, agents, roles, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP], ids=lambda stop: stop.name)
+def test_a_signal_deletes_the_check_and_its_tasks(cluster, checks, agents, roles, tmp_path, stop):
     agents.silent_at["gpu-0"] = "send"
     with Process(
         [*GPURDMA, "check", "gpu-0", "gpu-1"], tmp_path / "log", roles["gpurdma-checker"]
     ) as command:
         wait_for(lambda: agents.steps["send"] and "Round 1" in command.output())
-        command.signal(signal.SIGINT)
+        command.signal(stop)
         assert command.wait() == 130
     assert cluster.get(CHECKS)["items"] == []
     checks.await_no_task()
+
+
+def test_a_request_whose_answer_was_lost_makes_no_second_check(cluster):
+    def store_the_first_and_fail(request):
+        if request.method == "POST" and len(proxy.writes()) == 1:
+            cluster.request("POST", CHECKS, json.loads(request.body))
+            return 504
+        return None
+
+    cluster.add_node("gpu-0")
+    with Proxy(cluster) as proxy:
+        proxy.rule = store_the_first_and_fail
+        kubeconfig = cluster.write_kubeconfig("lossy", {"token": cluster.admin_token}, proxy.url)
+        done = gpurdma("check", "gpu-0", "-o", "json", "--kubeconfig", kubeconfig)
+    names = [check["metadata"]["name"] for check in cluster.get(CHECKS)["items"]]
+    assert names == [json.loads(done.stdout)["metadata"]["name"]]

@@ -70,3 +70,20 @@ def test_answers_arrive_across_a_broken_watch_and_a_later_request(cluster, comma
         publish(cluster, "b", observedProbeRequest="someone else's")
         output, _ = process.communicate(timeout=60)
     assert (process.returncode, output.splitlines()[-1]) == (0, "2 nodes: 1 peermem, 1 dmabuf")
+
+
+def test_under_429s_it_says_which_nodes_it_asked(cluster, run):
+    for name in ("a", "b", "c"):
+        cluster.add_node(name, {"pool": "gpu"})
+        publish(cluster, name)
+    with Proxy(cluster) as proxy:
+        proxy.rule = lambda request: 429 if request.path == f"{REPORTS}/b" else None
+        kubeconfig = cluster.write_kubeconfig("busy", {"token": cluster.admin_token}, proxy.url)
+        code, output, _ = run(
+            "reprobe", "-l", "pool=gpu", "--timeout=2s", "-ojson", "--kubeconfig", kubeconfig
+        )
+    assert (code, [answer["result"] for answer in json.loads(output)]) == (
+        2,
+        ["requested", "not asked", "requested"],
+    )
+    assert [bool(request_of(cluster, name)) for name in "abc"] == [True, False, True]

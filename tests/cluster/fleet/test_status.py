@@ -165,6 +165,7 @@ def test_explain_reads_a_node_and_says_when_its_report_no_longer_stands(cluster,
     for form in ("json", "yaml"):
         (tmp_path / "saved").write_text(cluster.kubectl("get", "gpurdmacapabilities", "-o", form))
         assert json.loads(run("explain", "saved", "-ojson")[1])["status"] == json.loads(output)["status"]
+    assert json.loads(run("explain", "-l", "pool=gpu", "-ojson")[1])["items"] == [json.loads(output)]
     cluster.request("PATCH", f"{NODES}/gpu-0/status", {"status": {"nodeInfo": {"bootID": "next"}}})
     for words in (["gpu-0"], ["-l", "pool=gpu"]):
         code, output, errors = run("explain", *words)

@@ -8,10 +8,13 @@ import subprocess
 import pytest
 import yaml
 
+from gpurdma.cli.durations import parse_duration
 from gpurdma.cli.options import ExpectOption
+from gpurdma.cli.output import Format, print_data
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.expectations import KEYS, Expect
 from gpurdma.model.observations import Bandwidth
+from gpurdma.model.task import FailedCheck
 from tests.lab.reports import EXPORTED, changed, example, failed, healthy
 from tests.lab.rig import GPURDMA, gpurdma
 from tests.lab.saved import AMD_DMABUF_ONLY, saved
@@ -140,6 +143,7 @@ def test_settings_for_a_shell_and_for_a_pod():
         (["topo", "--ignore-finding", "RailPortDown,Slow"], "no finding named Slow. Choose from A"),
         (["probe", "--timeout", "soon"], "not a length of time"),
         (["probe", "--timeout", "0"], "longer than zero"),
+        (["probe", "--timeout=-5s"], "cannot be negative"),
     ],
 )
 def test_a_wrong_call_names_its_cause(tmp_path, arguments, complaint):
@@ -251,3 +255,36 @@ def test_a_verdict_that_the_operator_withdrew_is_not_drawn_again(reason):
     again = gpurdma("explain", "-", "-o", "json", stdin=report).stdout
     assert gpurdma("explain", "-", "-o", "json", stdin=again).stdout == again
     assert json.loads(again)["status"]["conditions"][0]["status"] == "False"
+
+
+@pytest.mark.parametrize(
+    ("code", "flags", "exit_code"),
+    [
+        ("DataCorrupted", [], 1),
+        ("MtuMismatch", [], 0),
+        ("DataCorrupted", ["--ignore-finding=FailedCheck"], 0),
+    ],
+)
+def test_wrong_bytes_that_a_check_saw_never_exit_0_either(code, flags, exit_code):
+    marked = healthy().but(failed_check=FailedCheck(check="nightly", mode="reach", code=code))
+    assert gpurdma("explain", "-", *flags, stdin=saved(marked)).returncode == exit_code
+
+
+def test_yaml_quotes_whatever_kubectl_could_take_for_a_number_or_a_boolean(capsys):
+    texts = ["0X1F", "+.5", ".5E3", "1e5", "y"]
+    print_data({"values": texts, "keys": dict.fromkeys(texts, 1), "off": True}, Format.YAML)
+    values = "".join(f'- "{text}"\n' for text in texts)
+    keys = "".join(f'  "{text}": 1\n' for text in texts)
+    assert capsys.readouterr().out == f"values:\n{values}keys:\n{keys}'off': true\n"
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("30", 30), ("1.5", 1.5), ("500ms", 0.5), ("1h30m", 5400)])
+def test_lengths_of_time(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+def test_a_name_too_long_for_its_table_is_cut_and_spares_the_other_columns():
+    shown = gpurdma("explain", "-", stdin=saved(changed(healthy(), gpu={"name": "Long " * 40}))).stdout
+    (row,) = [line for line in shown.splitlines() if "Long" in line]
+    assert len(row) <= 80
+    assert row.split()[-4:] == ["ok", "passes", "passes", "dmabuf"]

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from gpurdma.model.observations import Nic
+from gpurdma.model.observations import Bandwidth, Nic
 from tests.lab.reports import changed, example, healthy
 from tests.lab.rig import gpurdma
 from tests.lab.saved import AMD_DMABUF_ONLY, saved
@@ -36,6 +36,36 @@ def test_diff_exits_1_only_for_a_node_that_got_worse(tmp_path):
     assert (done.returncode, "  2 nodes: driver 580.95.05 to 590\\x1b[2J\n" in done.stdout) == (0, True)
     done = gpurdma("diff", old, "-", "-o", "json", stdin=saved(rolled, example("broken", gpus=2)))
     assert (done.returncode, json.loads(done.stdout)["worse"]) == (1, ["gpu-1"])
+
+
+def test_status_joins_several_files(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(saved(GOOD).replace("gpu-0", name))
+    done = gpurdma("status", "-f", tmp_path / "a", "-f", tmp_path / "b", "-o", "json")
+    assert json.loads(done.stdout)["paths"] == {"dmabuf": ["a", "b"]}
+
+
+def test_status_has_each_peer_group_under_like():
+    timed = changed(GOOD, pair={"bandwidth": Bandwidth(write_gbps=380)})
+    odd = changed(timed, host={"kernel": "6.11.0"})
+    summary = json.loads(gpurdma("status", "-f-", "-ojson", stdin=saved(timed, timed, odd)).stdout)
+    assert summary["odd"][0]["like"] == summary["bandwidth"][0]["like"] == GOOD.gpus[0].name
+
+
+@pytest.mark.parametrize(
+    ("newer", "unknown"),
+    [
+        ({"path": "nvlink"}, "status.path is 'nvlink'"),
+        ({"path": "none", "findings": [{"code": "X", "severity": "fatal"}]}, "severity is 'fatal'"),
+    ],
+)
+def test_a_verdict_in_a_newer_versions_words_is_judged_afresh_with_a_warning(newer, unknown):
+    report = json.loads(saved(GOOD))
+    report["status"] |= newer
+    done = gpurdma("status", "-f-", "-ojson", stdin=json.dumps(report))
+    assert json.loads(done.stdout)["paths"] == {"dmabuf": ["gpu-0"]}
+    assert done.stderr.startswith("warning: this version does not know the stored verdict of gpu-0")
+    assert unknown in done.stderr
 
 
 def config_map(*statuses, library="libfabric"):
@@ -109,12 +139,13 @@ TWICE = saved(GOOD, GOOD).replace("gpu-1", "gpu-0")
 WRONG = [
     ("status -f -", '{"kind": "PodList", "items": [{"kind": "Pod"}]}', "it holds a Pod"),
     ("status -f -", TWICE, "two reports of gpu-0"),
-    ("status -f - gpu-9", saved(GOOD), "has no report of gpu-9"),
+    ("status -f - gpu-9", saved(GOOD), "no report of gpu-9 in -"),
     ("status -f - -l pool=a", "", "choose nodes by name"),
     ("status gpu-0 --pods job=a", "", "in one way"),
     ("status -n jobs", "", "-n needs --pods"),
     ("status ../x", "", "cannot be the name of a node"),
     ("diff missing", "", "cannot read missing: no such file"),
+    ("status -f - -f -", "", "only one of the lists can"),
     ("diff - -", "", "only one of the lists"),
     (f"diff - {RELEASED / 'failing.json'}", saved(GOOD), "no node in common"),
     ("explain", "", "name a file or a node"),

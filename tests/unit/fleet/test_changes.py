@@ -30,6 +30,7 @@ CASES = {
     "nothing": (GOOD, GOOD, {}),
     "a driver": (GOOD, changed(GOOD, gpu={"driver": "590"}), {"driver 580.95.05 to 590": False}),
     "what an older agent did not record": (GOOD.but(healthy=None), changed(GOOD, nic={"mtu": 4096}), {}),
+    "a whole number with a point": (GOOD, changed(GOOD, nic={"gbps": 400.0}), {}),
     "a lesser path": (GOOD, on("peermem"), {"path dmabuf to peermem": True}),
     "a better path": (on("peermem"), GOOD, {"path peermem to dmabuf": False}),
     "a lost verdict": (GOOD, on("unknown"), {"path dmabuf to unknown": True}),

@@ -5,10 +5,10 @@ from gpurdma.check.failures import check_digest, failed_checks
 MARK = {"check": "old", "mode": "reach", "code": "MtuMismatch", "message": "Why."}
 
 
-def check(day, failed=(), passed=(), suspected=(), **spec):
-    results = [{"name": node, "result": "Failed", "reason": "DataCorrupted"} for node in failed]
+def check(day, failed=(), passed=(), suspected=(), code="DataCorrupted", **spec):
+    results = [{"name": node, "result": "Failed", "reason": code} for node in failed]
     results += [{"name": node, "result": "Passed"} for node in passed]
-    findings = [{"code": "DataCorrupted", "fault": True, "message": node, "nodes": [node]} for node in failed]
+    findings = [{"code": code, "fault": True, "message": node, "nodes": [node]} for node in failed]
     if suspected:
         findings.append({"code": "SwitchSuspected", "fault": True, "nodes": list(suspected)})
     status = {
@@ -51,7 +51,10 @@ def test_a_check_that_fails_every_night_shows_once():
         ({}, {"mode": "reach"}, 3, True),
         ({"trafficClass": 106}, {}, 3, True),
         ({"expect": {"gpus": 8}}, {}, 3, True),
-        ({"expect": {"gpus": 9}}, {"expect": {"gpus": 8}}, 3, False),
+        ({"expect": {"bandwidthGbps": 380}}, {"expect": {"bandwidthGbps": 100}}, 3, True),
+        ({"expect": {"bandwidthGbps": 100}}, {"expect": {"bandwidthGbps": 380}}, 3, False),
+        ({"expect": {"gpus": 9}, "code": "NotAsExpected"}, {"expect": {"gpus": 8}}, 3, False),
+        ({}, {"mode": "of a newer version"}, 3, True),
     ],
 )
 def test_only_a_later_check_that_tests_as_much_clears_a_node(failing, passing, day, stands):

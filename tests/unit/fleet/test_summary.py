@@ -267,3 +267,11 @@ def test_a_fault_on_a_node_without_a_verdict_is_counted_and_must_be_labelled():
     starting = member("starting", example("unknown"), **{"gpurdma.io/healthy": "true"})
     summary = summary_of([labelled, declared, starting])
     assert (summary.unhealthy, summary.mislabelled) == (["declared", "labelled"], ["declared"])
+
+
+def test_a_far_pair_that_the_verdict_ignores_is_not_among_the_slowest_rails():
+    flat = changed(timed(380, 380, status=example("dmabuf", gpus=2)), pair={"distance": "PHB"})
+    far = flat.pairs[0].but(nic="mlx5_1", bandwidth=Bandwidth(write_gbps=145, expected_gbps=400))
+    flat = changed(flat, gpu={"rails": ["mlx5_0", "mlx5_1"]}).but(pairs=[*flat.pairs, far])
+    (ranking,) = summary_of([member("vm", flat)]).bandwidth
+    assert [rail.gbps for rail in ranking.rails] == [380, 380]

@@ -3,38 +3,40 @@
 import math
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from gpurdma.check import submitting
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.options import ExpectOption, read_expect
 from gpurdma.cli.output import Format, fail, print_data, warn
-from gpurdma.cli.sources import (
-    ContextOption,
-    KubeconfigOption,
-    SelectorOption,
-    chosen_nodes,
-    cluster,
-    node_name,
-)
+from gpurdma.cli.render import check as render
+from gpurdma.cli.selection import NodeSelection
+from gpurdma.cli.sources import ContextOption, KubeconfigOption, SelectorOption, cluster
+from gpurdma.fleet import exit_codes
+from gpurdma.kube.api import CHECKS, METADATA_LIST, named
+from gpurdma.kube.client import Client
+from gpurdma.kube.credentials import ClusterError
+from gpurdma.model.check import FINISHED, MOST_NODES, Check, CheckSpec, CheckStatus
 from gpurdma.model.text import printable
 
-if TYPE_CHECKING:
-    from gpurdma.kube.client import Client
-    from gpurdma.model.check import Check
-
-_INTERRUPTED = 130
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Mode(StrEnum):
+class CheckMode(StrEnum):
+    """What a check moves."""
+
     BANDWIDTH = "bandwidth"
     REACH = "reach"
 
 
 class CheckFormat(StrEnum):
+    """Every command's formats, and one more for CI systems."""
+
     TABLE = "table"
     JSON = "json"
     YAML = "yaml"
@@ -46,8 +48,9 @@ def check(
     nodes: Annotated[list[str] | None, typer.Argument(metavar="NODE", help="The nodes to check.")] = None,
     selector: SelectorOption = None,
     mode: Annotated[
-        Mode, typer.Option(help="bandwidth needs idle nodes. reach opens no GPU, and is safe beside jobs.")
-    ] = Mode.BANDWIDTH,
+        CheckMode,
+        typer.Option(help="bandwidth needs idle nodes. reach opens no GPU, and is safe beside jobs."),
+    ] = CheckMode.BANDWIDTH,
     expect: ExpectOption = None,
     traffic_class: Annotated[
         int, typer.Option(min=0, max=255, metavar="N", help="The jobs' traffic class, as NCCL_IB_TC.")
@@ -77,24 +80,24 @@ def check(
     Exits 0 if all passed, 1 if anything failed, and 3 if nothing failed but something was not tested.
     Ctrl-C stops the check and deletes it.
     """
-    from gpurdma.check import submitting
-    from gpurdma.kube.api import CHECKS, named
-    from gpurdma.model.check import MOST_NODES, Check, CheckSpec
-
-    if sum(map(bool, (nodes, selector, show))) != 1:
+    selection = NodeSelection.from_arguments(nodes, selector)
+    if selection.is_every_node == (not show):
         fail("name the nodes, select them with -l, or name a check with --show: one of the three")
-    if show and (expect or traffic_class or group_by or mark_nodes is not None or mode is not Mode.BANDWIDTH):
+    has_settings = (
+        expect or traffic_class or group_by or mark_nodes is not None or mode is not CheckMode.BANDWIDTH
+    )
+    if show and has_settings:
         fail("--show prints a check as it was made, and takes none of a new one's settings")
     if not 10 <= timeout <= 86_400:
         fail("--timeout must be from 10s to 24h")
     expected = read_expect(expect)
     with cluster(kubeconfig, context) as client:
-        client.get(CHECKS, {"limit": 1})
+        # This tells a missing CRD from a missing check.
+        client.get(CHECKS, {"limit": 1}, METADATA_LIST)
         if show:
-            stored = client.find(named(CHECKS, show.rpartition("/")[2] or show))
-            made = Check.model_validate(stored or fail(f"there is no check named {show}"))
+            ended = _await_end(client, _existing_check(client, show))
         else:
-            names = chosen_nodes(client, list(dict.fromkeys(map(node_name, nodes or []))), selector)
+            names = selection.fetch_names(client)
             if len(names) > MOST_NODES:
                 fail(f"a check takes at most {MOST_NODES:,} nodes")
             spec = CheckSpec(
@@ -106,47 +109,62 @@ def check(
                 mark_nodes=mark_nodes is not False,
                 timeout_seconds=math.ceil(timeout),
             )
-            made = submitting.create(client, spec)
-        ended = _await_end(client, made, own=not show)
-        _print(client, ended, output)
-    assert ended.status
-    raise typer.Exit(submitting.EXIT_CODES[ended.status.phase])
+            name = submitting.new_name()
+            with _deleted_unless_ended(client, name):
+                ended = _await_end(client, submitting.create(client, name, spec))
+        assert ended.status
+        _print(client, ended, ended.status, output)
+    raise typer.Exit(exit_codes.OF_CHECK[ended.status.phase])
 
 
-def _await_end(client: "Client", check: "Check", *, own: bool) -> "Check":
-    """A check of our own is deleted if we stop waiting, or it would load the fabric when nobody expects it."""
-    from gpurdma.check import submitting
-    from gpurdma.kube.api import CHECKS, named
-    from gpurdma.kube.credentials import ClusterError
-    from gpurdma.model.check import FINISHED
+def _existing_check(client: Client, argument: str) -> Check:
+    """Fetch a check by its name, which may follow its kind as `kubectl get -o name` prints it."""
+    name = argument.rpartition("/")[2] or argument
+    stored = client.find(named(CHECKS, name))
+    if stored is None:
+        fail(f"there is no check named {argument}")
+    return Check.model_validate(stored)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+@contextmanager
+def _deleted_unless_ended(client: Client, name: str) -> Iterator[None]:
+    """Delete the check if we stop waiting for any reason, or it would load the fabric when nobody expects it."""
+    # A signal that the caller ignores, as nohup does SIGHUP, stays ignored.
+    signals = [number for number in _STOP_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
+    for number in signals:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except BaseException:
+        # A terminal that closes sends SIGHUP more than once. It takes no more output either, so we delete first.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        with suppress(ClusterError, OSError):
+            client.request("DELETE", named(CHECKS, name))
+            warn(f"{name} is deleted")
+        raise
+
+
+def _await_end(client: Client, check: Check) -> Check:
+    """Tell of the check's progress on standard error, and return it once it is finished."""
     try:
         for newest in submitting.follow(client, check):
             if newest.status and newest.status.phase not in FINISHED:
                 print(printable(f"{newest.name}: {newest.status.message}"), file=sys.stderr)
-    except (KeyboardInterrupt, submitting.Abandoned) as reason:
-        warn(str(reason) or f"{check.name} was interrupted")
-        if own:
-            with suppress(ClusterError):
-                client.request("DELETE", named(CHECKS, check.name))
-                warn(f"{check.name} is deleted")
-        interrupted = isinstance(reason, KeyboardInterrupt)
-        raise typer.Exit(_INTERRUPTED if interrupted else submitting.EXIT_CODES["Incomplete"]) from None
+    except submitting.Abandoned as reason:
+        warn(str(reason))
+        raise typer.Exit(exit_codes.UNKNOWN) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(exit_codes.INTERRUPTED) from None
     return newest
 
 
-def _print(client: "Client", check: "Check", output: CheckFormat) -> None:
-    from gpurdma.check.submitting import hardware
-    from gpurdma.cli.render import check as render
-
-    assert check.status
+def _print(client: Client, check: Check, status: CheckStatus, output: CheckFormat) -> None:
     if output in (CheckFormat.JSON, CheckFormat.YAML):
         metadata = {key: value for key, value in check.metadata.items() if key != "managedFields"}
         print_data(check.but(metadata=metadata).to_json(), Format(output.value))
     elif output is CheckFormat.TABLE:
-        render.print_terminal(check, check.status)
+        render.print_terminal(check, status)
     else:
-        devices = hardware(client, [result.name for result in check.status.results if result.rails])
-        write = render.markdown if output is CheckFormat.MARKDOWN else render.junit
-        print(write(check, check.status, devices))
+        devices = submitting.fetch_devices(client, [result.name for result in status.results if result.rails])
+        write = render.as_markdown if output is CheckFormat.MARKDOWN else render.as_junit
+        print(write(check, status, devices))

@@ -1,4 +1,4 @@
-"""`gpurdma crosscheck`."""
+"""`gpurdma crosscheck`: hold the probe's results against perftest's."""
 
 import json
 import sys
@@ -17,6 +17,7 @@ from gpurdma.cli.render import grids, markdown
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.diagnosis.rails import plan
+from gpurdma.fleet import exit_codes
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.probe.occupancy import Occupancy
 from gpurdma.probe.perftest import Perftest, PerftestUnfit
@@ -25,7 +26,7 @@ from gpurdma.probe.prober import Prober, ProbeSettings
 _IN_USE = "not run: a GPU that this NIC serves is in use"
 
 
-class Comparison(TypedDict):
+class RailComparison(TypedDict):
     """One rail, as the probe and as perftest found it. The rates are those of writes."""
 
     gpu: str
@@ -37,10 +38,13 @@ class Comparison(TypedDict):
     perftestGbps: NotRequired[float]
 
 
-def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest, occupancy: Occupancy) -> Comparison:
+def _compare(
+    machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest, occupancy: Occupancy
+) -> RailComparison:
     """Run perftest on one rail, with host memory and then with the GPU's. A job may start before either run."""
-    nic, outcome = machine.nic(pair), machine.pair_grounds(gpu, pair, "dmabuf").outcome
-    row = Comparison(
+    nic = machine.nic(pair)
+    outcome = machine.pair_grounds(gpu, pair, "dmabuf").outcome
+    row = RailComparison(
         gpu=gpu.pci, nic=nic.name, probe=grids.outcome_word(outcome), perftest="", result="not compared"
     )
     if pair.bandwidth and pair.bandwidth.write_gbps:
@@ -53,22 +57,26 @@ def _compare(machine: Machine, gpu: Gpu, pair: Pair, perftest: Perftest, occupan
         return row | {"perftest": "not run"}
     if not occupancy.free_nics([nic.name]):
         return row | {"perftest": _IN_USE}
+
     print(f"ib_write_bw: {nic.name} into GPU {gpu.pci}", file=sys.stderr)
-    if (control := perftest.into_host(nic)).gbps is None:
+    control = perftest.into_host(nic)
+    if control.gbps is None:
         return row | {"perftest": f"fails with host memory too: {control.complaint}"}
     if not occupancy.free_nics([nic.name]):
         return row | {"perftest": _IN_USE}
-    run = perftest.into_gpu(gpu, nic, pair)
-    if run.gbps is not None:
-        row["perftestGbps"] = run.gbps
-    said = f"fails: {run.complaint}" if run.gbps is None else f"{run.gbps:g} Gb/s (host: {control.gbps:g})"
-    return row | {
-        "perftest": said,
-        "result": "agree" if outcome.passed == (run.gbps is not None) else "disagree",
-    }
+
+    into_gpu = perftest.into_gpu(gpu, nic, pair)
+    if into_gpu.gbps is None:
+        row["perftest"] = f"fails: {into_gpu.complaint}"
+    else:
+        row["perftest"] = f"{into_gpu.gbps:g} Gb/s (host: {control.gbps:g})"
+        row["perftestGbps"] = into_gpu.gbps
+    perftest_passed = into_gpu.gbps is not None
+    row["result"] = "agree" if outcome.passed == perftest_passed else "disagree"
+    return row
 
 
-def _cells(row: Comparison) -> list[str]:
+def _cells(row: RailComparison) -> list[str]:
     ours = f"{row['probe']}, {row['probeGbps']:g} Gb/s" if "probeGbps" in row else row["probe"]
     return [row["gpu"], row["nic"], ours, row["perftest"], row["result"]]
 
@@ -96,10 +104,12 @@ def crosscheck(
         perftest = Perftest(program, timeout)
     except PerftestUnfit as error:
         fail(str(error))
-    gpus, nics = gpu or [], nic or []
+    gpus = gpu or []
+    nics = nic or []
     settings = ProbeSettings(root, timeout, busy_gpus="never", pod_resources_path=pod_resources_path)
     with closing(Prober(settings)) as prober:
-        planned = plan(look(prober.scan, root, gpus, nics), gpus, nics)
+        seen = look(prober.scan, root, gpus, nics)
+        planned = plan(seen, gpus, nics)
         status = judge(prober.run(planned))
         machine = Machine(status)
         occupancy = prober.occupancy(planned)
@@ -115,5 +125,6 @@ def crosscheck(
         grid = grids.Grid(["GPU", "NIC", "Probe", "ib_write_bw", "Result"], list(map(_cells, rows)))
         print(f"## gpurdma {__version__}: {status.path} ({status.reason})\n\n{markdown.table(grid)}\n")
         print(f"<details><summary>Report</summary>\n\n```json\n{json.dumps(report)}\n```\n\n</details>")
-    results = {row["result"] for row in rows}
-    raise typer.Exit(1 if "disagree" in results else 0 if "agree" in results else 3)
+    codes = {exit_codes.OF_CROSSCHECK[row["result"]] for row in rows}
+    compared = codes - {exit_codes.UNKNOWN}
+    raise typer.Exit(exit_codes.of_fleet(compared) if compared else exit_codes.UNKNOWN)

@@ -1,4 +1,4 @@
-"""`gpurdma diff`: a fleet before and after."""
+"""`gpurdma diff`: compare a fleet before and after."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -8,10 +8,11 @@ import typer
 from gpurdma.cli.output import Format, FormatOption, fail, print_data
 from gpurdma.cli.render.fleet import FleetView
 from gpurdma.cli.render.terminal import console
+from gpurdma.cli.selection import NodeSelection
 from gpurdma.cli.sources import AllOption, ContextOption, KubeconfigOption, cluster, load_fleet
+from gpurdma.fleet import exit_codes
 from gpurdma.fleet.changes import compare
 from gpurdma.fleet.digests import report_digest
-from gpurdma.fleet.fetch import fetch_all
 from gpurdma.fleet.summary import present_reports
 
 
@@ -35,12 +36,13 @@ def diff(
         fail("diff prints a table, json or yaml")
     if old == new == "-":
         fail("only one of the lists can come from standard input")
-    before = load_fleet(old)
+    before = load_fleet([old])
     if new is None:
         with cluster(kubeconfig, context) as client:
-            after = present_reports(*fetch_all(client, None, report_digest))
+            nodes, reports = NodeSelection().fetch_fleet(client, report_digest)
+        after = present_reports(nodes, reports)
     else:
-        after = load_fleet(new)
+        after = load_fleet([new])
     # Another cluster's list, or another machine's report, must not pass for a roll-out that broke nothing.
     if before.keys().isdisjoint(after):
         fail(f"{old} and {new or 'the cluster'} have no node in common")
@@ -49,4 +51,4 @@ def diff(
         FleetView(console(), everything=everything).print_changes(comparison)
     else:
         print_data(asdict(comparison), output)
-    raise typer.Exit(1 if comparison.worse else 0)
+    raise typer.Exit(exit_codes.FAILED if comparison.worse else exit_codes.PASSED)

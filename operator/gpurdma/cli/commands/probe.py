@@ -1,7 +1,9 @@
-"""`gpurdma probe`. The model is imported late, while the first worker is starting up."""
+"""`gpurdma probe`: test this machine. The model is imported late, while the first worker is starting up."""
 
 import logging
-from contextlib import closing
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +26,8 @@ from gpurdma.cli.options import (
     read_ignored,
 )
 from gpurdma.cli.output import Format, FormatOption
-from gpurdma.fleet.exit_codes import exit_code
+from gpurdma.fleet import exit_codes
+from gpurdma.model.text import printable
 from gpurdma.probe.supervisor import Supervisor
 
 
@@ -56,27 +59,48 @@ def probe(
     Exits 0 for a capable node, 1 for none or partial, 2 for a wrong call, 3 for unknown.
     """
     logging.basicConfig(format="%(message)s", level=logging.INFO if verbose else logging.WARNING)
-    gpus, nics = gpu or [], nic or []
+    gpus = gpu or []
+    nics = nic or []
     with closing(Supervisor(timeout)) as supervisor:
         supervisor.start_ahead()
         with importing():
             from gpurdma.cli.machine import as_report, look
-            from gpurdma.cli.render.progress import showing_progress
-            from gpurdma.cli.render.reports import prepare, print_reports
+            from gpurdma.cli.render.reports import prepare, print_report
             from gpurdma.diagnosis.rails import plan
             from gpurdma.probe.prober import Prober, ProbeSettings
-        expected, ignored = read_expect(expect), read_ignored(ignore_finding)
+        expected = read_expect(expect)
+        ignored = read_ignored(ignore_finding)
         settings = ProbeSettings(
             root, timeout, busy_gpus.value, accept_registration, not no_bandwidth, pod_resources_path
         )
         prober = Prober(settings, supervisor)
         seen = look(prober.scan, root, gpus, nics)
         planned = plan(seen, gpus, nics, all_pairs)
-        with showing_progress([each.pci for each in planned.known_gpus]) as progress:
+        with _showing_progress([each.pci for each in planned.known_gpus]) as progress:
             prepare(output)
             observed = prober.run(planned, progress=progress)
     from gpurdma.diagnosis.judge import judge
 
     status = judge(observed.but(expect=expected, ignored_findings=ignored))
-    print_reports([as_report(status)], output, untested=seen.known_pairs)
-    raise typer.Exit(exit_code(status, strict=strict))
+    print_report(as_report(status), output, untested=seen.known_pairs)
+    raise typer.Exit(exit_codes.of_status(status, strict=strict))
+
+
+@contextmanager
+def _showing_progress(gpus: list[str]) -> Iterator[Callable[[str, str | None], None]]:
+    """Give a function that is told what each GPU's worker is doing, and shows it if there is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda gpu, doing: None
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    from gpurdma.cli.render.terminal import console
+
+    states: dict[str, str | None] = dict.fromkeys(gpus, "waiting")
+
+    def view() -> Text:
+        return Text("\n".join(printable(f"{gpu}  {doing or 'done'}") for gpu, doing in states.items()))
+
+    with Live(console=console(stderr=True), get_renderable=view, transient=True, refresh_per_second=10):
+        yield states.__setitem__

@@ -1,4 +1,4 @@
-"""`gpurdma prune`."""
+"""`gpurdma prune`: remove what an installation has left in the cluster."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`gpurdma topo`."""
+"""`gpurdma topo`: draw this machine without testing it."""
 
 from pathlib import Path
 
@@ -16,9 +16,10 @@ from gpurdma.cli.options import (
     read_ignored,
 )
 from gpurdma.cli.output import Format, FormatOption, fail
-from gpurdma.cli.render.reports import print_reports
+from gpurdma.cli.render.reports import print_report
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.rails import plan
+from gpurdma.fleet import exit_codes
 from gpurdma.host.scanning import scan
 
 
@@ -32,12 +33,15 @@ def topo(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Draw this machine's GPUs, NICs and rails from sysfs. Touches no device."""
-    gpus, nics = gpu or [], nic or []
-    expected, ignored = read_expect(expect), read_ignored(ignore_finding)
+    gpus = gpu or []
+    nics = nic or []
+    expected = read_expect(expect)
+    ignored = read_ignored(ignore_finding)
     if expected and (expected.path or expected.bandwidth_gbps):
         fail("--expect: topo tests nothing, so path and bandwidthGbps need `gpurdma probe`")
-    planned = plan(look(scan, root, gpus, nics), gpus, nics, all_pairs=True)
+    seen = look(scan, root, gpus, nics)
+    planned = plan(seen, gpus, nics, all_pairs=True)
     status = judge(planned.but(expect=expected, ignored_findings=ignored))
-    print_reports([as_report(status)], output)
+    print_report(as_report(status), output)
     if strict and any(finding.fault for finding in status.findings):
-        raise typer.Exit(1)
+        raise typer.Exit(exit_codes.FAILED)

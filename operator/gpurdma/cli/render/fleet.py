@@ -1,4 +1,4 @@
-"""The fleet on one screen."""
+"""Draws the fleet on one screen."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -7,12 +7,11 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpurdma.cli.render.terminal import PATH_STYLES
-from gpurdma.fleet.bandwidth import Rate
-from gpurdma.fleet.changes import Comparison
-from gpurdma.fleet.outliers import counted
-from gpurdma.fleet.summary import NO_REPORT, NOT_SELECTED, Summary
-from gpurdma.model.text import clipped, printable
+from gpurdma.cli.render.terminal import PATH_STYLES, show, wrapped
+from gpurdma.fleet.bandwidth import RankedRate
+from gpurdma.fleet.changes import Change, Comparison
+from gpurdma.fleet.summary import NOT_SELECTED, UNREPORTED, SharedCause, Summary
+from gpurdma.model.text import clipped, counted, listed
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
 T = TypeVar("T")
@@ -20,28 +19,18 @@ T = TypeVar("T")
 _GROUPS_SHOWN = 3
 _CHANGES_SHOWN = 12
 _WAITING_SHOWN = 8
-
-
-def hanging(screen: Console, lead: str, text: str, style: str = "", lead_style: str = "") -> Iterator[Text]:
-    """`text` wrapped beside `lead`. All output passes here, so none of it can drive the terminal."""
-    lead = printable(lead)
-    if cell_len(lead) > screen.width * 3 // 4:
-        yield from hanging(screen, "", lead, lead_style)
-        lead = "    "
-    for line in Text(printable(text), style).wrap(screen, screen.width - cell_len(lead), overflow="fold"):
-        line.rstrip()
-        yield Text.assemble((lead, lead_style), line)
-        lead = " " * cell_len(lead)
+_NAMES_SHOWN = 5
+_LEAST_ROOM = 20
 
 
 class FleetView:
     """Prints a summary or a comparison, with a few groups in each section or with `everything`."""
 
     def __init__(self, screen: Console, *, everything: bool, saved: bool = False) -> None:
-        self._saved = saved
         self._screen = screen
         self._everything = everything
-        self._left_out = 0
+        self._saved = saved
+        self._groups_left_out = 0
 
     def print(self, summary: Summary) -> None:
         sections = [
@@ -49,114 +38,125 @@ class FleetView:
             self._causes,
             self._checks,
             self._waiting,
-            self._odd,
+            self._outliers,
             self._rates,
             self._versions,
             self._silent,
             self._notes,
             self._next_step,
         ]
-        blocks = [Text("\n").join(lines) for section in sections if (lines := list(section(summary)))]
-        self._screen.print(Text("\n\n").join(blocks), soft_wrap=True)
+        lines: list[Text] = []
+        for section in sections:
+            drawn = list(section(summary))
+            if lines and drawn:
+                lines.append(Text())
+            lines += drawn
+        show(self._screen, lines)
 
     def print_changes(self, comparison: Comparison) -> None:
         counts = f"{len(comparison.changed):,} changed, {len(comparison.worse):,} worse"
-        lines = [Text(f"{counted(comparison.nodes, 'node')}, {counts}", "bold")]
-        for title, worse in (("Worse", True), ("Other changes", False)):
-            changes = [change for change in comparison.changes if change.worse == worse]
-            lines += [Text(), Text(title, "bold")] if changes else []
-            for change in changes if worse else self._first(changes, _CHANGES_SHOWN):
-                lead = f"  {counted(len(change.nodes), 'node')}: "
-                lines += hanging(self._screen, lead, change.change, lead_style="red" if worse else "")
-                lines += self._names("    ", change.nodes)
-        lines += self._more()
-        self._screen.print(Text("\n").join(lines), soft_wrap=True)
+        worse = [change for change in comparison.changes if change.worse]
+        others = [change for change in comparison.changes if not change.worse]
+        lines = [
+            Text(f"{counted(comparison.nodes, 'node')}, {counts}", "bold"),
+            *self._changes("Worse", worse, "red"),
+            *self._changes("Other changes", self._first(others, _CHANGES_SHOWN), ""),
+            *self._more(),
+        ]
+        show(self._screen, lines)
+
+    def _changes(self, title: str, changes: Sequence[Change], style: str) -> Iterator[Text]:
+        if changes:
+            yield Text()
+            yield Text(title, "bold")
+        for change in changes:
+            yield from self._line(f"  {counted(len(change.nodes), 'node')}: ", change.change, style)
+            yield from self._names("    ", change.nodes)
 
     def _paths(self, summary: Summary) -> Iterator[Text]:
         capable = sum(len(summary.paths.get(path, [])) for path in CAPABLE_PATHS)
         heading = f"{counted(summary.nodes, 'node')}, {capable:,} capable of GPUDirect RDMA"
         heading += f", {len(summary.unhealthy):,} unhealthy"
-        if checks := {failure.check for failure in summary.checks}:
+        if checks := {cause.check for cause in summary.checks}:
             heading += f", {counted(len(checks), 'failed check')}"
-        yield from hanging(self._screen, "", heading, "bold")
+        yield from wrapped(self._screen, heading, style="bold")
         if summary.unhealthy:
-            yield from self._names(
-                f"  {'unhealthy':<12} {len(summary.unhealthy):>5,}  ", summary.unhealthy, "bold red"
-            )
+            yield from self._tally("unhealthy", summary.unhealthy, "bold red")
             yield Text()
-        last = (NO_REPORT, NOT_SELECTED)
-        for path, names in sorted(summary.paths.items(), key=lambda item: item[0] in last):
-            lead = f"  {path:<12} {len(names):>5,}  "
-            yield from self._names(lead, names, PATH_STYLES.get(path, ""))
+        for path in sorted(summary.paths, key=lambda path: path in (UNREPORTED, NOT_SELECTED)):
+            yield from self._tally(path, summary.paths[path], PATH_STYLES.get(path, ""))
+
+    def _tally(self, title: str, nodes: list[str], style: str) -> Iterator[Text]:
+        return self._names(f"  {title:<12} {len(nodes):>5,}  ", nodes, style)
 
     def _causes(self, summary: Summary) -> Iterator[Text]:
         if summary.causes:
             yield Text("Causes", "bold")
-        for index, cause in enumerate(summary.causes):
-            kind = cause.severity + (", a fault" if cause.fault else "")
-            lead = f"  {cause.code} ({kind}), {counted(len(cause.nodes), 'node')}: "
-            style = "red" if cause.severity == "error" else "yellow"
-            if index >= _GROUPS_SHOWN and not self._everything:
-                self._left_out += 1
-                # However many there are, each error and each fault gets its line.
-                if cause.fault or cause.severity == "error":
-                    room = max(self._screen.width - cell_len(lead), 20)
-                    names = clipped(_as_many_as_fit(cause.nodes, room), room)
-                    yield from hanging(self._screen, lead, names, lead_style=style)
-                continue
-            yield from self._names(lead, cause.nodes, style)
+        in_full = self._first(summary.causes)
+        for cause in in_full:
+            yield from self._names(_cause_lead(cause), cause.nodes, _cause_style(cause))
             whose = f"On {cause.nodes[0]}: " if len(cause.nodes) > 1 else ""
-            yield from hanging(self._screen, "    ", whose + cause.message)
+            yield from self._line("    ", whose + cause.message)
             if cause.fix:
-                yield from hanging(self._screen, "    Fix: ", cause.fix, lead_style="bold")
+                yield from self._line("    Fix: ", cause.fix, "bold")
+        # However many there are, each error and each fault gets its line.
+        for cause in summary.causes[len(in_full) :]:
+            if cause.fault or cause.severity == "error":
+                lead = _cause_lead(cause)
+                room = max(self._screen.width - cell_len(lead), _LEAST_ROOM)
+                names = clipped(_as_many_as_fit(cause.nodes, room), room)
+                yield from self._line(lead, names, _cause_style(cause))
 
     def _checks(self, summary: Summary) -> Iterator[Text]:
         if summary.checks:
             yield Text("Failed checks", "bold")
-        for failure in self._first(summary.checks):
-            when = f" at {failure.ended}" if failure.ended else ""
-            yield from hanging(self._screen, "  ", f"{failure.check} found {failure.code}{when}", "red")
-            if failure.blamed:
-                yield from self._names("    Blamed: ", failure.blamed)
-            if failure.involved:
-                yield from self._names("    Involved: ", failure.involved)
-            if failure.message:
-                yield from hanging(self._screen, "    ", failure.message)
+        for cause in self._first(summary.checks):
+            when = f" at {cause.ended}" if cause.ended else ""
+            yield from wrapped(
+                self._screen, f"{cause.check} found {cause.code}{when}", lead="  ", style="red"
+            )
+            if cause.blamed:
+                yield from self._names("    Blamed: ", cause.blamed)
+            if cause.involved:
+                yield from self._names("    Involved: ", cause.involved)
+            if cause.message:
+                yield from self._line("    ", cause.message)
 
     def _waiting(self, summary: Summary) -> Iterator[Text]:
         if not summary.waiting:
             return
         gpus = counted(sum(len(group.gpus) for group in summary.waiting), "GPU")
         nodes = counted(len({group.node for group in summary.waiting}), "node")
-        yield from hanging(self._screen, "", f"Waiting for a test: {gpus} on {nodes}", "bold")
+        yield from wrapped(self._screen, f"Waiting for a test: {gpus} on {nodes}", style="bold")
         for group in self._first(summary.waiting, _WAITING_SHOWN):
-            yield from hanging(self._screen, "  ", f"{group.node}: {group.describe()}")
+            yield from self._line("  ", f"{group.node}: {group.describe()}")
             if self._everything and len(group.gpus) > 1:
                 yield from self._names("    GPUs: ", group.gpus)
 
-    def _odd(self, summary: Summary) -> Iterator[Text]:
+    def _outliers(self, summary: Summary) -> Iterator[Text]:
         if summary.odd:
             yield Text("Odd ones out", "bold")
-        for odd in self._first(summary.odd):
-            lead = f"  {len(odd.nodes):,} of {odd.of:,}: "
-            yield from hanging(self._screen, lead, ", ".join(odd.differences), lead_style="yellow")
-            yield from hanging(self._screen, "    ", f"Most with {odd.like}: {', '.join(odd.usual)}")
-            yield from self._names("    ", odd.nodes)
+        for outlier in self._first(summary.odd):
+            lead = f"  {len(outlier.nodes):,} of {outlier.of:,}: "
+            yield from self._line(lead, ", ".join(outlier.differences), "yellow")
+            yield from self._line("    ", f"Most with {outlier.peer_group}: {', '.join(outlier.usual)}")
+            yield from self._names("    ", outlier.nodes)
 
     def _rates(self, summary: Summary) -> Iterator[Text]:
-        def listed(rates: list[Rate], median: float) -> str:
-            shown = rates if self._everything else rates[:_GROUPS_SHOWN]
-            return ", ".join(_beside(rate, median) for rate in shown)
-
         if summary.bandwidth:
             yield Text("Bandwidth, in Gb/s", "bold")
-        for group in self._first(summary.bandwidth):
-            expected = f", expected {group.expected:g}" if group.expected else ""
-            text = f"{group.like}: {counted(group.timed, 'rail')}, median {group.median:g}{expected}"
-            yield from hanging(self._screen, "  ", text)
-            yield from hanging(self._screen, "    Slowest rails: ", listed(group.rails, group.median))
-            if len(group.nodes) > 1:
-                yield from hanging(self._screen, "    Slowest nodes: ", listed(group.nodes, group.median))
+        for ranking in self._first(summary.bandwidth):
+            heading = f"{ranking.peer_group}: {counted(ranking.timed, 'rail')}, median {ranking.median:g}"
+            if ranking.expected:
+                heading += f", expected {ranking.expected:g}"
+            yield from self._line("  ", heading)
+            yield from self._slowest("    Slowest rails: ", ranking.rails, ranking.median)
+            if len(ranking.nodes) > 1:
+                yield from self._slowest("    Slowest nodes: ", ranking.nodes, ranking.median)
+
+    def _slowest(self, lead: str, rates: list[RankedRate], median: float) -> Iterator[Text]:
+        shown = rates if self._everything else rates[:_GROUPS_SHOWN]
+        return self._line(lead, ", ".join(_beside_median(rate, median) for rate in shown))
 
     def _versions(self, summary: Summary) -> Iterator[Text]:
         if any(summary.versions.values()):
@@ -167,57 +167,73 @@ class FleetView:
                 for version, nodes in versions.items():
                     yield from self._names(f"{lead}{version} ({len(nodes):,}): ", nodes)
             elif versions:
-                yield from self._names(
-                    lead, [f"{version} ({len(on):,})" for version, on in versions.items()], fewest=2
-                )
+                tallies = [f"{version} ({len(nodes):,})" for version, nodes in versions.items()]
+                yield from self._names(lead, tallies, fewest=2)
 
     def _silent(self, summary: Summary) -> Iterator[Text]:
         if summary.silent:
             yield Text("Not reporting", "bold")
-        for silence in self._first(summary.silent):
-            yield from self._names(f"  {counted(len(silence.nodes), 'node')}: ", silence.nodes, "yellow")
-            yield from hanging(self._screen, "    ", silence.why)
+        for group in self._first(summary.silent):
+            yield from self._names(f"  {counted(len(group.nodes), 'node')}: ", group.nodes, "yellow")
+            yield from self._line("    ", group.why)
 
     def _notes(self, summary: Summary) -> Iterator[Text]:
         if summary.paused:
             yield from self._names(f"Paused, {counted(len(summary.paused), 'node')}: ", summary.paused)
-        if behind := summary.mislabelled:
-            yield from self._names(f"Not labelled as reported, {counted(len(behind), 'node')}: ", behind)
-            yield from hanging(self._screen, "  ", "If that lasts, look at the operator's log.")
+        if summary.mislabelled:
+            lead = f"Not labelled as reported, {counted(len(summary.mislabelled), 'node')}: "
+            yield from self._names(lead, summary.mislabelled)
+            yield from self._line("  ", "If that lasts, look at the operator's log.")
 
     def _next_step(self, summary: Summary) -> Iterator[Text]:
         yield from self._more()
         troubled = summary.unhealthy or [cause.nodes[0] for cause in summary.causes if not cause.ordinary]
         if troubled and not self._saved:
-            yield from hanging(
-                self._screen, "", f"For one node: kubectl gpurdma explain {troubled[0]}", "dim"
+            yield from wrapped(
+                self._screen, f"For one node: kubectl gpurdma explain {troubled[0]}", style="dim"
             )
 
     def _more(self) -> Iterator[Text]:
-        if self._left_out:
-            yield from hanging(
-                self._screen, "", f"--all shows {counted(self._left_out, 'more group')} in full.", "dim"
-            )
+        if self._groups_left_out:
+            groups = counted(self._groups_left_out, "more group")
+            yield from wrapped(self._screen, f"--all shows {groups} in full.", style="dim")
 
     def _first(self, groups: Sequence[T], most: int = _GROUPS_SHOWN) -> Sequence[T]:
+        """Choose the groups to show, and count those that are left out."""
         shown = groups if self._everything else groups[:most]
-        self._left_out += len(groups) - len(shown)
+        self._groups_left_out += len(groups) - len(shown)
         return shown
 
     def _names(self, lead: str, names: list[str], lead_style: str = "", fewest: int = 1) -> Iterator[Text]:
+        """Draw as many names as fit beside the lead, or with `everything` all of them."""
+        if self._everything:
+            return self._line(lead, ", ".join(names), lead_style)
         room = self._screen.width - cell_len(lead)
-        text = ", ".join(names) if self._everything else _as_many_as_fit(names, room, fewest)
-        yield from hanging(self._screen, lead, text, lead_style=lead_style)
+        return self._line(lead, _as_many_as_fit(names, room, fewest), lead_style)
+
+    def _line(self, lead: str, text: str, lead_style: str = "") -> Iterator[Text]:
+        return wrapped(self._screen, text, lead=lead, lead_style=lead_style)
 
 
-def _beside(rate: Rate, median: float) -> str:
+def _cause_lead(cause: SharedCause) -> str:
+    kind = f"{cause.severity}, a fault" if cause.fault else cause.severity
+    return f"  {cause.code} ({kind}), {counted(len(cause.nodes), 'node')}: "
+
+
+def _cause_style(cause: SharedCause) -> str:
+    return "red" if cause.severity == "error" else "yellow"
+
+
+def _beside_median(rate: RankedRate, median: float) -> str:
     where = f"{rate.node} {rate.nic}" if rate.nic else rate.node
-    return f"{where} {rate.gbps:g}" + (f" ({rate.gbps / median:.0%})" if median else "")
+    share = f" ({rate.gbps / median:.0%})" if median else ""
+    return f"{where} {rate.gbps:g}{share}"
 
 
 def _as_many_as_fit(names: list[str], room: int, fewest: int = 1) -> str:
-    for count in range(min(len(names), 5), 0, -1):
-        more = f" and {len(names) - count:,} more" if count < len(names) else ""
-        if len(text := ", ".join(names[:count]) + more) <= room or count <= fewest:
-            break
-    return text
+    """List as many names as the room takes, but no fewer than `fewest`, and count the rest."""
+    for count in range(_NAMES_SHOWN, fewest, -1):
+        text = listed(names, count)
+        if len(text) <= room:
+            return text
+    return listed(names, fewest)

@@ -1,6 +1,6 @@
-"""What a report shows, as plain rows that the terminal and Markdown both lay out."""
+"""Chooses what a report shows, as plain lines and rows that the terminal and Markdown both lay out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpurdma.diagnosis.bandwidth import rates
@@ -16,7 +16,7 @@ from gpurdma.model.vocabulary import ROUTES, Route
 _MARKS = {Outcome.FAIL: "x", Outcome.UNKNOWN: "?", Outcome.REGISTERED: "r"}
 _PASS_MARKS: dict[Route, str] = {"dmabuf": "D", "peermem": "P"}
 _WORDS = {Outcome.FAIL: "fails", Outcome.UNKNOWN: "unknown", Outcome.REGISTERED: "registers"}
-_BAR = 4
+_FULL_BAR = "===="
 
 
 @dataclass(frozen=True)
@@ -27,174 +27,230 @@ class Grid:
     rows: list[list[str]]
 
 
-def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> Grid:
-    return Grid(header, [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows])
-
-
-def _known_columns(header: list[str], rows: Sequence[Sequence[object]]) -> Grid:
-    """Without the columns that say nothing, and without rows if that leaves the names alone."""
-    kept = [index for index in range(len(header)) if any(row[index] is not None for row in rows)]
-    return _grid([header[i] for i in kept], ([row[i] for i in kept] for row in rows if len(kept) > 1))
-
-
-def health(status: Status) -> str | None:
-    """None for a node that is neither, such as one built without RDMA."""
-    if status.healthy is None:
-        return None
-    faults = ", ".join(dict.fromkeys(finding.code for finding in status.findings if finding.fault))
-    return "healthy" if status.healthy else f"unhealthy: {faults or status.reason}"
-
-
-def facts(status: Status) -> list[str]:
-    """The lines under the heading."""
-    host, lines = status.host, []
-    if status.gpus and status.nics == []:
-        lines.append("There is no RDMA NIC, so no transfer was tried.")
-    elif status.last_probe_time and status.gpus and status.gpus_capable is not None:
-        result = [f"{status.gpus_capable} of {len(status.gpus)} GPUs pass"]
-        result += [f"evidence: {status.evidence}"] if status.evidence else []
-        result += [f"farthest rail: {status.distance}"] if status.distance else []
-        lines.append(", ".join(result))
-    lines += [f"waiting for a test: {group.describe()}" for group in waiting_gpus("", status.to_json())]
-    if host.kubelet_asked is False and status.gpus:
-        lines.append("There is no kubelet's socket, so only the driver was asked which GPUs are in use.")
-    drivers = sorted(
-        {
-            f"{gpu.vendor or 'GPU'} {gpu.driver}" + (f" ({gpu.kernel_module})" if gpu.kernel_module else "")
-            for gpu in status.known_gpus
-            if gpu.driver
-        }
-    )
-    software = [f"kernel {host.kernel}"] if host.kernel else []
-    software += drivers + ([f"rdma-core {host.rdma_core}"] if host.rdma_core else [])
-    lines += [", ".join(software)] if software else []
-    if status.expect and (expected := status.expect.to_json()):
-        lines.append("expected: " + ", ".join(f"{key}={value}" for key, value in expected.items()))
-    lines += [f"ignored: {', '.join(status.ignored_findings)}"] if status.ignored_findings else []
-    lines += [f"probed {format_time(status.last_probe_time)}"] if status.last_probe_time else []
-    return [printable(line) for line in lines]
-
-
 def finding_title(finding: Finding) -> str:
-    return f"{finding.severity}: {finding.code}" + (" (a fault)" if finding.fault else "")
+    title = f"{finding.severity}: {finding.code}"
+    return f"{title} (a fault)" if finding.fault else title
+
+
+def named_in(finding: Finding) -> dict[str, list[str]]:
+    """Give the nodes and the devices that a finding names, each under its title. Only a check's has nodes."""
+    names = {"Nodes": getattr(finding, "nodes", []), "Devices": finding.devices}
+    return {title: named for title, named in names.items() if named}
 
 
 def outcome_word(outcome: Outcome) -> str:
     return _WORDS.get(outcome, "passes")
 
 
+def health(status: Status) -> str | None:
+    """Say whether the node is healthy. One that was built without RDMA is neither, and gives None."""
+    if status.healthy is None:
+        return None
+    if status.healthy:
+        return "healthy"
+    faults = ", ".join(dict.fromkeys(finding.code for finding in status.findings if finding.fault))
+    return f"unhealthy: {faults or status.reason}"
+
+
+def facts(status: Status) -> list[str]:
+    """Give the lines under the heading."""
+    return [printable(line) for line in _facts(status)]
+
+
+def _facts(status: Status) -> Iterator[str]:
+    if status.gpus and status.nics == []:
+        yield "There is no RDMA NIC, so no transfer was tried."
+    elif status.last_probe_time and status.gpus and status.gpus_capable is not None:
+        yield ", ".join(_probe_result(status))
+    for group in waiting_gpus("", status.to_json()):
+        yield f"waiting for a test: {group.describe()}"
+    if status.host.kubelet_asked is False and status.gpus:
+        yield "There is no kubelet's socket, so only the driver was asked which GPUs are in use."
+    if software := ", ".join(_software(status)):
+        yield software
+    if status.expect and (expected := status.expect.to_json()):
+        yield "expected: " + ", ".join(f"{key}={value}" for key, value in expected.items())
+    if status.ignored_findings:
+        yield f"ignored: {', '.join(status.ignored_findings)}"
+    if status.last_probe_time:
+        yield f"probed {format_time(status.last_probe_time)}"
+
+
+def _probe_result(status: Status) -> Iterator[str]:
+    yield f"{status.gpus_capable} of {len(status.known_gpus)} GPUs pass"
+    if status.evidence:
+        yield f"evidence: {status.evidence}"
+    if status.distance:
+        yield f"farthest rail: {status.distance}"
+
+
+def _software(status: Status) -> Iterator[str]:
+    if status.host.kernel:
+        yield f"kernel {status.host.kernel}"
+    yield from sorted({_driver(gpu) for gpu in status.known_gpus if gpu.driver})
+    if status.host.rdma_core:
+        yield f"rdma-core {status.host.rdma_core}"
+
+
+def _driver(gpu: Gpu) -> str:
+    driver = f"{gpu.vendor or 'GPU'} {gpu.driver}"
+    return f"{driver} ({gpu.kernel_module})" if gpu.kernel_module else driver
+
+
+def devices(machine: Machine) -> list[Grid]:
+    """Give the GPUs and NICs with their results, and then with what a vendor will ask for."""
+    gpus = [[f"GPU{index}", gpu.uuid, gpu.serial] for index, gpu in enumerate(machine.gpus)]
+    nics = [[nic.name, nic.device_id, nic.guid, nic.firmware, nic.mtu] for nic in machine.nics.values()]
+    grids = [
+        _gpus(machine),
+        _nics(machine),
+        _known_columns(["GPU", "UUID", "SERIAL"], gpus),
+        _known_columns(["NIC", "DEVICE", "GUID", "FIRMWARE", "MTU"], nics),
+    ]
+    return [grid for grid in grids if grid.rows]
+
+
+def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> Grid:
+    return Grid(header, [[_cell_text(cell) for cell in row] for row in rows])
+
+
+def _cell_text(value: object) -> str:
+    return "-" if value is None else printable(str(value))
+
+
+def _known_columns(header: list[str], rows: Sequence[Sequence[object]]) -> Grid:
+    """Make a grid without the columns that say nothing. It has no rows if that leaves the names alone."""
+    kept = [index for index in range(len(header)) if any(row[index] is not None for row in rows)]
+    if len(kept) <= 1:
+        return Grid(header, [])
+    return _grid([header[index] for index in kept], ([row[index] for index in kept] for row in rows))
+
+
+def _gpus(machine: Machine) -> Grid:
+    """List the GPUs with their results, or with their places where none was tested."""
+    tested = any(gpu.export for gpu in machine.gpus)
+    header = ["GPU", "PCI", "NAME"]
+    header += ["EXPORT", "DMA-BUF", "PEERMEM", "PATH"] if tested else ["NUMA", "BAR1"]
+    rows = []
+    for index, gpu in enumerate(machine.gpus):
+        row: list[object] = [f"GPU{index}", gpu.pci, gpu.name or gpu.vendor]
+        if tested:
+            routes = [_route_word(machine, gpu, route) for route in ROUTES]
+            row += [_result(gpu.export), *routes, gpu.path]
+        else:
+            row += [gpu.numa, _size(gpu.bar1_mib)]
+        rows.append(row)
+    return _grid(header, rows)
+
+
 def _result(attempt: Attempt | None) -> str | None:
     return attempt.result if attempt else None
 
 
-def devices(machine: Machine) -> list[Grid]:
-    """The GPUs and NICs with their results, then with what a vendor will ask for."""
-    gpus = [[f"GPU{index}", gpu.uuid, gpu.serial] for index, gpu in enumerate(machine.gpus)]
-    nics = [[nic.name, nic.device_id, nic.guid, nic.firmware, nic.mtu] for nic in machine.nics.values()]
-    grids = [_gpus(machine), _nics(machine), _known_columns(["GPU", "UUID", "SERIAL"], gpus)]
-    grids.append(_known_columns(["NIC", "DEVICE", "GUID", "FIRMWARE", "MTU"], nics))
-    return [grid for grid in grids if grid.rows]
+def _route_word(machine: Machine, gpu: Gpu, route: Route) -> str:
+    attempts = (pair.attempt(route) for pair in machine.pairs[gpu.pci].values())
+    tried = any(attempt and attempt.result != "skipped" for attempt in attempts)
+    own = gpu_grounds(gpu, route)
+    if tried or (own and own.outcome is Outcome.FAIL):
+        return outcome_word(machine.gpu_outcome(gpu, route))
+    return "not tried"
 
 
-def _gpus(machine: Machine) -> Grid:
-    def route(gpu: Gpu, name: Route) -> str:
-        attempts = (pair.attempt(name) for pair in machine.pairs[gpu.pci].values())
-        tried = any(attempt and attempt.result != "skipped" for attempt in attempts)
-        own = gpu_grounds(gpu, name)
-        if tried or (own and own.outcome is Outcome.FAIL):
-            return outcome_word(machine.gpu_outcome(gpu, name))
-        return "not tried"
-
-    def bar1(gpu: Gpu) -> str | None:
-        size = gpu.bar1_mib
-        return None if size is None else f"{size >> 10} GiB" if size % 1024 == 0 else f"{size} MiB"
-
-    rows = [[f"GPU{index}", gpu.pci, gpu.name or gpu.vendor] for index, gpu in enumerate(machine.gpus)]
-    if any(gpu.export for gpu in machine.gpus):
-        header = ["EXPORT", "DMA-BUF", "PEERMEM", "PATH"]
-        more = [
-            [_result(gpu.export), *(route(gpu, name) for name in ROUTES), gpu.path] for gpu in machine.gpus
-        ]
-    else:
-        header = ["NUMA", "BAR1"]
-        more = [[None if gpu.numa is None else str(gpu.numa), bar1(gpu)] for gpu in machine.gpus]
-    return _grid(["GPU", "PCI", "NAME", *header], (a + b for a, b in zip(rows, more, strict=True)))
+def _size(mib: int | None) -> str | None:
+    if mib is None:
+        return None
+    return f"{mib >> 10} GiB" if mib % 1024 == 0 else f"{mib} MiB"
 
 
 def _nics(machine: Machine) -> Grid:
-    def state(nic: Nic) -> str | None:
-        states = {"left out": nic.excluded, "hidden": nic.hidden, "flapping": nic.flapping, "down": nic.down}
-        states |= {"switched off": nic.admin_down, "unreadable": bool(nic.port_error)}
-        return next((word for word, holds in states.items() if holds), "active" if nic.active else None)
-
-    def link(nic: Nic) -> str | None:
-        return "software" if nic.software else "EFA" if nic.driver == "efa" else nic.link_layer
-
+    """List the NICs with their controls, or with their NUMA nodes where none was tested."""
     tested = any(nic.control for nic in machine.nics.values())
-    return _grid(
-        ["NIC", "PCI", "LINK", "Gb/s", "PORT", "IOMMU", "CONTROL" if tested else "NUMA"],
-        (
-            [
-                nic.name,
-                nic.pci,
-                link(nic),
-                None if nic.gbps is None else f"{nic.gbps:g}",
-                state(nic),
-                nic.iommu,
-                _result(nic.control) if tested else nic.numa,
-            ]
-            for nic in machine.nics.values()
-        ),
-    )
+    header = ["NIC", "PCI", "LINK", "Gb/s", "PORT", "IOMMU", "CONTROL" if tested else "NUMA"]
+    rows = []
+    for nic in machine.nics.values():
+        gbps = None if nic.gbps is None else f"{nic.gbps:g}"
+        last = _result(nic.control) if tested else nic.numa
+        rows.append([nic.name, nic.pci, _link(nic), gbps, _port_state(nic), nic.iommu, last])
+    return _grid(header, rows)
 
 
-def _cell(machine: Machine, gpu: Gpu, pair: Pair | None, *, rail: bool) -> str:
-    if pair is None:
-        return "."
-    tested = pair.dmabuf or pair.peermem or (rail and machine.nic(pair).down)
-    marks = "".join(
-        _MARKS.get(machine.pair_grounds(gpu, pair, route).outcome, _PASS_MARKS[route])
-        for route in ROUTES
-        if tested
-    )
-    return (pair.distance or "-") + ("*" if rail else ":" if marks else "") + marks
+def _link(nic: Nic) -> str | None:
+    if nic.software:
+        return "software"
+    return "EFA" if nic.driver == "efa" else nic.link_layer
 
 
-def _rate(pair: Pair | None) -> str:
-    """The slower direction's rate, and a bar that is full at the expected one."""
-    if not (pair and pair.bandwidth and (timed := rates(pair))):
-        return ""
-    rate, expected = min(timed.values()), pair.bandwidth.expected_gbps
-    bar = ("=" * round(_BAR * max(0, min(1, rate / expected)))).ljust(_BAR, ".") if expected else ""
-    return f"{rate:.{0 if rate >= 10 else 1}f} {bar}".rstrip()
+def _port_state(nic: Nic) -> str | None:
+    """Give the first word that holds for the port."""
+    states = {
+        "left out": nic.excluded,
+        "hidden": nic.hidden,
+        "flapping": nic.flapping,
+        "down": nic.down,
+        "switched off": nic.admin_down,
+        "unreadable": bool(nic.port_error),
+        "active": nic.active,
+    }
+    return next((word for word, holds in states.items() if holds), None)
 
 
 def matrix(machine: Machine, untested: Iterable[Pair] = (), *, stacked: bool = False) -> Grid:
-    """A row for each NIC, since there are more of those. `untested` fills in pairs that the report left out.
+    """Cross the GPUs with the NICs. There are more NICs, so those get the rows.
 
-    With `stacked`, a NIC's rates get a line of their own, so that eight GPUs still fit a terminal.
+    `untested` fills in pairs that the report left out. With `stacked`, a NIC's rates get a row of their own, so that
+    eight GPUs still fit a terminal.
     """
-    others = {(pair.gpu, pair.nic): pair for pair in untested}
+    left_out = {(pair.gpu, pair.nic): pair for pair in untested}
     rails = {pci: {pair.nic for pair in pairs} for pci, pairs in machine.rails.items()}
-
     rows = []
-    for name in machine.nics:
-        pairs = [
-            (gpu, machine.pairs[gpu.pci].get(name) or others.get((gpu.pci, name))) for gpu in machine.gpus
-        ]
-        cells = [_cell(machine, gpu, pair, rail=name in rails[gpu.pci]) for gpu, pair in pairs]
-        bars = [_rate(pair) for _, pair in pairs]
+    for nic in machine.nics:
+        cells = []
+        bars = []
+        for gpu in machine.gpus:
+            pair = machine.pairs[gpu.pci].get(nic) or left_out.get((gpu.pci, nic))
+            cells.append(_pair_cell(machine, gpu, pair, is_rail=nic in rails[gpu.pci]))
+            bars.append(_rate_bar(pair))
         if stacked and any(bars):
-            rows += [[name, *cells], ["", *bars]]
+            rows.append([nic, *cells])
+            rows.append(["", *bars])
         else:
-            rows.append([name, *(f"{cell} {rate}".rstrip() for cell, rate in zip(cells, bars, strict=True))])
+            rows.append([nic, *(f"{cell} {bar}".rstrip() for cell, bar in zip(cells, bars, strict=True))])
     return _grid(["", *(f"GPU{index}" for index in range(len(machine.gpus)))], rows)
 
 
+def _pair_cell(machine: Machine, gpu: Gpu, pair: Pair | None, *, is_rail: bool) -> str:
+    """Write a pair's distance and a mark for each route, as in PIX*DP. The legend explains them."""
+    if pair is None:
+        return "."
+    distance = pair.distance or "-"
+    has_result = pair.dmabuf or pair.peermem or (is_rail and machine.nic(pair).down)
+    if not has_result:
+        return f"{distance}*" if is_rail else distance
+    marks = ""
+    for route in ROUTES:
+        outcome = machine.pair_grounds(gpu, pair, route).outcome
+        marks += _MARKS.get(outcome, _PASS_MARKS[route])
+    return f"{distance}*{marks}" if is_rail else f"{distance}:{marks}"
+
+
+def _rate_bar(pair: Pair | None) -> str:
+    """Write the slower direction's rate, and a bar that is full at the expected one."""
+    if not (pair and pair.bandwidth and rates(pair)):
+        return ""
+    rate = min(rates(pair).values())
+    figure = f"{rate:.0f}" if rate >= 10 else f"{rate:.1f}"
+    if not pair.bandwidth.expected_gbps:
+        return figure
+    share = max(0, min(1, rate / pair.bandwidth.expected_gbps))
+    filled = _FULL_BAR[: round(share * len(_FULL_BAR))]
+    return f"{figure} {filled.ljust(len(_FULL_BAR), '.')}"
+
+
 def legend(machine: Machine) -> str:
+    """Explain as much of the matrix as this machine's has."""
     text = "PIX one switch, PXB several, PHB one host bridge, NODE one CPU, SYS between CPUs. * marks a rail."
     if any(gpu.export for gpu in machine.gpus):
         text += " Then dma-buf and peer memory: D or P passes, r only registers, x fails, ? not tested."
-    if any(map(_rate, machine.observed.known_pairs)):
-        text += f" Rates are Gb/s in the slower direction, and {'=' * _BAR} is the expected rate."
+    if any(map(_rate_bar, machine.observed.known_pairs)):
+        text += f" Rates are Gb/s in the slower direction, and {_FULL_BAR} is the expected rate."
     return text

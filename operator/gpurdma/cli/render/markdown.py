@@ -1,7 +1,7 @@
-"""A report for a ticket."""
+"""Writes reports, tables and findings in Markdown, for a ticket."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpurdma.cli.render import grids
 from gpurdma.diagnosis.outcomes import Machine
@@ -15,41 +15,67 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|#~&@]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def escaped(written: str) -> str:
-    """For what a node or a user wrote."""
+    """Keep what a node or a user wrote from being read as markup."""
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(written))
 
 
-def _code(text: str) -> str:
-    """A setting may name a node's NICs, and a backtick would end the span."""
-    return escaped(text) if "`" in text else f"`{printable(text)}`"
+def document(blocks: Iterable[str]) -> str:
+    """Join the blocks that are not empty."""
+    return "\n\n".join(block for block in blocks if block)
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {escaped(item)}" for item in items)
 
 
 def table(grid: grids.Grid) -> str:
-    rows = [map(escaped, grid.header), ["---"] * len(grid.header), *(map(escaped, row) for row in grid.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    rule = ["---" for _ in grid.header]
+    return "\n".join(_row(cells) for cells in (grid.header, rule, *grid.rows))
+
+
+def _row(cells: list[str]) -> str:
+    return f"| {' | '.join(map(escaped, cells))} |"
+
+
+def findings(found: Iterable[Finding]) -> Iterator[str]:
+    """Yield the blocks for the findings of a node, a pod or a check."""
+    for finding in found:
+        yield f"### {escaped(grids.finding_title(finding))}"
+        yield escaped(finding.message)
+        for title, names in grids.named_in(finding).items():
+            yield f"{title}: {escaped(', '.join(names))}"
+        # A fix is our own Markdown, with its commands in backticks.
+        fix, *manifest = finding.fix.rstrip("\n").split("\n")
+        yield "**Fix:** " + printable(fix).replace("<", "\\<")
+        # The YAML is indented, as no text can end such a block.
+        yield "\n".join(f"    {printable(line)}" for line in manifest)
+
+
+def advice(given: Iterable[Advice]) -> Iterator[str]:
+    """Yield the blocks for each library's advice."""
+    for each in given:
+        yield f"### advice: {each.library} ({each.versions})"
+        yield escaped(each.message)
+        for name, value in each.env.items():
+            yield f"Set {_code(f'{name}={value}')}."
+
+
+def _code(text: str) -> str:
+    """Make a code span, unless the text has a backtick that would end it. A setting may name a node's NICs."""
+    return escaped(text) if "`" in text else f"`{printable(text)}`"
 
 
 def print_markdown(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
     machine = Machine(status)
+    facts = grids.facts(status)
+    if health := grids.health(status):
+        facts.insert(0, health)
     blocks = [f"## {escaped(name)}: {status.path} ({status.reason})", escaped(status.message or "")]
-    facts = filter(None, [grids.health(status), *grids.facts(status)])
-    blocks.append("\n".join(f"- {escaped(fact)}" for fact in facts))
+    blocks.append(bullets(facts))
     blocks += map(table, grids.devices(machine))
     if machine.gpus and machine.nics:
-        blocks += [table(grids.matrix(machine, untested)), escaped(grids.legend(machine))]
-    print("\n\n".join(filter(None, [*blocks, *conclusions(status.findings, status.advice)])))
-
-
-def conclusions(findings: Iterable[Finding], all_advice: Iterable[Advice]) -> list[str]:
-    blocks = []
-    for finding in findings:
-        blocks += [f"### {grids.finding_title(finding)}", escaped(finding.message)]
-        blocks += [f"Devices: {escaped(', '.join(finding.devices))}"] if finding.devices else []
-        fix, *manifest = finding.fix.rstrip("\n").split("\n")
-        blocks.append("**Fix:** " + printable(fix).replace("<", "\\<"))
-        # Indented, as no text can end such a block.
-        blocks.append("\n".join(f"    {printable(line)}" for line in manifest))
-    for advice in all_advice:
-        blocks += [f"### advice: {advice.library} ({advice.versions})", escaped(advice.message)]
-        blocks += [f"Set {_code(f'{variable}={value}')}." for variable, value in advice.env.items()]
-    return blocks
+        blocks.append(table(grids.matrix(machine, untested)))
+        blocks.append(escaped(grids.legend(machine)))
+    blocks += findings(status.findings)
+    blocks += advice(status.advice)
+    print(document(blocks))

@@ -1,113 +1,67 @@
-"""A report on a terminal, or in a pipe."""
+"""Draws a report on a terminal, or in a pipe."""
 
 import re
-import textwrap
 from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 from rich.text import Text
 
-from gpurdma.cli.render import grids
-from gpurdma.cli.render.terminal import PATH_STYLES, console
+from gpurdma.cli.render import grids, terminal
+from gpurdma.cli.render.terminal import PATH_STYLES, wrapped
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.model.conclusions import Advice, Finding
 from gpurdma.model.observations import Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.text import clipped, printable
+from gpurdma.model.text import printable
 
-_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
-_MOST_DEVICES = 16
-_NARROWEST_COLUMN = 6
+_GAP = 2
+_NARROW_GAP = 1
 _CELL_STYLES = (
+    (re.compile(r"\A.*"), "bold"),
     (re.compile(r"\b(passes|ok)\b|(?<=[*:])[DPr]{2}"), "green"),
     (re.compile(r"\b(fails|failed|down|flapping|unreadable)\b|(?<=[*:])[DPr?]?x[DPrx?]?"), "red"),
     (re.compile(r"(?<=\d )=*\.+"), "yellow"),
 )
-
-
-def wrapped(text: str, width: int, first: str = "", style: str = "") -> Iterator[Text]:
-    lines = textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
-        break_on_hyphens=False,
-    )
-    return (Text(line, style) for line in lines)
-
-
-def _columns(grid: grids.Grid, width: int, gap: int = 2) -> Iterator[Text]:
-    rows = [grid.header, *grid.rows]
-    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    while sum(sizes) + gap * (len(sizes) - 1) > width and max(sizes) > _NARROWEST_COLUMN:
-        sizes[sizes.index(max(sizes))] -= 1
-    for row in rows:
-        cells = (clipped(cell, size).ljust(size) for cell, size in zip(row, sizes, strict=True))
-        line = Text((" " * gap).join(cells).rstrip(), "bold" if row is grid.header else "")
-        for pattern, style in _CELL_STYLES:
-            line.highlight_regex(pattern, style)
-        yield line
-
-
-def _matrix(grid: grids.Grid, width: int) -> Iterator[Text]:
-    """In as many blocks as the width needs."""
-    names = max(len(row[0]) for row in grid.rows)
-    cell = max(len(cell) for row in [grid.header, *grid.rows] for cell in row[1:])
-    gap = 2 if names + (cell + 2) * (len(grid.header) - 1) <= width else 1
-    step = max(1, (width - names) // (cell + gap))
-    for start in range(1, len(grid.header), step):
-        header, *rows = ([row[0], *row[start : start + step]] for row in [grid.header, *grid.rows])
-        yield Text()
-        yield from _columns(grids.Grid(header, rows), width, gap)
-
-
-def _devices(machine: Machine, untested: Iterable[Pair], width: int) -> Iterator[Text]:
-    for grid in grids.devices(machine):
-        yield Text()
-        yield from _columns(grid, width)
-    if machine.gpus and machine.nics:
-        yield from _matrix(grids.matrix(machine, untested, stacked=True), width)
-        yield from wrapped(grids.legend(machine), width, style="dim")
-
-
-def conclusions(findings: Iterable[Finding], all_advice: Iterable[Advice], width: int) -> Iterator[Text]:
-    for finding in findings:
-        yield Text()
-        yield Text(grids.finding_title(finding), _SEVERITY_STYLES[finding.severity])
-        yield from wrapped(finding.message, width, "  ")
-        if any(device not in finding.message for device in finding.devices):
-            more = len(finding.devices) - _MOST_DEVICES
-            devices = ", ".join(finding.devices[:_MOST_DEVICES]) + (f" and {more} more" if more > 0 else "")
-            yield from wrapped(devices, width, "  Devices: ")
-        fix, *manifest = finding.fix.rstrip("\n").split("\n")
-        yield from wrapped(fix, width, "  Fix: ")
-        yield from (Text(f"       {printable(line)}", "cyan") for line in manifest)
-    for advice in all_advice:
-        yield Text()
-        yield from wrapped(f"advice: {advice.library} ({advice.versions})", width, style="bold")
-        yield from wrapped(advice.message, width, "  ")
-        yield from (Text(printable(f"  Set: {name}={value}")) for name, value in advice.env.items())
+"""For the header, what passes, what fails, and the bar of a rate that falls short."""
 
 
 def print_table(name: str, status: Status, untested: Iterable[Pair] = ()) -> None:
-    out = console()
+    screen = terminal.console()
     lines = [
-        Text.assemble(
-            (printable(name), "bold"), ": ", (status.path, PATH_STYLES[status.path]), f" ({status.reason})"
-        )
+        *_heading(screen, name, status),
+        *_devices(screen, Machine(status), untested),
+        *terminal.findings(screen, status.findings),
+        *terminal.advice(screen, status.advice),
     ]
-    lines += wrapped(grids.health(status) or "", out.width, style="green" if status.healthy else "bold red")
-    if not any(finding.code == status.reason for finding in status.findings):
-        lines += wrapped(status.message or "", out.width)
+    terminal.show(screen, lines)
+
+
+def _heading(screen: Console, name: str, status: Status) -> Iterator[Text]:
+    path = (status.path, PATH_STYLES[status.path])
+    yield Text.assemble((printable(name), "bold"), ": ", path, f" ({status.reason})")
+    if health := grids.health(status):
+        yield from wrapped(screen, health, style="green" if status.healthy else "bold red")
+    is_said_by_a_finding = any(finding.code == status.reason for finding in status.findings)
+    if status.message and not is_said_by_a_finding:
+        yield from wrapped(screen, status.message)
     for fact in grids.facts(status):
-        lines += wrapped(fact, out.width)
-    lines += _devices(Machine(status), untested, out.width)
-    show(out, [*lines, *conclusions(status.findings, status.advice, out.width)])
+        yield from wrapped(screen, fact)
 
 
-def show(out: Console, lines: list[Text]) -> None:
-    # Already laid out. Off a terminal, rich has nothing to add, and would take most of the command's time.
-    if out.is_terminal:
-        out.print(Text("\n").join(lines), soft_wrap=True)
-    else:
-        print("\n".join(line.plain for line in lines))
+def _devices(screen: Console, machine: Machine, untested: Iterable[Pair]) -> Iterator[Text]:
+    for grid in grids.devices(machine):
+        yield Text()
+        yield from terminal.tabulated(screen, _columns(screen, grid), _GAP)
+    if machine.gpus and machine.nics:
+        names, *columns = _columns(screen, grids.matrix(machine, untested, stacked=True))
+        gap = _GAP if terminal.fit_in_one_block(screen, names, columns, _GAP) else _NARROW_GAP
+        yield from terminal.in_blocks(screen, [names], columns, gap)
+        yield from wrapped(screen, grids.legend(machine), style="dim")
+
+
+def _columns(screen: Console, grid: grids.Grid) -> list[Text]:
+    columns = [Text("\n".join(cells)) for cells in zip(grid.header, *grid.rows, strict=True)]
+    if screen.is_terminal:
+        for column in columns:
+            for pattern, style in _CELL_STYLES:
+                column.highlight_regex(pattern, style)
+    return columns
