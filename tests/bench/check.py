@@ -19,13 +19,31 @@ from tests.lab.operator_process import OperatorProcess, grant_rights
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for
 
-FABRICS = {"healthy": Fabric(), "all rails dead": Fabric(apart=lambda *_: True)}
+FABRICS = {
+    "healthy": lambda _: Fabric(),
+    "one rail dead": lambda names: Fabric(faults={(name, "mlx5_3"): "black hole" for name in names}),
+    "all rails dead": lambda _: Fabric(apart=lambda *_: True),
+}
 _WRITES = re.compile(r'^apiserver_request_total\{.*group="gpurdma.io".*verb="PATCH".*\} (\S+)$', re.MULTILINE)
-_ROW = "{:>5}  {:<14}  {:<7}  {:>6}  {:>13}  {:>7}  {:>14}  {:>9}"
+_ROW = "{:>5}  {:<14}  {:<10}  {:>6}  {:>13}  {:>7}  {:>14}  {:>9}  {:>17}"
 
 
 def writes(plane: ControlPlane) -> int:
     return round(sum(map(float, _WRITES.findall(plane.request("GET", "/metrics")))))
+
+
+def longest_stall(operator: OperatorProcess, check: str) -> float:
+    """Waits for the check's end, and gives the longest that /healthz took. Its loop also renews the Lease."""
+    waits = []
+
+    def has_ended() -> bool:
+        asked = time.monotonic()
+        operator.get("/healthz")
+        waits.append(time.monotonic() - asked)
+        return f"The check {check} is" in operator.output()
+
+    wait_for(has_ended, "the check", timeout=3700, interval=0.1)
+    return max(waits)
 
 
 def measure(plane: ControlPlane, operator: OperatorProcess, names: list[str], fabric: str) -> None:
@@ -37,10 +55,11 @@ def measure(plane: ControlPlane, operator: OperatorProcess, names: list[str], fa
         "metadata": {"name": name},
         "spec": spec,
     }
-    with ImaginedAgents(plane, names, FABRICS[fabric]):
-        before, began = writes(plane), time.monotonic()
+    with ImaginedAgents(plane, names, FABRICS[fabric](names)):
+        before = writes(plane)
+        began = time.monotonic()
         plane.request("POST", CHECKS, check)
-        wait_for(lambda: f"The check {name} is" in operator.output(), "the check", timeout=3600, interval=0.2)
+        stall = longest_stall(operator, name)
         seconds = time.monotonic() - began
         # Its tasks are withdrawn after its end.
         counts = [before, writes(plane)]
@@ -48,10 +67,14 @@ def measure(plane: ControlPlane, operator: OperatorProcess, names: list[str], fa
             time.sleep(1)
             counts.append(writes(plane))
     stored = plane.get(f"{CHECKS}/{name}")
-    status, size = stored["status"], len(json.dumps(stored, separators=(",", ":")))
+    status = stored["status"]
+    size = len(json.dumps(stored, separators=(",", ":")))
     figures = f"{(counts[-1] - before) / len(names):.1f}", f"{seconds:.1f}", f"{seconds / len(names):.2f}"
-    kilobytes = f"{size / 1000:.0f}" + "*" * bool(status.get("shortened"))
-    print(_ROW.format(len(names), fabric, status["phase"], status["rounds"], *figures, kilobytes), flush=True)
+    kilobytes = f"{size / 1000:.0f}"
+    if status.get("shortened"):
+        kilobytes += "*"
+    outcome = status["phase"], status["rounds"]
+    print(_ROW.format(len(names), fabric, *outcome, *figures, kilobytes, f"{stall * 1000:.0f}"), flush=True)
 
 
 def main() -> None:
@@ -61,7 +84,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), controllers="") as plane:
         plane.install_crd()
-        kubeconfig, names = plane.write_kubeconfig("operator", {"token": grant_rights(plane)}), []
+        kubeconfig = plane.write_kubeconfig("operator", {"token": grant_rights(plane)})
+        names: list[str] = []
 
         def add(name: str) -> None:
             plane.add_node(name)
@@ -77,6 +101,7 @@ def main() -> None:
                 "seconds",
                 "seconds a node",
                 "object KB",
+                "longest stall, ms",
             )
         )
         with (

@@ -22,11 +22,12 @@ from tests.lab.waiting import wait_for
 
 async def populate(fleet: BenchFleet) -> None:
     sound = timed(STATUS, 380)
-    statuses = judge(changed(sound, nic={"active": False}, only=2)).to_json(), sound.to_json()
+    sound_status = sound.to_json()
+    failing_status = judge(changed(sound, nic={"active": False}, only=2)).to_json()
     failing = set(fleet.names[::50])
 
     async def complete(name: str) -> None:
-        await fleet.report(name, statuses[name not in failing])
+        await fleet.report(name, failing_status if name in failing else sound_status)
         async with fleet.http.post(SLICES, json=resource_slice(name, eight_gpus())):
             pass
 
@@ -35,9 +36,11 @@ async def populate(fleet: BenchFleet) -> None:
 
 
 def cold_start(plane: ControlPlane, size: int, *flags: str) -> dict[str, float]:
-    kubeconfig, began = plane.kubeconfig_for(chart.NAMESPACE, ACCOUNT), time.monotonic()
+    kubeconfig = plane.kubeconfig_for(chart.NAMESPACE, ACCOUNT)
+    lines = ["wrote the labels", "wrote the condition"] if flags else ["wrote the labels"]
+    began = time.monotonic()
     with OperatorProcess(kubeconfig, plane.directory / f"operator-{len(flags)}.log", *flags) as operator:
-        for line in ["wrote the labels"] + ["wrote the condition"] * bool(flags):
+        for line in lines:
             wait_for(lambda line=line: operator.output().count(line) >= size, line, 900, 0.5)
         figures = {"Cold start, s": time.monotonic() - began, "CPU, s": cpu_seconds(operator.pid)}
         operator.await_idle(timeout=600)

@@ -61,7 +61,8 @@ class Bench:
         (template := plane.directory / "daemonset.yaml").write_text(files["daemonset.yaml"])
         self._flags = ("--leader-elect", f"--namespace={chart.NAMESPACE}", f"--agent-template={template}")
         self._kubeconfig = plane.kubeconfig_for(chart.NAMESPACE, ACCOUNT)
-        self._plane, self._size = plane, size
+        self._plane = plane
+        self._size = size
         pod = next(yaml.safe_load_all(files["daemonset.yaml"]))["spec"]["template"]
         self._fleet = BenchFleet(plane, size, plane.token(chart.NAMESPACE, ACCOUNT), pod)
 
@@ -76,7 +77,7 @@ class Bench:
     async def _run(self, number: int) -> Figures:
         """The bare loop comes first and last in turn, so that drift favours neither."""
         bare = None if number % 2 else await self._bare_loop()
-        await self._reset()
+        await self._fleet.reset()
         figures: Figures = {}
         counts = self._fleet.count_writes(), self._fleet.count_etcd_pages()
         started = time.time()
@@ -105,12 +106,8 @@ class Bench:
     def _start(self, name: str, *flags: str) -> OperatorProcess:
         return OperatorProcess(self._kubeconfig, self._plane.directory / f"{name}.log", *self._flags, *flags)
 
-    async def _reset(self) -> None:
-        await self._fleet.reset()
-        self._plane.compact(min(map(int, self._fleet.versions.values())))
-
     async def _bare_loop(self) -> float:
-        await self._reset()
+        await self._fleet.reset()
         began = time.monotonic()
         await self._fleet.bare_loop()
         return time.monotonic() - began
@@ -142,14 +139,16 @@ class Bench:
         }
 
     async def _under_heartbeats(self, operator: OperatorProcess) -> Figures:
-        fleet, rate = self._fleet, self._size / HEARTBEAT_INTERVAL
+        fleet = self._fleet
+        rate = self._size / HEARTBEAT_INTERVAL
 
         async def scrape() -> None:
             while True:
                 await asyncio.to_thread(operator.get, "/metrics")
                 await asyncio.sleep(15)
 
-        patches, cpu = operator.metric("gpurdma_node_patches_total") or 0, cpu_seconds(operator.pid)
+        patches = operator.metric("gpurdma_node_patches_total") or 0
+        cpu = cpu_seconds(operator.pid)
         background = [
             asyncio.create_task(paced(fleet.names[::-1], rate, fleet.report)),
             asyncio.create_task(scrape()),

@@ -86,7 +86,9 @@ class BenchFleet:
     def __init__(self, plane: ControlPlane, size: int, token: str, pod: dict[str, Any] | None = None) -> None:
         self.names = [f"gpu-{number:04}" for number in range(size)]
         self.versions: dict[str, str] = {}
-        self._plane, self._token, self._pod = plane, token, pod
+        self._plane = plane
+        self._token = token
+        self._pod = pod
         self._labelled = False
         self._degraded: set[str] = set()
         self.http = aiohttp.ClientSession(
@@ -135,7 +137,7 @@ class BenchFleet:
         await each(self.names, label)
 
     async def reset(self) -> None:
-        """Every report as it was at first, and no label. The caller is about to label the Nodes."""
+        """Puts every report back, takes the labels off and compacts etcd. The caller is about to label the Nodes."""
 
         async def strip(name: str) -> None:
             node = await self._write(
@@ -145,7 +147,9 @@ class BenchFleet:
 
         await each(self._degraded, lambda name: self.report(name, {"path": "dmabuf", "dmabuf": True}))
         await each(self.names if self._labelled else (), strip)
-        self._labelled, self._degraded = True, set()
+        self._labelled = True
+        self._degraded.clear()
+        self._plane.compact(min(map(int, self.versions.values())))
 
     async def degrade(self, name: str) -> None:
         self._degraded.add(name)

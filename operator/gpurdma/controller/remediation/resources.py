@@ -102,7 +102,7 @@ def view_slice(resource_slice: Json) -> SliceView | None:
         return None
     # Like nodes have the same names and addresses, and the JSON parser makes a new string for each.
     devices = tuple(
-        (sys.intern(one["name"]), sys.intern(_identity(one))) for one in spec.get("devices") or ()
+        (sys.intern(one["name"]), sys.intern(_identity(one))) for one in spec.get("devices") or []
     )
     return SliceView(spec["nodeName"], sys.intern(spec["driver"]), spec["pool"].get("generation", 0), devices)
 
