@@ -84,6 +84,7 @@ class World:
 
 
 def test_labels_converge_to_the_reports(scene):
+    scene.kopf_may_end_on = ("lab 4", "lab 5")
     chance = random.Random(int(os.environ.get("GPURDMA_SEED", "1")))
     world, names = World(scene, chance), [f"n{number}" for number in range(12)]
     for name in names:
