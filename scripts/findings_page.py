@@ -8,6 +8,7 @@ from gpurdma.diagnosis.findings.catalog import GROUPS
 from gpurdma.diagnosis.findings.rule import Rule
 from gpurdma.diagnosis.traits import TRAITS
 from gpurdma.job import explanation
+from gpurdma.model.text import joined
 
 _INTRODUCTION = """\
 # Findings and advice
@@ -42,41 +43,44 @@ _ADVICE = """
 Advice appears only where a library's defaults would go wrong on this node. It is read from the
 libraries' sources and has not been run against them. `gpurdma explain FILE --env LIBRARY` prints the
 settings for a shell on the node, and [those that suit pods](scheduling.md#give-jobs-the-nodes-advice)
-with `-o yaml` or `-o configmap`.
+with `-o yaml` or `-o configmap`. A pod that lacks a setting marked **needed** is blocked.
 
 | Library | Versions | When | Set | Why |
 | --- | --- | --- | --- | --- |
 """
 
 
-def _listed(clauses: list[str], conjunction: str) -> str:
-    return f" {conjunction} ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))
-
-
 def _cell(text: str) -> str:
+    """Keep a text from being read as HTML, or as the end of a table's cell."""
     return text.replace("<", "&lt;").replace("|", "\\|")
 
 
 def _finding_row(rule: Rule) -> str:
-    return f"| `{rule.code}`{' **fault**' * rule.fault} | {_cell(rule.when)} | {_cell(rule.fix)} |\n"
+    code = f"`{rule.code}` **fault**" if rule.fault else f"`{rule.code}`"
+    return f"| {code} | {_cell(rule.when)} | {_cell(rule.fix)} |\n"
 
 
 def _advice_row(row: Row) -> str:
-    traits = row.when.split()
-    when = _listed([TRAITS[word] for word in traits if not word.startswith("!")], "and")
-    if exceptions := [TRAITS[word[1:]] for word in traits if word.startswith("!")]:
-        when += f", unless {_listed(exceptions, 'or')}"
+    when = joined(TRAITS[trait] for trait in row.required_traits)
+    if exceptions := [TRAITS[trait] for trait in row.excluded_traits]:
+        when += f", unless {joined(exceptions, 'or')}"
     settings = " ".join(f"`{name}={value}`" for name, value in row.env.items())
+    if row.blocks:
+        settings += " **needed**"
     return f"| {row.library} | {row.versions} | {when[0].upper()}{when[1:]}. | {settings} | {_cell(row.message)} |\n"
 
 
 def page() -> str:
-    text = _INTRODUCTION
+    """Write the page: a node's findings, those of a check, those of a pod, and the advice."""
+    lines = [_INTRODUCTION]
     for title, rules in (GROUPS | {"Only in a check between nodes": causes.RULES}).items():
-        text += f"\n## {title}\n\n| Code | When | Fix |\n| --- | --- | --- |\n"
-        text += "".join(map(_finding_row, rules))
-    text += _PODS + "".join(f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in explanation.RULES)
-    return text + _ADVICE + "".join(map(_advice_row, TABLE))
+        lines.append(f"\n## {title}\n\n| Code | When | Fix |\n| --- | --- | --- |\n")
+        lines += map(_finding_row, rules)
+    lines.append(_PODS)
+    lines += [f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in explanation.RULES]
+    lines.append(_ADVICE)
+    lines += map(_advice_row, TABLE)
+    return "".join(lines)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,5 @@
-"""The decisions of a check between nodes: who is paired with whom, and who is to blame. All are pure."""
+"""A check between nodes.
+
+`members`, `pairing`, `evidence`, `blame`, `marks` and `shortening` decide, and are pure. `runner` carries a check
+out in the operator, and `session` does one node's part in its agent.
+"""

@@ -1,8 +1,8 @@
-"""What the trials so far show of each rail. Pairing asks it what is still open, and blame what is settled.
+"""What the results so far show of each rail. Pairing asks it what is still open, and blame what is settled.
 
 A link passes only if both of its ends say so, and fails if either does. A rail is *good* once it has passed with
-anyone. It is *guilty* if it has passed with nobody, and has failed with two good partners. So a node that lies can
-spoil its own links, and is never more than one of the two witnesses that blame takes.
+anyone. It is *at fault* if it has passed with nobody, and has failed with two good partners. So a node that lies can
+spoil its own links, and is never more than one of the two partners that blame takes.
 """
 
 from collections import defaultdict
@@ -12,16 +12,18 @@ from statistics import median_low
 from typing import Literal, NamedTuple
 
 from gpurdma.check import causes
-from gpurdma.check.members import CheckedNode, Rail, RailPosition
+from gpurdma.check.members import Build, CheckedNode, CheckedRail, RailPosition
 from gpurdma.diagnosis.bandwidth import SHARE_OF_EXPECTED, SHARE_OF_LIKE_RAILS
 from gpurdma.diagnosis.findings.rule import Rule
 from gpurdma.model.check import CheckSpec
 from gpurdma.model.task import EndResult
 
-WITNESSES = 2
+PARTNERS_TO_BLAME = 2
+"""The number of good partners with which a rail must fail before it is at fault."""
 
-_LOSSY_PPM, _LOSSY_IF_SLOW_PPM = 1000, 10
-_CAUSE_AT = {
+_LOSSY_PPM = 1000
+_LOSSY_IF_SLOW_PPM = 10
+_CAUSE_AT_STAGE = {
     "connect": causes.UNREACHABLE,
     "small": causes.UNREACHABLE,
     "large": causes.MTU,
@@ -46,6 +48,7 @@ class FabricLink(NamedTuple):
 
     @property
     def explains(self) -> bool:
+        """Whether it is tried only to find the cause of another link's failure."""
         return self.purpose in ("other rail", "class 0")
 
 
@@ -59,119 +62,203 @@ class LinkResult:
 
     @property
     def ends(self) -> tuple[tuple[RailId, EndResult], ...]:
+        """Each of the two rails, with what it reported."""
         return (self.link.near, self.near), (self.link.far, self.far)
 
     @property
-    def hindered(self) -> list[tuple[RailId, str]]:
-        """The ends that had trouble of their own. To the partner that looks just like a dead fabric."""
-        return [(spot, end.error) for spot, end in self.ends if end.error and end.stage not in _CAUSE_AT]
+    def local_errors(self) -> dict[RailId, str]:
+        """The error of each end that had trouble of its own. To its partner that looks just like a dead fabric."""
+        return {rail: end.error for rail, end in self.ends if end.error and end.stage not in _CAUSE_AT_STAGE}
 
     @property
     def moved_bytes(self) -> bool:
-        return all(end.sent and not end.error for _, end in self.ends)
+        """Whether both ends sent their bytes without an error."""
+        return bool(self.near.sent and self.far.sent) and not (self.near.error or self.far.error)
 
     @property
     def gbps(self) -> float | None:
-        both = [end.gbps for _, end in self.ends if end.gbps is not None]
-        return min(both) if len(both) == 2 and self.moved_bytes else None
+        """The rate of the slower direction, where both were timed."""
+        if self.near.gbps is None or self.far.gbps is None or not self.moved_bytes:
+            return None
+        return min(self.near.gbps, self.far.gbps)
 
 
-class Failure(NamedTuple):
+class LinkFailure(NamedTuple):
     """Why a link failed, and the end that saw it."""
 
     cause: Rule
-    trial: LinkResult
+    link: FabricLink
     sender: RailId
-    result: EndResult
-    floor: float = 0
+    reported: EndResult
+    least_gbps: float = 0
+    """The lowest rate that would have been sound."""
+
+
+@dataclass(slots=True)
+class LinkHistory:
+    """Every try of one link, which its two rails share. The last try that showed anything counts."""
+
+    results: list[LinkResult]
+    passed: bool = False
+    failure: LinkFailure | None = None
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it passed or failed. A local error does neither, and nor does a low rate from a starved CPU."""
+        return self.passed or self.failure is not None
 
 
 class LinkEvidence:
-    """The trials, by rail and by partner. Of several that show something of one link, the last counts."""
+    """The results of a check, by rail and by partner. Each result is weighed once."""
 
-    def __init__(self, members: Iterable[CheckedNode], trials: Sequence[LinkResult], spec: CheckSpec) -> None:
-        self.members, self.spec = {member.name: member for member in members}, spec
-        self.tries: dict[RailId, dict[RailId, list[LinkResult]]] = defaultdict(lambda: defaultdict(list))
-        self.explanations: dict[RailId, list[LinkResult]] = defaultdict(list)
-        self.best: dict[RailId, float] = {}
-        self.reaching: set[RailId] = set()
-        for trial in trials:
-            near, far, _ = trial.link
-            if trial.link.explains:
-                self.explanations[near].append(trial)
-                continue
-            for own, other in ((near, far), (far, near)):
-                self.tries[own][other].append(trial)
-                if trial.moved_bytes:
-                    self.reaching.add(own)
-                if trial.gbps is not None:
-                    self.best[own] = max(trial.gbps, self.best.get(own, 0))
-        self._usual = self._usual_rates()
+    def __init__(self, nodes: Iterable[CheckedNode], results: Sequence[LinkResult], spec: CheckSpec) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self.spec = spec
+        self.histories: dict[RailId, dict[RailId, LinkHistory]] = {}
+        """Each rail's links to like rails, by partner."""
+        self.explanations: dict[RailId, list[LinkResult]] = {}
+        """The tries that were made to explain why a rail reaches nobody."""
+        self.best_gbps: dict[RailId, float] = {}
         self.good: set[RailId] = set()
-        self.failures: dict[RailId, dict[RailId, Failure]] = defaultdict(dict)
-        for own, partners in self.tries.items():
-            for other, tried in partners.items():
-                telling = [trial for trial in tried if self.tells(trial)]
-                if telling and (failure := self._failure(telling[-1])):
-                    self.failures[own][other] = failure
-                elif telling:
-                    self.good.add(own)
+        self._reaching: set[RailId] = set()
+        """The rails that have moved bytes with anyone, at whatever rate."""
+        for result in results:
+            self._file(result)
 
-    def rail(self, spot: RailId) -> Rail:
-        return self.members[spot.node].rails[spot.place]
+        self._usual_gbps = self._usual_rates()
+        for result in results:
+            if not result.link.explains:
+                self._weigh(result)
 
-    def tells(self, trial: LinkResult) -> bool:
-        """Whether it passed or failed. A low rate from a starved CPU does neither."""
-        fast = self.spec.mode == "reach" or (trial.gbps is not None and trial.gbps >= self._floor(trial.link))
-        passed = trial.moved_bytes and fast
-        return not trial.hindered and (passed or self._failure(trial) is not None)
+        self.failures: dict[RailId, dict[RailId, LinkFailure]] = {}
+        """The links that have failed, by each of their rails and then by its partner."""
+        for rail, histories in self.histories.items():
+            for partner, history in histories.items():
+                if history.failure:
+                    self.failures.setdefault(rail, {})[partner] = history.failure
+                elif history.passed:
+                    self.good.add(rail)
+        self.at_fault = {rail for rail in self.failures if self._is_at_fault(rail)}
 
-    def witnesses(self, spot: RailId) -> Mapping[RailId, Failure]:
-        """Against a rail that reaches nobody, a partner need only have moved bytes, at whatever rate."""
-        able = self.good if spot in self.reaching else self.reaching
-        return {other: failure for other, failure in self.failures[spot].items() if other in able}
+    def rail(self, rail: RailId) -> CheckedRail:
+        """Look up what its node's report says of a rail."""
+        return self.nodes[rail.node].rails[rail.place]
 
-    def is_guilty(self, spot: RailId) -> bool:
-        """Pairs that run together may share an uplink, so slowness must also show in a repeat, when few run."""
-        against = self.witnesses(spot).values()
-        confirmed = any(one.cause is not causes.SLOW or one.trial.link.purpose == "repeat" for one in against)
-        return (
-            spot not in self.good and len(against) >= WITNESSES and confirmed and not self._is_untimed(spot)
+    def tried_with(self, rail: RailId) -> Mapping[RailId, LinkHistory]:
+        """Give every partner that a rail has had, with what came of it."""
+        return self.histories.get(rail, {})
+
+    def failed_with(self, rail: RailId) -> Mapping[RailId, LinkFailure]:
+        """Give every partner that a rail has failed with, whichever of the two is to blame."""
+        return self.failures.get(rail, {})
+
+    def failed_partners(self, rail: RailId) -> Mapping[RailId, LinkFailure]:
+        """Give the partners that fail with this rail and pass with others, and so speak against it.
+
+        Against a rail that reaches nobody, a partner need only have moved bytes, at whatever rate.
+        """
+        able = self.good if rail in self._reaching else self._reaching
+        return {partner: failure for partner, failure in self.failed_with(rail).items() if partner in able}
+
+    def results_of(self, rail: RailId) -> list[LinkResult]:
+        """List every try of a rail with a like rail."""
+        return [result for history in self.tried_with(rail).values() for result in history.results]
+
+    def local_errors(self, rail: RailId) -> list[str]:
+        """List the errors that a rail has had at its own end."""
+        return [error for result in self.results_of(rail) if (error := result.local_errors.get(rail))]
+
+    def _file(self, result: LinkResult) -> None:
+        """Put a result under both of its rails."""
+        near = result.link.near
+        far = result.link.far
+        if result.link.explains:
+            self.explanations.setdefault(near, []).append(result)
+            return
+        if history := self.tried_with(near).get(far):
+            history.results.append(result)
+        else:
+            history = LinkHistory([result])
+            self.histories.setdefault(near, {})[far] = history
+            self.histories.setdefault(far, {})[near] = history
+        if result.moved_bytes:
+            self._reaching.update((near, far))
+        if (gbps := result.gbps) is not None:
+            for rail in (near, far):
+                self.best_gbps[rail] = max(gbps, self.best_gbps.get(rail, 0))
+
+    def _weigh(self, result: LinkResult) -> None:
+        """Let a result settle its link, if it passed or failed."""
+        if result.local_errors:
+            return
+        least_gbps = self._least_gbps(result.link)
+        failure = self._failure(result, least_gbps)
+        gbps = result.gbps
+        fast_enough = self.spec.mode == "reach" or (gbps is not None and gbps >= least_gbps)
+        if failure or (result.moved_bytes and fast_enough):
+            history = self.histories[result.link.near][result.link.far]
+            history.failure = failure
+            history.passed = failure is None
+
+    def _is_at_fault(self, rail: RailId) -> bool:
+        """Say whether enough good partners fail with a rail that has passed with nobody."""
+        if rail in self.good:
+            return False
+        failures = self.failed_partners(rail).values()
+        if len(failures) < PARTNERS_TO_BLAME or self._is_untimed(rail):
+            return False
+        # Pairs that run together may share an uplink, so slowness must also show in a repeat, when few run.
+        return any(
+            failure.cause is not causes.SLOW or failure.link.purpose == "repeat" for failure in failures
         )
 
-    def _is_untimed(self, spot: RailId) -> bool:
-        """It has moved bytes with someone, and might have passed on a CPU that was free."""
-        trials = (tried[-1] for other, tried in self.tries[spot].items() if other not in self.failures[spot])
-        return any(trial.moved_bytes for trial in trials)
+    def _is_untimed(self, rail: RailId) -> bool:
+        """Say whether a rail has moved bytes with someone, and might have passed on a CPU that was free."""
+        histories = self.tried_with(rail).values()
+        return any(history.results[-1].moved_bytes for history in histories if not history.failure)
 
-    def _kind(self, spot: RailId) -> object:
-        return self.members[spot.node].build, self.rail(spot).port_gbps
+    def _peer_group(self, rail: RailId) -> tuple[Build, float | None]:
+        """Give what the rails have in common whose rates can be compared with this one's."""
+        return self.nodes[rail.node].build, self.rail(rail).port_gbps
 
-    def _usual_rates(self) -> dict[object, float]:
-        """Over each rail's best link, since a slow rail drags down all of its partners' links with it."""
-        like = defaultdict(list)
-        for spot, gbps in self.best.items():
-            like[self._kind(spot)].append(gbps)
-        return {kind: median_low(figures) for kind, figures in like.items()}
+    def _usual_rates(self) -> dict[tuple[Build, float | None], float]:
+        """Find each peer group's median rate.
 
-    def _floor(self, link: FabricLink) -> float:
-        spots, expect = (link.near, link.far), self.spec.expect
-        return max(
-            SHARE_OF_LIKE_RAILS * min(self._usual.get(self._kind(spot), 0) for spot in spots),
-            SHARE_OF_EXPECTED * min(self.rail(spot).expected_gbps or 0 for spot in spots),
-            (expect and expect.bandwidth_gbps) or 0,
-        )
+        Only each rail's best link counts, since a slow rail drags down all of its partners' links with it.
+        """
+        rates = defaultdict(list)
+        for rail, gbps in self.best_gbps.items():
+            rates[self._peer_group(rail)].append(gbps)
+        return {group: median_low(figures) for group, figures in rates.items()}
 
-    def _failure(self, trial: LinkResult) -> Failure | None:
-        for spot, end in trial.ends:
-            if end.error and end.stage in _CAUSE_AT:
-                return Failure(_CAUSE_AT[end.stage], trial, spot, end)
+    def _least_gbps(self, link: FabricLink) -> float:
+        """Find the lowest sound rate of a link: by its peers, by its hardware and by what the user expects."""
+        rails = (link.near, link.far)
+        usual = min(self._usual_gbps.get(self._peer_group(rail), 0) for rail in rails)
+        possible = min(self.rail(rail).expected_gbps or 0 for rail in rails)
+        demanded = self.spec.expect.bandwidth_gbps if self.spec.expect else None
+        return max(SHARE_OF_LIKE_RAILS * usual, SHARE_OF_EXPECTED * possible, demanded or 0)
+
+    def _failure(self, result: LinkResult, least_gbps: float) -> LinkFailure | None:
+        """Find why a try failed, if it did: an error first, then lost packets, then a low rate."""
+        ends = result.ends
+        for rail, end in ends:
+            if end.error and end.stage in _CAUSE_AT_STAGE:
+                return LinkFailure(_CAUSE_AT_STAGE[end.stage], result.link, rail, end)
         if self.spec.mode == "reach":
             return None
-        floor = self._floor(trial.link)
-        timed = [(spot, end) for spot, end in trial.ends if end.gbps is not None and not end.starved]
-        slow = [(spot, end) for spot, end in timed if (end.gbps or 0) < floor]
-        for spot, end in sorted(trial.ends, key=lambda one: -(one[1].resent_ppm or 0)):
-            if (end.resent_ppm or 0) >= (_LOSSY_IF_SLOW_PPM if (spot, end) in slow else _LOSSY_PPM):
-                return Failure(causes.LOSS, trial, spot, end, floor)
-        return next((Failure(causes.SLOW, trial, spot, end, floor) for spot, end in slow), None)
+
+        def is_slow(end: EndResult) -> bool:
+            return end.gbps is not None and not end.starved and end.gbps < least_gbps
+
+        most_resent_first = (
+            ends if (result.near.resent_ppm or 0) >= (result.far.resent_ppm or 0) else ends[::-1]
+        )
+        for rail, end in most_resent_first:
+            lossy_ppm = _LOSSY_IF_SLOW_PPM if is_slow(end) else _LOSSY_PPM
+            if (end.resent_ppm or 0) >= lossy_ppm:
+                return LinkFailure(causes.LOSS, result.link, rail, end, least_gbps)
+        for rail, end in ends:
+            if is_slow(end):
+                return LinkFailure(causes.SLOW, result.link, rail, end, least_gbps)
+        return None

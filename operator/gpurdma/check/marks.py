@@ -8,15 +8,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpurdma.check import causes
-from gpurdma.check.blame import Conclusion
+from gpurdma.check.blame import OWN_FAULT, Conclusion
 from gpurdma.model.check import PASSED, Check, CheckSpec, NodeResult
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import MOST_BLAMED_DEVICES, MOST_BLAMES, Blame, FailedCheck
-from gpurdma.model.text import clipped
+from gpurdma.model.text import clipped, listed
 from gpurdma.model.vocabulary import DISTANCES
 
 _LINK_CODES = {rule.code for rule in causes.RULES}
 _MOST_LISTED = 3
+_LONGEST_NAME = 96
+_LONGEST_MESSAGE = 600
 
 
 class Marking(NamedTuple):
@@ -25,7 +27,7 @@ class Marking(NamedTuple):
     changes: dict[str, FailedCheck | None]
     """The new mark of each node whose mark changes. None lifts it."""
     sentences: list[str]
-    """For the check's message."""
+    """What the check's message says of the marks."""
 
 
 def mark_nodes(
@@ -34,25 +36,26 @@ def mark_nodes(
     earlier: Mapping[str, FailedCheck],
     down: Mapping[str, Collection[str]],
 ) -> Marking:
-    """Decides each node's mark. `down` has the NICs whose ports a node itself has reported down during the check."""
+    """Decide each node's mark. `down` has the NICs whose ports a node itself has reported down during the check."""
     changes: dict[str, FailedCheck | None] = {}
     marked = []
     kept = []
     for result in conclusion.status.results:
         before = earlier.get(result.name)
-        new = _blame(check, conclusion, result.name, down.get(result.name, ()))
+        new = _blame(check, conclusion, result.name, down.get(result.name, set()))
         standing = _standing(check.spec, result, before.blames if before else [], new)
         if new:
             marked.append(result.name)
         elif standing and result.result == PASSED:
             kept.append(result.name)
-        if (after := FailedCheck.of(standing[:MOST_BLAMES])) != before:
+        after = FailedCheck.of(standing[:MOST_BLAMES])
+        if after != before:
             changes[result.name] = after
     return Marking(changes, list(_sentences(check.spec, conclusion, marked, kept)))
 
 
 def is_as_strict(spec: CheckSpec, blame: Blame) -> bool:
-    """Whether this check would show the blamed fault again. A switch may treat each traffic class differently."""
+    """Say whether this check would show the blamed fault again. A switch may treat each traffic class differently."""
     if blame.code not in _LINK_CODES and blame.traffic_class is None:
         # Such a mark is for a fault of the node's own, which its agent watches whatever a check does.
         return True
@@ -66,7 +69,7 @@ def is_as_strict(spec: CheckSpec, blame: Blame) -> bool:
 
 
 def _demands(key: str, expected: str | float, recorded: str | float) -> bool:
-    """Whether a node that meets the expectation `expected` meets `recorded` too."""
+    """Say whether a node that meets the expectation `expected` meets `recorded` too."""
     if key == "distance":
         return DISTANCES.index(expected) <= DISTANCES.index(recorded)
     if isinstance(expected, str) or isinstance(recorded, str):
@@ -75,17 +78,19 @@ def _demands(key: str, expected: str | float, recorded: str | float) -> bool:
 
 
 def _blame(check: Check, conclusion: Conclusion, node: str, down: Collection[str]) -> Blame | None:
-    """What this check has against the node's links, if that is to mark it."""
-    cases = conclusion.blamed.get(node, [])
+    """Make the blame that this check lays on a node's links, if it is to mark the node."""
+    notices = conclusion.blamed.get(node, [])
     marking = [
-        case
-        for case in cases
-        if not case.is_own and case.code not in conclusion.widespread and not set(case.devices) <= set(down)
+        notice
+        for notice in notices
+        if notice.merge_key != OWN_FAULT
+        and notice.code not in conclusion.widespread
+        and not set(notice.devices).issubset(down)
     ]
     if not marking or not check.spec.mark_nodes:
         return None
     expect = check.spec.expect
-    if expect and any(case.code == "NotAsExpected" for case in cases):
+    if expect and any(notice.code == "NotAsExpected" for notice in notices):
         # One of them may be mistyped, and nobody should have to type it again. Only the rate bears on links.
         expect = Expect(bandwidth_gbps=expect.bandwidth_gbps) if expect.bandwidth_gbps else None
     return Blame(
@@ -94,15 +99,15 @@ def _blame(check: Check, conclusion: Conclusion, node: str, down: Collection[str
         traffic_class=check.spec.traffic_class,
         expect=expect,
         code=marking[0].code,
-        message=clipped(marking[0].message, 600),
-        devices=[nic for case in marking for nic in case.devices][:MOST_BLAMED_DEVICES],
+        message=clipped(marking[0].message, _LONGEST_MESSAGE),
+        devices=[nic for notice in marking for nic in notice.devices][:MOST_BLAMED_DEVICES],
     )
 
 
 def _standing(
     spec: CheckSpec, result: NodeResult, earlier: Sequence[Blame], new: Blame | None
 ) -> list[Blame]:
-    """The blames that are on a node after the check, oldest first."""
+    """List the blames that are on a node after the check, oldest first."""
     passed = {rail.nic for rail in result.known_rails if rail.result == PASSED}
     standing = []
     for blame in earlier:
@@ -117,6 +122,7 @@ def _standing(
 
 
 def _sentences(spec: CheckSpec, conclusion: Conclusion, marked: list[str], kept: list[str]) -> Iterator[str]:
+    """Tell which nodes were marked or stay marked, or else why none is."""
     if marked:
         yield f"Marked as not healthy: {_listed(marked)}."
     if spec.mark_nodes and conclusion.widespread:
@@ -128,5 +134,5 @@ def _sentences(spec: CheckSpec, conclusion: Conclusion, marked: list[str], kept:
 
 
 def _listed(nodes: Sequence[str]) -> str:
-    first = clipped(", ".join(nodes[:_MOST_LISTED]), 300)
-    return f"{first} and {len(nodes) - _MOST_LISTED} more" if len(nodes) > _MOST_LISTED else first
+    """Name the first nodes, in so little room that the check's message keeps within its bound."""
+    return listed((clipped(node, _LONGEST_NAME) for node in nodes), _MOST_LISTED)

@@ -7,9 +7,10 @@ rank among that GPU's rails by PCI address, and its link layer.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from gpurdma.diagnosis.bandwidth import expected_gbps, rates
+from gpurdma.diagnosis.bandwidth import expected_gbps, has_public_figures, slowest_gbps
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import shares_switch
@@ -22,9 +23,15 @@ from gpurdma.model.task import End
 from gpurdma.model.text import natural
 from gpurdma.model.vocabulary import ROUTES
 
+_AS_FAST = 0.9
+"""A pair that reaches this share of the fastest one's rate is as good as that."""
+
+Build = tuple[int, frozenset[str]]
+"""What like nodes share: their number of GPU slots, and the link layers of their rails."""
+
 
 class RailPosition(NamedTuple):
-    """Rails of like nodes that have the same place are cabled to reach each other."""
+    """A rail's place in its node. Rails of like nodes that have the same place are cabled to reach each other."""
 
     slot: int
     rank: int
@@ -32,15 +39,15 @@ class RailPosition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rail:
-    """One NIC of a member."""
+class CheckedRail:
+    """One rail of a node in a check."""
 
     end: End
-    card: str = ""
-    """The PCI slot, which the ports of one card share."""
+    pci_slot: str = ""
+    """The ports of one adapter share it, and its bandwidth."""
     port_gbps: float | None = None
     expected_gbps: float | None = None
-    """Only where public figures say what to expect."""
+    """The rate that it should reach, where public figures say so."""
     unusable: str | None = None
     """Why it cannot be tried."""
 
@@ -56,72 +63,85 @@ class CheckedNode:
     name: str
     group: str = ""
     slots: int = 0
-    rails: Mapping[RailPosition, Rail] = field(default_factory=dict)
+    rails: Mapping[RailPosition, CheckedRail] = field(default_factory=dict)
     faults: Sequence[Finding] = ()
     absent: str | None = None
     """Why it takes no part, or no further part."""
 
-    @property
-    def build(self) -> tuple[int, frozenset[str]]:
-        """Between nodes of two builds, equal places mean nothing."""
+    @cached_property
+    def build(self) -> Build:
+        """What it shares with like nodes. Between nodes of two builds, equal places mean nothing."""
         return self.slots, frozenset(place.link_layer for place in self.rails)
 
+    @cached_property
+    def offered(self) -> list[RailPosition]:
+        """The places of the rails that can be tried."""
+        return [place for place in self.rails if self.offers(place)]
+
     def offers(self, place: RailPosition) -> bool:
+        """Say whether it has a rail at this place that can be tried."""
         return not self.absent and place in self.rails and not self.rails[place].unusable
 
 
 def _gpu_for(machine: Machine, nic: Nic, gpus: Sequence[Gpu], share: float) -> Gpu:
-    """The one that was fastest with it. Without figures, NICs and GPUs are dealt to each other in order."""
+    """Choose which of its GPUs a NIC is tested with. `share` says how far along its slot's NICs this one is.
+
+    NICs and GPUs are dealt to each other in order, unless another GPU was clearly faster with the NIC.
+    """
     pairs = [machine.pairs[gpu.pci].get(nic.name) for gpu in gpus]
-    timed = [min(rates(pair).values()) for pair in pairs if pair and rates(pair)]
+    rates = [gbps for pair in pairs if pair and (gbps := slowest_gbps(pair)) is not None]
     dealt = int(share * len(gpus))
-    if len(timed) == len(gpus) and timed[dealt] < 0.9 * max(timed):
-        return gpus[timed.index(max(timed))]
+    if len(rates) == len(gpus) and rates[dealt] < _AS_FAST * max(rates):
+        return gpus[rates.index(max(rates))]
     return gpus[dealt]
 
 
-def _rail(machine: Machine, nic: Nic, gpu: Gpu, spec: CheckSpec) -> Rail:
+def _rail(machine: Machine, nic: Nic, gpu: Gpu, spec: CheckSpec) -> CheckedRail:
+    """Describe how a NIC is to be tested, or why it cannot be."""
     end = End(nic=nic.name, traffic_class=spec.traffic_class)
     if not nic.testable:
-        return Rail(end, unusable="its port is down, or out of the agent's sight")
+        return CheckedRail(end, unusable="its port is down, or out of the agent's sight")
     if spec.mode == "reach":
-        return Rail(end)
-    own = machine.pairs[gpu.pci]
+        return CheckedRail(end)
     # A shortened report keeps one of the pairs that say the same.
-    pair = own.get(nic.name) or next(iter(machine.rails[gpu.pci]))
+    pair = machine.pairs[gpu.pci].get(nic.name) or machine.rails[gpu.pci][0]
     route = next((route for route in ROUTES if machine.pair_grounds(gpu, pair, route).outcome.passed), None)
     if route is None:
-        return Rail(end, unusable="it does not pass with its GPU on the node itself")
+        return CheckedRail(end, unusable="it does not pass with its GPU on the node itself")
     attempt = pair.attempt(route)
-    has_figures = (nic.driver or "").startswith("mlx5") and shares_switch(pair)
-    return Rail(
-        end.but(gpu=gpu.pci, route=route, mapping=attempt and attempt.mapping),
-        card=(nic.pci or "").rpartition(".")[0] or nic.name,
+    has_figures = has_public_figures(nic) and shares_switch(pair)
+    return CheckedRail(
+        end.but(gpu=gpu.pci, route=route, mapping=attempt.mapping if attempt else None),
+        pci_slot=(nic.pci or "").rpartition(".")[0] or nic.name,
         port_gbps=nic.gbps,
         expected_gbps=expected_gbps(nic, pair) if has_figures else None,
     )
 
 
-def _rails(machine: Machine, slots: Sequence[str], spec: CheckSpec) -> dict[RailPosition, Rail]:
-    served: dict[str, list[Gpu]] = defaultdict(list)
+def _rails(machine: Machine, slots: Sequence[str], spec: CheckSpec) -> dict[RailPosition, CheckedRail]:
+    """Give each of a node's rails its place. `slots` has the address of each GPU that the node is built for."""
+    gpus_of: dict[str, list[Gpu]] = defaultdict(list)
     for gpu in machine.gpus:
         for name in gpu.rail_names:
-            served[name].append(gpu)
+            gpus_of[name].append(gpu)
     by_slot: dict[int, list[Nic]] = defaultdict(list)
-    for name, gpus in served.items():
-        by_slot[slots.index(gpus[0].pci)].append(machine.nics.get(name) or Nic(name=name, active=False))
+    for name, gpus in gpus_of.items():
+        nic = machine.nics.get(name) or Nic(name=name, active=False)
+        by_slot[slots.index(gpus[0].pci)].append(nic)
     # A NIC that has left the bus tells no link layer, and must not make its node one of another build.
-    usual = next((nic.link_layer for nics in by_slot.values() for nic in nics if nic.link_layer), "")
+    usual_layer = next((nic.link_layer for nics in by_slot.values() for nic in nics if nic.link_layer), "")
     rails = {}
     for slot, nics in sorted(by_slot.items()):
-        nics.sort(key=lambda nic: (nic.pci or "~", natural(nic.name)))
+        nics.sort(key=lambda nic: (not nic.pci, nic.pci or "", natural(nic.name)))
         for rank, nic in enumerate(nics):
-            gpu = _gpu_for(machine, nic, served[nic.name], rank / len(nics))
-            rails[RailPosition(slot, rank, nic.link_layer or usual)] = _rail(machine, nic, gpu, spec)
+            gpu = _gpu_for(machine, nic, gpus_of[nic.name], rank / len(nics))
+            place = RailPosition(slot, rank, nic.link_layer or usual_layer)
+            rails[place] = _rail(machine, nic, gpu, spec)
     return rails
 
 
 def _why_absent(machine: Machine, judged: Status, spec: CheckSpec) -> str | None:
+    """Say why a node can take no part in this check, if it cannot."""
     if spec.mode == "bandwidth":
         memory = judged.agent
         if any(gpu.busy for gpu in machine.gpus) or (memory and memory.spared):
@@ -135,23 +155,30 @@ def _why_absent(machine: Machine, judged: Status, spec: CheckSpec) -> str | None
     return None
 
 
+def _expectations(report: Status, spec: CheckSpec) -> Expect:
+    """Lay the check's expectations over those of the node's agent."""
+    of_agent = report.expect.to_json() if report.expect else {}
+    of_check = spec.expect.to_json() if spec.expect else {}
+    return Expect.model_validate(of_agent | of_check)
+
+
+def _gpu_slots(machine: Machine) -> list[str]:
+    """List the addresses of all GPUs that the node is built for, so that one that is away shifts no other's place."""
+    host = machine.host
+    slots = [gpu.pci for gpu in machine.gpus]
+    for away in (host.empty_gpu_slots, host.excluded_gpus, host.vfio_gpus):
+        slots += away or []
+    return sorted(slots)
+
+
 def member_of(name: str, group: str, report: Status, spec: CheckSpec) -> CheckedNode:
-    """Judges the report again, by the check's expectations and without the blame of an earlier check."""
-    expect = Expect.model_validate(
-        {
-            key: value
-            for given in (report.expect, spec.expect)
-            if given
-            for key, value in given.to_json().items()
-        }
-    )
-    judged = judge(report.but(expect=expect, failed_check=None))
-    machine, host = Machine(judged), judged.host
+    """Describe a node for a check. Its report is judged again, by the check's expectations and without earlier blame."""
+    judged = judge(report.but(expect=_expectations(report, spec), failed_check=None))
+    machine = Machine(judged)
     faults = [finding for finding in judged.findings if finding.fault]
     if judged.path in ("none", "partial") and not machine.exempt_from_health and not faults:
         faults = judged.findings[:1]
-    left_out = [*(host.empty_gpu_slots or ()), *(host.excluded_gpus or ()), *(host.vfio_gpus or ())]
-    slots = sorted([gpu.pci for gpu in machine.gpus] + left_out)
+    slots = _gpu_slots(machine)
     rails = _rails(machine, slots, spec)
     if len(rails) > MOST_RAILS:
         return CheckedNode(name, group, faults=faults, absent=f"it has over {MOST_RAILS} rails")

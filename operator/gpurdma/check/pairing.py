@@ -7,7 +7,8 @@ Last, other rails and the traffic class 0 are tried, only to explain a rail that
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import count, islice
+from dataclasses import dataclass, field
+from itertools import count
 
 from gpurdma.check import causes
 from gpurdma.check.evidence import FabricLink, LinkEvidence, RailId
@@ -18,179 +19,336 @@ from gpurdma.model.text import natural
 NodePair = list[FabricLink]
 """The links between two nodes in one round. The same node is the near one in all."""
 Round = list[NodePair]
+NodeSet = int
+"""A set of like nodes, with one bit for each. One `&` then asks all of them a question, and none is searched for."""
 
 MOST_REPEATS = 4
 _MOST_EXPLAINING_ROUNDS = 2
 _MOST_OTHER_RAILS = 2 * MOST_ENDS
-_MOST_BLIND_PARTNERS = 3
+_MOST_LOCAL_ERRORS = 2
+_MOST_UNPROVEN_PARTNERS = 3
 """Where a rail has passed on no node, more partners than this would show nothing new."""
 
 
-def _builds(members: Iterable[CheckedNode]) -> list[list[CheckedNode]]:
+def _by_build(nodes: Iterable[CheckedNode]) -> list[list[CheckedNode]]:
+    """Sort the nodes that offer a rail into lists of like nodes, each in the order of groups and then of names."""
     builds = defaultdict(list)
-    for member in sorted(members, key=lambda member: (natural(member.group), natural(member.name))):
-        if any(map(member.offers, member.rails)):
-            builds[member.build].append(member)
+    for node in sorted(nodes, key=lambda node: (natural(node.group), natural(node.name))):
+        if node.offered:
+            builds[node.build].append(node)
     return list(builds.values())
 
 
 def _ring(size: int) -> list[tuple[int, int]]:
-    """Every second edge first, so that they fill two rounds, or three if their number is odd."""
-    edges = [(index, (index + 1) % size) for index in range(size if size > 2 else size - 1)]
-    return sorted(edges, key=lambda edge: 2 if edge[1] == 0 else edge[0] % 2)
+    """List the edges of a ring: every second one first, so that they fill two rounds, or three if they are odd."""
+    path = [(index, index + 1) for index in range(size - 1)]
+    edges = path[0::2] + path[1::2]
+    if size > 2:
+        edges.append((size - 1, 0))
+    return edges
 
 
-def _edges(like: Sequence[CheckedNode]) -> Iterator[tuple[CheckedNode, CheckedNode]]:
-    """One pair crosses from each group to the next: more would measure how far the uplinks are oversubscribed."""
-    by_name = defaultdict(list)
-    for member in like:
-        by_name[member.group].append(member)
-    groups = list(by_name.values())
+def _edges(like_nodes: Sequence[CheckedNode]) -> Iterator[tuple[CheckedNode, CheckedNode]]:
+    """Join each group's nodes in a ring, and the groups in another.
+
+    One pair crosses from each group to the next: more would measure how far the uplinks are oversubscribed.
+    """
+    by_group = defaultdict(list)
+    for node in like_nodes:
+        by_group[node.group].append(node)
+    groups = list(by_group.values())
     for group in groups:
-        yield from ((group[one], group[other]) for one, other in _ring(len(group)))
-    yield from ((groups[one][-1], groups[other][0]) for one, other in _ring(len(groups)))
+        for one, other in _ring(len(group)):
+            yield group[one], group[other]
+    for one, other in _ring(len(groups)):
+        yield groups[one][-1], groups[other][0]
 
 
-def first_rounds(members: Iterable[CheckedNode]) -> list[Round]:
-    rounds: dict[int, Round] = defaultdict(list)
-    taken: dict[str, set[int]] = defaultdict(set)
-    for near, far in (edge for like in _builds(members) for edge in _edges(like)):
-        if places := [place for place in near.rails if near.offers(place) and far.offers(place)]:
-            number = next(number for number in count() if number not in taken[near.name] | taken[far.name])
-            rounds[number].append(
-                [FabricLink(RailId(near.name, place), RailId(far.name, place)) for place in places]
-            )
-            taken[near.name].add(number)
-            taken[far.name].add(number)
-    return [rounds[number] for number in sorted(rounds)]
-
-
-def _match(
-    evidence: LinkEvidence, wishes: Callable[[CheckedNode, Sequence[CheckedNode]], Iterator[NodePair]]
-) -> Round:
-    """Gives each free node the first of its wishes. They are made among the free nodes, the nearest first."""
-    meetings = []
-    for like in _builds(evidence.members.values()):
-        taken: set[str] = set()
-        for index, member in enumerate(like):
-            if member.name in taken:
+def first_rounds(nodes: Iterable[CheckedNode]) -> list[Round]:
+    """Lay out the rings, with each pair in the earliest round in which both of its nodes are free."""
+    by_number: dict[int, Round] = defaultdict(list)
+    busy_in: dict[str, set[int]] = defaultdict(set)
+    for like_nodes in _by_build(nodes):
+        for near, far in _edges(like_nodes):
+            places = [place for place in near.offered if far.offers(place)]
+            if not places:
                 continue
-            free = [other for other in (*like[index + 1 :], *like[:index]) if other.name not in taken]
-            free.sort(key=lambda other: other.group != member.group)
-            if meeting := next(filter(None, wishes(member, free)), None):
-                meetings.append(meeting)
-                taken |= {member.name, meeting[0].far.node}
-    return meetings
+            busy = busy_in[near.name] | busy_in[far.name]
+            number = next(number for number in count() if number not in busy)
+            links = [FabricLink(RailId(near.name, place), RailId(far.name, place)) for place in places]
+            by_number[number].append(links)
+            busy_in[near.name].add(number)
+            busy_in[far.name].add(number)
+    return [by_number[number] for number in sorted(by_number)]
+
+
+class _Pool:
+    """The like nodes of one build while a round is chosen, and which of them have no partner yet."""
+
+    def __init__(self, nodes: Sequence[CheckedNode]) -> None:
+        self._nodes = nodes
+        self._index = {node.name: index for index, node in enumerate(nodes)}
+        self._free: NodeSet = (1 << len(nodes)) - 1
+        self._groups: dict[str, NodeSet] = defaultdict(int)
+        for index, node in enumerate(nodes):
+            self._groups[node.group] |= 1 << index
+
+    def set_of(self, names: Iterable[str]) -> NodeSet:
+        """Make the set of these nodes, without those that have left the check."""
+        nodes = 0
+        for name in names:
+            if name in self._index:
+                nodes |= 1 << self._index[name]
+        return nodes
+
+    def offering(self, suits: Callable[[RailId], bool]) -> dict[RailPosition, NodeSet]:
+        """Find, for each place, the nodes that offer a rail there which suits."""
+        nodes: dict[RailPosition, NodeSet] = defaultdict(int)
+        for index, node in enumerate(self._nodes):
+            bit = 1 << index
+            for place in node.offered:
+                if suits(RailId(node.name, place)):
+                    nodes[place] |= bit
+        return nodes
+
+    def nearest_free(self, node: CheckedNode, candidates: NodeSet) -> CheckedNode | None:
+        """Choose the next free candidate round the ring, and one in the node's own group before any other."""
+        index = self._index[node.name]
+        candidates &= self._free & ~(1 << index)
+        candidates = (candidates & self._groups[node.group]) or candidates
+        if not candidates:
+            return None
+        after_the_node = candidates >> index << index
+        candidates = after_the_node or candidates
+        lowest_bit = candidates & -candidates
+        return self._nodes[lowest_bit.bit_length() - 1]
+
+    def pair_up(self, choose: Callable[[CheckedNode], NodePair]) -> Round:
+        """Let each node that is still free choose its links, in turn."""
+        pairs = []
+        for index, node in enumerate(self._nodes):
+            is_free = self._free & (1 << index)
+            if is_free and (links := choose(node)):
+                pairs.append(links)
+                self._free &= ~self.set_of([node.name, links[0].far.node])
+        return pairs
+
+
+class _Repeater:
+    """Finds a node the partner that shows most about its rails that have not passed."""
+
+    def __init__(self, evidence: LinkEvidence, pool: _Pool, proven: set[RailPosition]) -> None:
+        """`proven` has the places whose rail has passed on some node of this build."""
+        self._evidence = evidence
+        self._pool = pool
+        self._proven = proven
+        self._good_at = pool.offering(lambda rail: rail in evidence.good)
+        self._open_at = pool.offering(self._is_open)
+
+    def links(self, node: CheckedNode) -> NodePair:
+        """Choose the nearest partner of the best kind there is, and join it on each rail that it suits."""
+        for candidates in self._candidates(node):
+            anyone = 0
+            for nodes in candidates.values():
+                anyone |= nodes
+            if anyone and (partner := self._pool.nearest_free(node, anyone)):
+                chosen = self._pool.set_of([partner.name])
+                suited = [rail for rail, nodes in candidates.items() if nodes & chosen]
+                return [FabricLink(rail, RailId(partner.name, rail.place), "repeat") for rail in suited]
+        return []
+
+    def _candidates(self, node: CheckedNode) -> Iterator[dict[RailId, NodeSet]]:
+        """Give the partners that would suit each of a node's rails, for each kind of partner from best to worst."""
+        evidence = self._evidence
+        rails = [RailId(node.name, place) for place in node.offered]
+        passed = [rail for rail in rails if rail in evidence.good]
+        still_open = [rail for rail in rails if self._is_open(rail)]
+        provable = [rail for rail in still_open if rail.place in self._proven]
+        unproven = [rail for rail in still_open if rail.place not in self._proven]
+
+        # A new partner that has passed.
+        yield {rail: self._good_at[rail.place] & ~self._tried(rail) for rail in provable}
+        # A partner that has passed with others, a second time.
+        yield {rail: self._good_at[rail.place] & self._tried_once_in_vain(rail) for rail in provable + passed}
+        # A new partner that is no better known.
+        yield {
+            rail: self._open_at[rail.place] & ~self._tried(rail)
+            for rail in unproven
+            if len(evidence.tried_with(rail)) < _MOST_UNPROVEN_PARTNERS
+        }
+        # The only partner that it has had, a second time.
+        yield {
+            rail: self._tried_once_in_vain(rail) for rail in still_open if len(evidence.tried_with(rail)) == 1
+        }
+
+    def _is_open(self, rail: RailId) -> bool:
+        """Say whether a rail is neither cleared nor blamed, and another try could change that."""
+        if rail in self._evidence.good or rail in self._evidence.at_fault:
+            return False
+        return len(self._evidence.local_errors(rail)) < _MOST_LOCAL_ERRORS
+
+    def _tried(self, rail: RailId) -> NodeSet:
+        """Find the partners that a rail has had."""
+        return self._pool.set_of(partner.node for partner in self._evidence.tried_with(rail))
+
+    def _tried_once_in_vain(self, rail: RailId) -> NodeSet:
+        """Find the partners with which a rail has been tried once, and did not pass."""
+        return self._pool.set_of(
+            partner.node
+            for partner, history in self._evidence.tried_with(rail).items()
+            if not history.passed and len(history.results) == 1
+        )
 
 
 def repeats(evidence: LinkEvidence) -> Round:
-    """Empty once nothing more can be learnt."""
-    good, tries = evidence.good, evidence.tries
-    proven = {(evidence.members[spot.node].build, spot.place) for spot in good}
+    """Choose a round that tries again what has not passed. It is empty once nothing more can be learnt."""
+    proven = defaultdict(set)
+    for rail in evidence.good:
+        proven[evidence.nodes[rail.node].build].add(rail.place)
+    pairs = []
+    for like_nodes in _by_build(evidence.nodes.values()):
+        pool = _Pool(like_nodes)
+        repeater = _Repeater(evidence, pool, proven[like_nodes[0].build])
+        pairs += pool.pair_up(repeater.links)
+    return pairs
 
-    def is_open(spot: RailId) -> bool:
-        hindrances = sum(spot in dict(one.hindered) for tried in tries[spot].values() for one in tried)
-        return spot not in good and not evidence.is_guilty(spot) and hindrances < 2
 
-    def again(own: RailId, other: RailId) -> bool:
-        """A link that was tried once, and did not pass."""
-        tried = tries[own].get(other, ())
-        return len(tried) == 1 and (other in evidence.failures[own] or not evidence.tells(tried[0]))
+def _may_be_swapped(place: RailPosition, other: RailPosition) -> bool:
+    """Say whether the cable of one place could be in the switch of the other."""
+    return other != place and other.link_layer == place.link_layer
 
-    def wishes(member: CheckedNode, free: Sequence[CheckedNode]) -> Iterator[NodePair]:
-        spots = [RailId(member.name, place) for place in member.rails if member.offers(place)]
-        unsettled, passed = list(filter(is_open, spots)), [spot for spot in spots if spot in good]
-        blind = [
-            spot
-            for spot in unsettled
-            if (member.build, spot.place) not in proven and len(tries[spot]) < _MOST_BLIND_PARTNERS
+
+class _Explainer:
+    """Finds a node a partner on which its rails that reach nobody can try other rails, and the traffic class 0."""
+
+    def __init__(self, evidence: LinkEvidence, pool: _Pool) -> None:
+        self._evidence = evidence
+        self._pool = pool
+        self._good_at = pool.offering(lambda rail: rail in evidence.good)
+        self._offered_at = pool.offering(lambda rail: True)
+
+    def links(self, node: CheckedNode) -> NodePair:
+        """Choose the nearest partner that has something to try. A node gets only one such round."""
+        evidence = self._evidence
+        rails = [RailId(node.name, place) for place in node.rails]
+        cut_off = [rail for rail in rails if self._is_cut_off(rail)]
+        if not cut_off or any(rail in evidence.explanations for rail in rails):
+            return []
+        at_fault = [rail for rail in cut_off if rail in evidence.at_fault]
+        to_try_in_class_0 = cut_off if evidence.spec.traffic_class else []
+        partner = self._pool.nearest_free(node, self._candidates(at_fault, to_try_in_class_0))
+        if partner is None:
+            return []
+        in_class_0 = [
+            FabricLink(rail, RailId(partner.name, rail.place), "class 0")
+            for rail in to_try_in_class_0
+            if partner.offers(rail.place)
         ]
-        seeking = [spot for spot in unsettled if (member.build, spot.place) in proven]
-        doubted = [spot for spot in passed if any(again(spot, other) for other in tries[spot])]
-        preferences: list[tuple[list[RailId], Callable[[RailId, RailId], bool]]] = [
-            (seeking, lambda own, other: other in good and other not in tries[own]),
-            (seeking + doubted, lambda own, other: other in good and again(own, other)),
-            (blind, lambda own, other: other not in tries[own] and is_open(other)),
-            ([spot for spot in unsettled if len(tries[spot]) == 1], again),
-        ]
-        for own_spots, suits in preferences:
-            for partner in free if own_spots else ():
-                pairs = [
-                    (own, RailId(partner.name, own.place)) for own in own_spots if partner.offers(own.place)
-                ]
-                yield [FabricLink(own, other, "repeat") for own, other in pairs if suits(own, other)]
+        return in_class_0 + self._to_other_rails(at_fault, partner)
 
-    return _match(evidence, wishes)
+    def _is_cut_off(self, rail: RailId) -> bool:
+        """Say whether a rail has passed with nobody, and could not even reach one of its partners."""
+        failures = self._evidence.failed_with(rail).values()
+        return rail not in self._evidence.good and any(one.cause is causes.UNREACHABLE for one in failures)
+
+    def _candidates(self, at_fault: Sequence[RailId], to_try_in_class_0: Sequence[RailId]) -> NodeSet:
+        """Find the partners that have a rail to try, and have passed at each place that is at fault here."""
+        candidates = 0
+        for rail in to_try_in_class_0:
+            candidates |= self._offered_at[rail.place]
+        for place, nodes in self._offered_at.items():
+            if any(_may_be_swapped(rail.place, place) for rail in at_fault):
+                candidates |= nodes
+        for rail in at_fault:
+            candidates &= self._good_at[rail.place]
+        return candidates
+
+    def _to_other_rails(self, at_fault: Sequence[RailId], partner: CheckedNode) -> list[FabricLink]:
+        """Join each rail with the partner's unlike rails, as far as one round has room."""
+        dead_places = {rail.place for rail in at_fault}
+
+        def likeliest_first(link: FabricLink) -> tuple[bool, int, FabricLink]:
+            """Put two swapped cables first, and then the rails next to a dead one."""
+            return link.far.place not in dead_places, abs(link.far.place.slot - link.near.place.slot), link
+
+        links = [
+            FabricLink(rail, RailId(partner.name, place), "other rail")
+            for rail in at_fault
+            for place in partner.offered
+            if _may_be_swapped(rail.place, place)
+        ]
+        return sorted(links, key=likeliest_first)[:_MOST_OTHER_RAILS]
 
 
 def explanations(evidence: LinkEvidence) -> Round:
-    """For the rails that reach nobody, and have had none."""
-
-    def is_cut_off(spot: RailId) -> bool:
-        failed = [failure.cause for failure in evidence.failures[spot].values()]
-        return causes.UNREACHABLE in failed and spot not in evidence.good
-
-    def links(dead: Sequence[RailId], partner: CheckedNode) -> NodePair:
-        def far(place: RailPosition) -> RailId:
-            return RailId(partner.name, place)
-
-        guilty = [spot for spot in dead if evidence.is_guilty(spot)]
-        if not all(partner.offers(spot.place) and far(spot.place) in evidence.good for spot in guilty):
-            return []
-        # Two swapped cables are the likeliest, and then the rails next to a dead one.
-        others = sorted(
-            (RailId(own.node, place) not in guilty, abs(place.slot - own.place.slot), own, place)
-            for own in guilty
-            for place in partner.rails
-            if place != own.place and place.link_layer == own.place.link_layer and partner.offers(place)
-        )
-        crossed = [
-            FabricLink(own, far(place), "other rail") for *_, own, place in islice(others, _MOST_OTHER_RAILS)
-        ]
-        classed = [own for own in dead if evidence.spec.traffic_class and partner.offers(own.place)]
-        return [FabricLink(own, far(own.place), "class 0") for own in classed] + crossed
-
-    def wishes(member: CheckedNode, free: Sequence[CheckedNode]) -> Iterator[NodePair]:
-        spots = [RailId(member.name, place) for place in member.rails]
-        if (dead := list(filter(is_cut_off, spots))) and not any(map(evidence.explanations.get, spots)):
-            yield from (links(dead, partner) for partner in free)
-
-    return _match(evidence, wishes)
+    """Choose a round that looks for the reason why some rails reach nobody."""
+    if not evidence.failures:
+        return []
+    pairs = []
+    for like_nodes in _by_build(evidence.nodes.values()):
+        pool = _Pool(like_nodes)
+        pairs += pool.pair_up(_Explainer(evidence, pool).links)
+    return pairs
 
 
 def rounds(evidence: Callable[[], LinkEvidence]) -> Generator[tuple[str, Round], None, None]:
-    """Every round of a check, with its purpose in words. `evidence` gives all that is known when it is called."""
-    for meetings in first_rounds(evidence().members.values()):
-        yield "joining like rails", meetings
+    """Give every round of a check, with its purpose in words. `evidence` gives all that is known when it is called."""
+    for pairs in first_rounds(evidence().nodes.values()):
+        yield "joining like rails", pairs
+    known = evidence()
     for purpose, choose, most in (
         ("repeating what did not pass", repeats, MOST_REPEATS),
         ("looking for the cause", explanations, _MOST_EXPLAINING_ROUNDS),
     ):
         for _ in range(most):
-            if not (meetings := choose(evidence())):
+            pairs = choose(known)
+            if not pairs:
                 break
-            yield purpose, meetings
+            yield purpose, pairs
+            known = evidence()
 
 
-def end_of(member: CheckedNode, place: RailPosition, link: FabricLink) -> End:
-    end = member.rails[place].end
-    if link.explains:
-        return End(nic=end.nic, traffic_class=0 if link.purpose == "class 0" else end.traffic_class)
-    return end
+def end_of(node: CheckedNode, place: RailPosition, link: FabricLink) -> End:
+    """Describe a node's end of a link to its agent. A link that only explains uses no GPU."""
+    end = node.rails[place].end
+    if not link.explains:
+        return end
+    traffic_class = 0 if link.purpose == "class 0" else end.traffic_class
+    return End(nic=end.nic, traffic_class=traffic_class)
 
 
-def batches(meeting: NodePair, near: CheckedNode, far: CheckedNode) -> list[list[FabricLink]]:
-    """The links that run at once. Two streams through one GPU or one card would halve each other."""
-    made: list[tuple[list[FabricLink], set[object]]] = []
-    for link in meeting:
-        rails = [(near.name, near.rails[link.near.place]), (far.name, far.rails[link.far.place])]
-        timed = [(node, rail) for node, rail in rails if rail.end.gpu and not link.explains]
-        needs: set[object] = {
-            (node, part) for node, rail in timed for part in (rail.end.gpu, ("card", rail.card))
-        }
-        fitting = next((one for one in made if len(one[0]) < MOST_ENDS and not one[1] & needs), None)
-        if fitting is None:
-            made.append(fitting := ([], set()))
-        fitting[0].append(link)
-        fitting[1].update(needs)
-    return [links for links, _ in made]
+@dataclass
+class _Batch:
+    """Links that run at once, and the hardware that their streams use."""
+
+    links: list[FabricLink] = field(default_factory=list)
+    in_use: set[tuple[str, str, str]] = field(default_factory=set)
+
+
+def _hardware_of(link: FabricLink, near: CheckedNode, far: CheckedNode) -> set[tuple[str, str, str]]:
+    """Find the GPUs and the NICs' PCI slots that a link's streams fill, each as a node, a kind and an address."""
+    hardware = set()
+    for node, place in ((near, link.near.place), (far, link.far.place)):
+        rail = node.rails[place]
+        if rail.end.gpu and not link.explains:
+            hardware.add((node.name, "gpu", rail.end.gpu))
+            hardware.add((node.name, "slot", rail.pci_slot))
+    return hardware
+
+
+def batches(pair: NodePair, near: CheckedNode, far: CheckedNode) -> list[list[FabricLink]]:
+    """Split a pair's links into those that can run at once.
+
+    Two streams through one GPU or slot would halve each other.
+    """
+    made: list[_Batch] = []
+    for link in pair:
+        needed = _hardware_of(link, near, far)
+        fitting = (batch for batch in made if len(batch.links) < MOST_ENDS and not batch.in_use & needed)
+        batch = next(fitting, None)
+        if batch is None:
+            batch = _Batch()
+            made.append(batch)
+        batch.links.append(link)
+        batch.in_use |= needed
+    return [batch.links for batch in made]

@@ -1,38 +1,51 @@
 """Makes a check's result fit for storage. Its phase and its counts stay."""
 
-import json
 from collections.abc import Iterator
 
-from gpurdma.model.check import MOST_FINDINGS, PASSED, CheckStatus
+from gpurdma.diagnosis.shortening import stored_bytes
+from gpurdma.model.check import MOST_FINDINGS, PASSED, CheckStatus, NodeResult
 
 MOST_BYTES = 256_000
-"""Of the whole object."""
+"""The most that the whole object may take."""
 _METADATA_BYTES = 4000
 
 
+def _without_passed_rails(result: NodeResult) -> NodeResult:
+    rails = [rail for rail in result.known_rails if rail.result != PASSED]
+    return result.but(rails=rails or None)
+
+
 def _ever_shorter(status: CheckStatus) -> Iterator[CheckStatus]:
-    results = [one.but(rails=None) if one.result == PASSED else one for one in status.results]
+    """Give the status with less and less detail. What passed goes first, and what failed goes last."""
+    results = [result.but(rails=None) if result.result == PASSED else result for result in status.results]
     yield status.but(results=results)
-    results = [one.but(rails=[r for r in one.known_rails if r.result != PASSED] or None) for one in results]
+
+    results = [_without_passed_rails(result) for result in results]
     yield status.but(results=results)
-    results = [one.but(rails=None) for one in results]
+
+    results = [result.but(rails=None) for result in results]
     yield status.but(results=results)
-    results = sorted((one for one in results if one.result != PASSED), key=lambda one: one.result != "Failed")
+
+    results = [result for result in results if result.result != PASSED]
+    results.sort(key=lambda result: result.result != "Failed")
     findings = status.findings
-    while True:
+    yield status.but(results=results)
+
+    while len(findings) > 1 or len(results) > len(findings):
+        findings = findings[: max(len(results), len(findings) // 2, 1)]
+        results = results[: len(results) // 2]
         yield status.but(results=results, findings=findings)
-        if len(results) <= len(findings) <= 1:
-            return
-        results, findings = results[: len(results) // 2], findings[: max(len(results), len(findings) // 2, 1)]
 
 
 def shorten(status: CheckStatus, spec_bytes: int) -> CheckStatus:
-    """A long list of node names in the spec takes at most half of the room away."""
+    """Cut a status until it fits beside its spec. A long list of node names there takes at most half of the room."""
     room = max(MOST_BYTES - _METADATA_BYTES - spec_bytes, MOST_BYTES // 2)
 
     def fits(candidate: CheckStatus) -> bool:
-        return len(json.dumps(candidate.to_json(), separators=(",", ":"))) <= room
+        return stored_bytes(candidate.to_json()) <= room
 
     if len(status.findings) > MOST_FINDINGS:
         status = status.but(findings=status.findings[:MOST_FINDINGS], shortened=True)
-    return status if fits(status) else next(filter(fits, _ever_shorter(status.but(shortened=True))))
+    if fits(status):
+        return status
+    return next(filter(fits, _ever_shorter(status.but(shortened=True))))

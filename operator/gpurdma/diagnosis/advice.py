@@ -24,6 +24,25 @@ class Row:
     """What its settings need of a container, and what they break without it."""
     any_version: bool = False
     """The other versions ignore its settings, or have them as their default."""
+    blocks: bool = False
+    """Without its settings the library's latest release gets no GPUDirect here, so a job that lacks them is blocked.
+
+    A job's versions are not known, so advice for older ones alone blocks nothing. Nor does tuning.
+    """
+
+    def applies(self, node_traits: set[str]) -> bool:
+        """Say whether a node with these traits needs this advice."""
+        return node_traits.issuperset(self.required_traits) and node_traits.isdisjoint(self.excluded_traits)
+
+    @property
+    def required_traits(self) -> list[str]:
+        """The traits that a node must have."""
+        return [word for word in self.when.split() if not word.startswith("!")]
+
+    @property
+    def excluded_traits(self) -> list[str]:
+        """The traits that it must not have."""
+        return [word.removeprefix("!") for word in self.when.split() if word.startswith("!")]
 
     @property
     def condition(self) -> str:
@@ -47,12 +66,12 @@ _OTHER_PARTITION = f"It uses the partition key at index 0, which is no full memb
 _GID = f"This is the rails' best GID. But {_HOST_GID}."
 
 TABLE = [
-    Row("nccl", "all", "nvidia capable via-cpu !grace !efa", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}),
-    Row("nccl", "all", "nvidia capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}),
+    Row("nccl", "all", "nvidia capable via-cpu !grace !efa", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}, blocks=True),
+    Row("nccl", "all", "nvidia capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}, blocks=True),
     Row("nccl", "before 2.27", "nvidia capable via-cpu grace",
         "It skips GPUDirect for a NIC that hangs off the Grace CPU.", {"NCCL_NET_GDR_LEVEL": "SYS"}),
     Row("nccl", "2.13 and later", "nvidia peermem-only import-misleads", _NO_FALLBACK,
-        {"NCCL_DMABUF_ENABLE": "0"}, any_version=True),
+        {"NCCL_DMABUF_ENABLE": "0"}, any_version=True, blocks=True),
     Row("nccl", "2.13", "nvidia peermem-only exports !import-misleads",
         "It can try dma-buf on a NIC that lacks it, and fail.", {"NCCL_DMABUF_ENABLE": "0"}, any_version=True),
     Row("nccl", "before 2.23", "nvidia unmarked-peermem !efa",
@@ -66,20 +85,23 @@ TABLE = [
     Row("nccl", "all", "nvidia capable stray-nics !efa", _STRAY_NICS,
         {"NCCL_IB_HCA": "={rails}"}, host_only=_HOST_NAMES),
     Row("nccl", "before 2.21", "nvidia capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}, host_only=_HOST_GID),
-    Row("nccl", "all", "nvidia capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}, host_only=_HOST_PKEY),
+    Row("nccl", "all", "nvidia capable pkey", _OTHER_PARTITION,
+        {"NCCL_IB_PKEY": "{pkey}"}, host_only=_HOST_PKEY, blocks=True),
     Row("nccl", "2.27 and later", "data-direct-fails",
         "It fails where Data Direct does. Until that is mended, this sends traffic through the CPU, which is slower.",
-        {"NCCL_IB_DATA_DIRECT": "0"}, any_version=True),
+        {"NCCL_IB_DATA_DIRECT": "0"}, any_version=True, blocks=True),
     Row("nccl", "all", "nvidia capable strict-ordering",
         "It asks for relaxed ordering in vain, which can halve the rate. Allow it in the NIC's and the host's firmware."),
     Row("rccl", "all", "amd capable stray-nics", _STRAY_NICS, {"NCCL_IB_HCA": "={rails}"}, host_only=_HOST_NAMES),
     Row("rccl", "all", "amd capable gid", _GID, {"NCCL_IB_GID_INDEX": "{gid}"}, host_only=_HOST_GID),
-    Row("rccl", "all", "amd capable pkey", _OTHER_PARTITION, {"NCCL_IB_PKEY": "{pkey}"}, host_only=_HOST_PKEY),
-    Row("rccl", "all", "amd capable via-cpu", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}),
-    Row("rccl", "all", "amd capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}),
+    Row("rccl", "all", "amd capable pkey", _OTHER_PARTITION,
+        {"NCCL_IB_PKEY": "{pkey}"}, host_only=_HOST_PKEY, blocks=True),
+    Row("rccl", "all", "amd capable via-cpu", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}, blocks=True),
+    Row("rccl", "all", "amd capable between-cpus", _TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}, blocks=True),
     Row("rccl", "ROCm 7.1 and earlier, at least", "amd dmabuf-only",
         f"It leaves dma-buf off by default. {_NEEDS_CONFIG} From ROCm 7.1, RCCL_FORCE_ENABLE_DMABUF=1 skips that.",
-        {"NCCL_DMABUF_ENABLE": "1"}, needs="older versions then crash in a container without /boot/config-$(uname -r)"),
+        {"NCCL_DMABUF_ENABLE": "1"}, blocks=True,
+        needs="older versions then crash in a container without /boot/config-$(uname -r)"),
     Row("ucx", "1.15 to 1.22", "amd dmabuf-only",
         f"It leaves dma-buf off for ROCm, and fails with \"Bad address\". {_NEEDS_CONFIG}",
         {"UCX_ROCM_COPY_DMABUF": "y"}, needs="UCX then fails in a container without /boot/config-$(uname -r)"),
@@ -141,8 +163,9 @@ def row_of(given: Advice) -> Row:
 
 
 def advice(machine: Machine, verdict: Verdict, findings: list[Finding]) -> list[Advice]:
+    """List the advice that this node needs, with its own values filled in."""
     known = values(machine)
-    holding = traits(machine, verdict, findings, known)
+    node_traits = traits(machine, verdict, findings, known)
     return [
         Advice(
             library=row.library,
@@ -151,5 +174,5 @@ def advice(machine: Machine, verdict: Verdict, findings: list[Finding]) -> list[
             message=row.message.format_map(known),
         )
         for row in TABLE
-        if all((word.lstrip("!") in holding) != word.startswith("!") for word in row.when.split())
+        if row.applies(node_traits)
     ]

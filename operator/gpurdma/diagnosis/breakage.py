@@ -6,42 +6,40 @@ from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Attempt, Gpu, Host, Nic, Pair
 from gpurdma.model.vocabulary import Route
 
-_BROKEN_GPU_ERRORS = {
-    "CUDA_ERROR_ECC_UNCORRECTABLE": "has uncorrectable ECC errors",
-    "CUDA_ERROR_NVLINK_UNCORRECTABLE": "has an uncorrectable NVLink error",
-    "NVML_ERROR_RESET_REQUIRED": "needs a reset",
-}
-CONTEXT_REFUSED = ("CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_DEVICES_UNAVAILABLE")
-_AFTER_A_FATAL_ERROR = ("CUDA_ERROR_UNKNOWN", "CUDA_ERROR_SYSTEM_NOT_READY")
-"""One GPU's fatal error stops NVIDIA's driver for the whole node, and the other GPUs then answer these."""
 _GRACE_BEARS_PASSTHROUGH_FROM = (6, 11)
 _NOT_ALLOWED_TO_READ = ("ENOENT", "EACCES", "EPERM")
 _BROKEN_NIC_ERRORS = {
     "open": ("ENOMEM", "EIO", "EFAULT", "EREMOTEIO", "ETIMEDOUT"),
     "register": ("ENOMEM", "EIO", "EFAULT", "EREMOTEIO", "ETIMEDOUT", "ENXIO", "EINVAL"),
-    # Agents of version 0.1.0 made their queues at this stage.
-    "connect": ("ENOMEM", "EIO"),
 }
+"""The errors of a host-memory control that only a broken NIC gives, by stage."""
+
+
+def _export_error(gpu: Gpu) -> str | None:
+    return gpu.export.error if gpu.export else None
 
 
 def why_lost(gpu: Gpu) -> str | None:
-    """The rest of a sentence that starts with the GPU."""
+    """Say how a GPU is lost, if it is, as the rest of a sentence that starts with the GPU."""
     if gpu.lost:
         return "has fallen off the PCIe bus"
-    # Some drivers say no more than "unknown" of a lost GPU. One that works is not lost, whatever NVML says.
+    errors = gpu.maker.errors
     unusable = gpu.export is not None and gpu.export.result == "failed" and gpu.export.stage == "init"
-    if gpu.nvml_error == "NVML_ERROR_GPU_IS_LOST" or (gpu.nvml_error == "NVML_ERROR_UNKNOWN" and unusable):
+    if gpu.nvml_error in errors.lost or (unusable and gpu.nvml_error in errors.lost_if_unusable):
         return f"no longer answers its driver ({gpu.nvml_error})"
     return None
 
 
 def why_faulty(gpu: Gpu, pairs: Iterable[Pair] = ()) -> str | None:
-    """The rest of a sentence that starts with the GPU. Its own copy engine takes part in each pair's test."""
-    error = gpu.export.error if gpu.export else None
+    """Say how a GPU is faulty, if it is, as the rest of a sentence that starts with the GPU.
+
+    The errors of its pairs count too, since its own copy engine takes part in their tests.
+    """
+    faults = gpu.maker.errors.faults
     in_tests = [attempt.error for pair in pairs for attempt in (pair.dmabuf, pair.peermem) if attempt]
-    for said in (error, gpu.nvml_error, *in_tests):
-        if said in _BROKEN_GPU_ERRORS:
-            return f"{_BROKEN_GPU_ERRORS[said]} ({said})"
+    for error in (_export_error(gpu), gpu.nvml_error, *in_tests):
+        if error and error in faults:
+            return f"{faults[error]} ({error})"
     if gpu.ecc_errors:
         return f"has uncorrectable ECC errors ({gpu.ecc_errors} since its last reset)"
     if gpu.needs_reset:
@@ -51,7 +49,7 @@ def why_faulty(gpu: Gpu, pairs: Iterable[Pair] = ()) -> str | None:
 
 def refuses_a_context(gpu: Gpu) -> bool:
     """Say whether the GPU refused a context, although it is idle and admits any number of them."""
-    refused = gpu.export is not None and gpu.export.error in CONTEXT_REFUSED
+    refused = _export_error(gpu) in gpu.maker.errors.context_refused
     return refused and gpu.busy is False and not gpu.exclusive and not gpu.mig
 
 
@@ -64,16 +62,18 @@ def passthrough_stops_cuda(host: Host, gpu: Gpu) -> bool:
 
 
 def answers_as_after_a_fatal_error(gpu: Gpu) -> bool:
-    return gpu.export is not None and gpu.export.error in _AFTER_A_FATAL_ERROR
+    """Say whether the GPU answers as all do once another one's fatal error has stopped the driver."""
+    return _export_error(gpu) in gpu.maker.errors.after_fatal_error
 
 
 def gpu_is_broken(gpu: Gpu) -> bool:
+    """Say whether the GPU's own entry shows it to be lost, faulty or in need of a reboot."""
     return bool(why_lost(gpu) or why_faulty(gpu) or gpu.needs_reboot)
 
 
 def wrong_bytes(nic: Nic, pair: Pair) -> dict[Route, str]:
     """Find the paths on which bytes arrived wrong, each with a phrase for the test that saw it."""
-    seen: dict[Route, str] = dict.fromkeys(pair.wrong_bytes or (), "during this boot")
+    seen: dict[Route, str] = dict.fromkeys(pair.wrong_bytes or [], "during this boot")
     if pair.bandwidth and pair.bandwidth.corrupted and not seen:
         # The report does not name the stream's path, which is the first that passed.
         passed = pair.dmabuf is not None and pair.dmabuf.result == "ok"
@@ -91,17 +91,24 @@ def wrong_bytes(nic: Nic, pair: Pair) -> dict[Route, str]:
 
 
 def memlock_refused(host: Host, attempt: Attempt, *, host_memory: bool) -> bool:
-    """The kernel checks the limit before anything else, so this hides whatever the real answer is."""
+    """Say whether the limit on locked memory may be why an attempt failed.
+
+    The kernel checks the limit before anything else, so this hides whatever the real answer is.
+    """
     limit = host.memlock_bytes
-    if attempt.error not in ("ENOMEM", "EPERM") or (limit is not None and limit < 0):
+    is_unlimited = limit is not None and limit < 0
+    if is_unlimited or attempt.error not in ("ENOMEM", "EPERM"):
         return False
-    low = limit is not None and limit < words.PROBE_LOCKS_BYTES
+    is_low = limit is not None and limit < words.PROBE_LOCKS_BYTES
     if attempt.stage == "register":
-        return low or limit is None or host_memory
-    return low and (attempt.stage == "connect" or (attempt.stage == "open" and attempt.error == "ENOMEM"))
+        return is_low or limit is None or host_memory
+    if attempt.stage == "open":
+        return is_low and attempt.error == "ENOMEM"
+    return is_low and attempt.stage == "connect"
 
 
 def firmware_is_silent(nic: Nic) -> bool:
+    """Say whether the port's state could not be read, although the probe was allowed to."""
     return nic.port_error is not None and nic.port_error not in _NOT_ALLOWED_TO_READ
 
 

@@ -10,16 +10,23 @@ from gpurdma.model.resource import Status
 _NOT_PROBED = "NotProbed"
 
 
+def _verified_message(machine: Machine, decided: Verdict, found: list[Finding]) -> str:
+    """Describe a node whose every GPU passes through dma-buf."""
+    count = len(machine.gpus)
+    gpus = "The GPU" if count == 1 else f"All {count} GPUs"
+    did = "moved bytes intact" if decided.evidence == "transfer" else "registered memory"
+    sentences = [f"{gpus} {did} through dma-buf."]
+    if left_out := machine.host.excluded_gpus:
+        sentences.append(f"{len(left_out)} more were left out.")
+    if faults := [finding.code for finding in found if finding.fault]:
+        sentences.append(f"But the node is not healthy: {', '.join(faults)}.")
+    return " ".join(sentences)
+
+
 def _reason(machine: Machine, decided: Verdict, found: list[Finding]) -> tuple[str, str]:
+    """Say why the node has its path, as a code and as a sentence."""
     if decided.path == "dmabuf":
-        count = len(machine.gpus)
-        gpus = "The GPU" if count == 1 else f"All {count} GPUs"
-        did = "moved bytes intact" if decided.evidence == "transfer" else "registered memory"
-        left_out = len(machine.host.excluded_gpus or ())
-        sentences = [f"{gpus} {did} through dma-buf."] + [f"{left_out} more were left out."] * bool(left_out)
-        if faults := [finding.code for finding in found if finding.fault]:
-            sentences.append(f"But the node is not healthy: {', '.join(faults)}.")
-        return "Verified", " ".join(sentences)
+        return "Verified", _verified_message(machine, decided, found)
     # Without a test there may be only passive findings, and those are not why the path is unknown.
     passive = decided.path == "unknown" and _nothing_tried(machine) and not machine.awaits_nics
     if found and (found[0].severity == "error" or not passive):
@@ -28,25 +35,30 @@ def _reason(machine: Machine, decided: Verdict, found: list[Finding]) -> tuple[s
 
 
 def _nothing_tried(machine: Machine) -> bool:
-    pairs = [pair for own in machine.pairs.values() for pair in own.values()]
-    return not any(gpu.export for gpu in machine.gpus) and not any(p.dmabuf or p.peermem for p in pairs)
+    """Say whether the report holds no attempt at all."""
+    if any(gpu.export for gpu in machine.gpus):
+        return False
+    return not any(pair.dmabuf or pair.peermem for pairs in machine.pairs.values() for pair in pairs.values())
 
 
 def _conditions(status: Status, decided: Verdict) -> list[Condition]:
+    """Set the condition Ready, and keep the others. Its time of transition stays while its status does."""
     ready = Condition(
         type="Ready",
         status="False" if decided.path == "unknown" else "True",
         reason=decided.reason or "",
         message=decided.message or "",
     )
-    before = next((c for c in status.conditions if c.type == ready.type and c.status == ready.status), None)
-    since = before.last_transition_time if before else None
-    since = since or max(filter(None, (status.last_heartbeat_time, status.last_probe_time)), default=None)
-    return [ready.but(last_transition_time=since), *(c for c in status.conditions if c.type != ready.type)]
+    unchanged = [one for one in status.conditions if one.type == ready.type and one.status == ready.status]
+    since = unchanged[0].last_transition_time if unchanged else None
+    if since is None:
+        since = max(filter(None, (status.last_heartbeat_time, status.last_probe_time)), default=None)
+    others = [one for one in status.conditions if one.type != ready.type]
+    return [ready.but(last_transition_time=since), *others]
 
 
 def judge(status: Status) -> Status:
-    """The same observations, with every conclusion drawn afresh."""
+    """Draw every conclusion afresh from a report's observations."""
     machine = Machine(status)
     decided = verdict(machine)
     found = findings(machine, decided)

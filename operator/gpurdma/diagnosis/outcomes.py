@@ -6,15 +6,13 @@ from functools import cached_property
 from typing import Literal
 
 from gpurdma.diagnosis import breakage
-from gpurdma.diagnosis import rails as railing
-from gpurdma.diagnosis.breakage import gpu_is_broken, memlock_refused
+from gpurdma.diagnosis.rails import RailChooser, candidates, remoteness, shares_switch
 from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Attempt, Gpu, Nic, Observations, Pair
 from gpurdma.model.text import natural
-from gpurdma.model.vocabulary import SHARES_SWITCH, Evidence, Route
+from gpurdma.model.vocabulary import ROUTES, Evidence, Route
 
 TRANSFER_STAGES = ("write", "read", "compare")
-OUT_OF_MEMORY = ("CUDA_ERROR_OUT_OF_MEMORY", "HSA_STATUS_ERROR_OUT_OF_RESOURCES")
 _LOCAL_SHORTAGES = ("EMFILE", "ENFILE", "EINTR", "EAGAIN")
 _WRONG_BYTES = Attempt(result="failed", stage="compare", error=words.MISMATCH)
 
@@ -22,7 +20,7 @@ Source = Literal["port", "nic", "gpu", "control", "pair", "data-direct", "placem
 
 
 class Outcome(Enum):
-    """Worst first, so that "all" is the minimum and "any" the maximum."""
+    """How a test ended. The worst comes first, so that "all" is the minimum and "any" the maximum."""
 
     FAIL = 0
     UNKNOWN = 1
@@ -34,11 +32,17 @@ class Outcome(Enum):
 
     @property
     def passed(self) -> bool:
+        """Whether it counts as a pass."""
         return self in (Outcome.REGISTERED, Outcome.TRANSFERRED)
 
     @property
     def evidence(self) -> Evidence | None:
-        return None if not self.passed else "transfer" if self is Outcome.TRANSFERRED else "registration"
+        """What a pass rests on, in a report's words."""
+        if self is Outcome.TRANSFERRED:
+            return "transfer"
+        if self is Outcome.REGISTERED:
+            return "registration"
+        return None
 
 
 @dataclass(frozen=True)
@@ -51,20 +55,28 @@ class Grounds:
 
 
 def interrupted(attempt: Attempt) -> bool:
+    """Say whether the worker hung or died during this attempt."""
     return words.is_interruption(attempt.error)
 
 
 def _believable(failure: Attempt, failed_control: Attempt | None) -> bool:
-    """Whether a failure is the GPU memory's, given how far host memory got on the same NIC."""
+    """Say whether a failure is the GPU memory's, given how far host memory got on the same NIC."""
     if failure.stage in ("export", "register"):
         return not failed_control or failed_control.stage in ("connect", *TRANSFER_STAGES)
-    return failure.stage in TRANSFER_STAGES and (not failed_control or failed_control.stage == "connect")
+    if failure.stage in TRANSFER_STAGES:
+        return not failed_control or failed_control.stage == "connect"
+    return False
+
+
+def _got_registered(attempt: Attempt) -> bool:
+    """Say whether an attempt registered its memory, and went no further than to connect."""
+    return attempt.stage == "connect" or (attempt.result == "ok" and attempt.stage == "register")
 
 
 def gpu_grounds(gpu: Gpu, route: Route) -> Grounds | None:
-    """What keeps the GPU itself from this route, whatever the NIC."""
+    """Find what keeps the GPU itself from this route, whatever the NIC."""
     export = gpu.export
-    if gpu_is_broken(gpu):
+    if breakage.gpu_is_broken(gpu):
         return Grounds(Outcome.FAIL, "gpu", export)
     if not gpu.maker.runtime:
         return Grounds(Outcome.UNKNOWN, "gpu")
@@ -76,8 +88,9 @@ def gpu_grounds(gpu: Gpu, route: Route) -> Grounds | None:
         return Grounds(Outcome.UNKNOWN, "gpu", export)
     if route == "peermem":
         return None
-    unsure = interrupted(export) or export.error in OUT_OF_MEMORY + _LOCAL_SHORTAGES
-    return Grounds(Outcome.UNKNOWN if unsure else Outcome.FAIL, "gpu", export)
+    if interrupted(export) or export.error in (*gpu.maker.errors.out_of_memory, *_LOCAL_SHORTAGES):
+        return Grounds(Outcome.UNKNOWN, "gpu", export)
+    return Grounds(Outcome.FAIL, "gpu", export)
 
 
 class Machine:
@@ -88,18 +101,23 @@ class Machine:
         self.host = observed.host
         self.gpus = sorted(observed.known_gpus, key=lambda gpu: gpu.pci)
         self.nics = {nic.name: nic for nic in sorted(observed.known_nics, key=lambda nic: natural(nic.name))}
-        self.candidates = railing.candidates(self.nics.values())
+        self.candidates = candidates(self.nics.values())
+        """The NICs that may be rails."""
         self.pairs: dict[str, dict[str, Pair]] = {gpu.pci: {} for gpu in self.gpus}
+        """Every pair, by its GPU and then by its NIC."""
         for pair in sorted(observed.known_pairs, key=lambda pair: natural(pair.nic)):
-            self.pairs.get(pair.gpu, {})[pair.nic] = pair
+            if pair.gpu in self.pairs:
+                self.pairs[pair.gpu][pair.nic] = pair
         self.rails = {gpu.pci: self._rail_pairs(gpu) for gpu in self.gpus}
+        """The pairs that decide for each GPU."""
         self.rail_pairs = [pair for pairs in self.rails.values() for pair in pairs]
 
     @cached_property
-    def _chooser(self) -> railing.RailChooser:
-        return railing.RailChooser(self.candidates, self.pairs, virtual=bool(self.host.virtual_topology))
+    def _chooser(self) -> RailChooser:
+        return RailChooser(self.candidates, self.pairs, virtual=bool(self.host.virtual_topology))
 
     def _rail_pairs(self, gpu: Gpu) -> list[Pair]:
+        """List a GPU's pairs with its rails. A rail that the report has no pair for gets an untested one."""
         own = self.pairs[gpu.pci]
         # Recorded rails are an observation: they know the settings, and what was up earlier in the boot.
         names = sorted(set(gpu.rail_names), key=natural)
@@ -110,20 +128,22 @@ class Machine:
         return [own.get(name) or Pair(gpu=gpu.pci, nic=name) for name in names]
 
     def nic(self, pair: Pair) -> Nic:
+        """Look up a pair's NIC. Of one that the report does not list, nothing is known."""
         return self.nics.get(pair.nic) or Nic(name=pair.nic)
 
     @cached_property
     def faulty_gpus(self) -> dict[str, str]:
-        """What is wrong with each, as the rest of a sentence that starts with the GPU."""
-        bound = {(gpu.vendor, gpu.device_id) for gpu in self.gpus if not gpu.bound_to and not gpu.lost}
+        """What is wrong with each faulty GPU, as the rest of a sentence that starts with the GPU."""
+        bound_models = {(gpu.vendor, gpu.device_id) for gpu in self.gpus if not gpu.bound_to and not gpu.lost}
         faults = {}
         for gpu in self.gpus:
+            siblings_are_bound = (gpu.vendor, gpu.device_id) in bound_models
             if why := breakage.why_faulty(gpu, self.pairs[gpu.pci].values()):
                 faults[gpu.pci] = why
             elif gpu.export and breakage.refuses_a_context(gpu) and not self.stopped_by_passthrough(gpu):
                 error = gpu.export.error
                 faults[gpu.pci] = f"is idle and not in an exclusive mode, and yet refuses a context ({error})"
-            elif gpu.bound_to == "none" and (gpu.vendor, gpu.device_id) in bound and not self.host.starting:
+            elif gpu.bound_to == "none" and siblings_are_bound and not self.host.starting:
                 faults[gpu.pci] = "has no driver, although its siblings have"
         return faults
 
@@ -137,11 +157,16 @@ class Machine:
         return stopped - broken
 
     def stopped_by_passthrough(self, gpu: Gpu) -> bool:
-        translating = any(nic.iommu == "translating" for nic in self.nics.values())
+        """Say whether the GPU refuses a context because the IOMMU does not translate."""
         at_risk = breakage.passthrough_stops_cuda(self.host, gpu)
-        return at_risk and not translating and breakage.refuses_a_context(gpu)
+        return at_risk and breakage.refuses_a_context(gpu) and not self._iommu_translates
+
+    @cached_property
+    def _iommu_translates(self) -> bool:
+        return any(nic.iommu == "translating" for nic in self.nics.values())
 
     def refuses_host_memory(self, nic: Nic) -> bool:
+        """Say whether a NIC is so broken that it cannot serve even host memory."""
         return breakage.refuses_host_memory(self.host, nic, beside_a_job=self._runs_a_job)
 
     @cached_property
@@ -150,24 +175,28 @@ class Machine:
 
     @cached_property
     def without_port(self) -> bool:
-        """It is shown that no NIC can carry anything for these GPUs: there is none, or all are down."""
-        if self.observed.nics is None or (self.nics and not self.candidates):
+        """Whether it is shown that no NIC can carry anything for these GPUs: there is none, or all are down."""
+        all_left_out = self.nics and not self.candidates
+        if self.observed.nics is None or all_left_out:
             return False
         return all(nic.down for nic in self.candidates) and any(gpu.maker.runtime for gpu in self.gpus)
 
     @property
     def exempt_from_health(self) -> bool:
-        """A node that is built without a GPU or without RDMA is not broken, unless it is expected to have both."""
+        """Whether the node is built without a GPU or without RDMA, and is not expected to have both."""
         expect = self.observed.expect
-        has_both = self.gpus and any(not nic.software for nic in self.nics.values())
-        return not (has_both or (expect and expect.path))
+        if expect and expect.path:
+            return False
+        return not self.gpus or all(nic.software for nic in self.nics.values())
 
     def own_grounds(self, gpu: Gpu, route: Route) -> Grounds | None:
+        """Find what keeps the GPU itself from this route, with what its siblings and its pairs show of it."""
         if gpu.pci in self.faulty_gpus or gpu.pci in self.gpus_awaiting_reboot:
             return Grounds(Outcome.FAIL, "gpu")
         return gpu_grounds(gpu, route)
 
     def pair_grounds(self, gpu: Gpu, pair: Pair, route: Route) -> Grounds:
+        """Decide one route of one pair. What is shown to be broken comes before what any attempt says."""
         nic = self.nic(pair)
         if nic.down:
             return Grounds(Outcome.FAIL, "port")
@@ -184,76 +213,81 @@ class Machine:
         grounds = own or self._data_direct(gpu, pair) or self._tried(gpu, nic, pair.attempt(route), route)
         if grounds.outcome is Outcome.UNKNOWN and self.refuses_host_memory(nic):
             return Grounds(Outcome.FAIL, "nic", nic.control)
-        if (
-            grounds.outcome.passed
-            and route == "dmabuf"
-            and gpu.maker.migrates_dmabuf
-            and self.host.p2pdma is False
-        ):
-            # The driver then moves the buffer to host memory without a word, and the bytes still match.
+        # The driver then moves the buffer to host memory without a word, and the bytes still match.
+        lies_in_host_memory = route == "dmabuf" and gpu.maker.migrates_dmabuf and self.host.p2pdma is False
+        if grounds.outcome.passed and lies_in_host_memory:
             return Grounds(Outcome.FAIL, "placement", grounds.attempt)
         return grounds
 
     def _corrupts(self, nic: Nic, pair: Pair, route: Route) -> bool:
         """Say whether wrong bytes fail this route. Those of Data Direct fail both, as any of its failures does."""
         wrong = breakage.wrong_bytes(nic, pair)
-        return route in wrong or bool("dmabuf" in wrong and nic.data_direct and railing.shares_switch(pair))
+        return route in wrong or bool("dmabuf" in wrong and nic.data_direct and shares_switch(pair))
 
     def _data_direct(self, gpu: Gpu, pair: Pair) -> Grounds | None:
-        """NCCL takes Data Direct where it exists and has no way back, so no other route may hide its failure."""
-        nic, attempt = self.nic(pair), pair.dmabuf
-        if not (nic.data_direct and attempt and attempt.mapping and railing.shares_switch(pair)):
+        """Find what keeps a pair from the Data Direct that it should have.
+
+        NCCL takes Data Direct where it exists and has no way back, so no other route may hide its failure.
+        """
+        nic = self.nic(pair)
+        attempt = pair.dmabuf
+        if not (nic.data_direct and attempt and attempt.mapping and shares_switch(pair)):
             return None
         if attempt.error == words.SYMBOL_MISSING:
             return Grounds(Outcome.UNKNOWN, "data-direct", attempt)
         grounds = self._tried(gpu, nic, attempt, "dmabuf")
         if grounds.outcome is Outcome.UNKNOWN:
             return grounds
-        direct = grounds.outcome.passed and attempt.mapping == "pcie"
-        return None if direct else Grounds(Outcome.FAIL, "data-direct", attempt)
+        if grounds.outcome.passed and attempt.mapping == "pcie":
+            return None
+        return Grounds(Outcome.FAIL, "data-direct", attempt)
 
     def _tried(self, gpu: Gpu, nic: Nic, attempt: Attempt | None, route: Route) -> Grounds:
-        control = nic.control if nic.control and nic.control.result == "failed" else None
+        """Weigh an attempt on GPU memory against the NIC's control on host memory."""
+        failed_control = nic.control if nic.control and nic.control.result == "failed" else None
         if attempt and attempt.result != "skipped":
             if attempt.result == "ok" and attempt.stage == "compare":
                 return Grounds(Outcome.TRANSFERRED, "pair", attempt)
             if attempt.result == "failed" and self._inconclusive(gpu, attempt, route):
                 return Grounds(Outcome.UNKNOWN, "pair", attempt)
-            registered = attempt.stage == "connect" or (
-                attempt.result == "ok" and attempt.stage == "register"
-            )
-            if registered and control and self._accepts_registration(control):
-                return Grounds(Outcome.REGISTERED, "control", control)
-            if attempt.result == "failed" and _believable(attempt, control):
+            if _got_registered(attempt) and failed_control and self._accepts_registration(failed_control):
+                return Grounds(Outcome.REGISTERED, "control", failed_control)
+            if attempt.result == "failed" and _believable(attempt, failed_control):
                 return Grounds(Outcome.FAIL, "pair", attempt)
-        if control:
-            return Grounds(Outcome.UNKNOWN, "control", control)
-        return Grounds(
-            Outcome.UNKNOWN, "pair" if attempt and attempt.result == "failed" else "untested", attempt
-        )
+        if failed_control:
+            return Grounds(Outcome.UNKNOWN, "control", failed_control)
+        if attempt and attempt.result == "failed":
+            return Grounds(Outcome.UNKNOWN, "pair", attempt)
+        return Grounds(Outcome.UNKNOWN, "untested", attempt)
 
     def _inconclusive(self, gpu: Gpu, attempt: Attempt, route: Route) -> bool:
+        """Say whether an attempt failed for a reason that shows nothing about the path."""
         error = attempt.error or ""
-        gpu_copy_failed = attempt.stage in TRANSFER_STAGES and error.startswith(("CUDA_", "HSA_"))
-        # A job can hold all of BAR1 for a while. A dma-buf is not charged to the memlock limit.
+        gpu_copy_failed = attempt.stage in TRANSFER_STAGES and error.startswith(
+            gpu.maker.errors.runtime_prefixes
+        )
+        # A job can hold all of BAR1 for a while.
         crowded = error == "ENOMEM" and bool(gpu.busy)
-        locked_out = route == "peermem" and memlock_refused(self.host, attempt, host_memory=False)
+        # A dma-buf is not charged to the memlock limit.
+        locked_out = route == "peermem" and breakage.memlock_refused(self.host, attempt, host_memory=False)
         return interrupted(attempt) or error in _LOCAL_SHORTAGES or gpu_copy_failed or crowded or locked_out
 
     def _accepts_registration(self, control: Attempt) -> bool:
-        ours = interrupted(control) or memlock_refused(self.host, control, host_memory=True)
-        return bool(self.observed.accept_registration) and not ours
+        """Say whether registration alone passes. It does not where the control failed by the probe's own doing."""
+        is_our_doing = interrupted(control) or breakage.memlock_refused(self.host, control, host_memory=True)
+        return bool(self.observed.accept_registration) and not is_our_doing
 
     def required(self, gpu: Gpu) -> list[Pair]:
-        """The rails that must all pass. One that vanished from the bus may have shared a switch."""
-        return [
-            pair
-            for pair in self.rails[gpu.pci]
-            if pair.distance in SHARES_SWITCH
-            or (pair.distance is None and self.nic(pair).down and not self.nic(pair).software)
-        ]
+        """List the rails that must all pass: those that share the GPU's switch, or may have before they vanished."""
+
+        def has_vanished(pair: Pair) -> bool:
+            nic = self.nic(pair)
+            return pair.distance is None and nic.down and not nic.software
+
+        return [pair for pair in self.rails[gpu.pci] if shares_switch(pair) or has_vanished(pair)]
 
     def gpu_outcome(self, gpu: Gpu, route: Route) -> Outcome:
+        """Decide one route of a GPU: by the worst of its required rails, or without any by the best of the others."""
         own = self.own_grounds(gpu, route)
         if self.without_port or gpu.empty_nic_slots or (own and own.outcome is Outcome.FAIL):
             return Outcome.FAIL
@@ -264,30 +298,43 @@ class Machine:
         outcomes = [self.pair_grounds(gpu, pair, route).outcome for pair in self.rails[gpu.pci]]
         return max(outcomes, default=Outcome.UNKNOWN)
 
+    @cached_property
+    def gpu_outcomes(self) -> dict[str, dict[Route, Outcome]]:
+        """Every GPU's outcome on every route, worked out once."""
+        return {gpu.pci: {route: self.gpu_outcome(gpu, route) for route in ROUTES} for gpu in self.gpus}
+
     def rail_outcomes(self, route: Route) -> dict[str, Outcome]:
-        """Where a VM hides which GPU a NIC belongs to, it is some GPU's rail, and must pass with at least one."""
+        """Give each NIC of a virtual topology its best outcome with any GPU.
+
+        Where a VM hides which GPU a NIC belongs to, it is some GPU's rail, and must pass with at least one.
+        """
+        if not self.host.virtual_topology:
+            return {}
         best: dict[str, Outcome] = {}
-        for gpu in self.gpus if self.host.virtual_topology else ():
-            for pair in self.rails[gpu.pci] if gpu.maker.runtime else ():
+        for gpu in self.gpus:
+            if not gpu.maker.runtime:
+                continue
+            for pair in self.rails[gpu.pci]:
                 outcome = self.pair_grounds(gpu, pair, route).outcome
                 best[pair.nic] = max(outcome, best.get(pair.nic, Outcome.FAIL))
         return best
 
     def missed_ports(self, gpu: Gpu) -> list[Pair]:
-        """Down NICs that are no rails of this GPU, and are at least as near as those."""
+        """List the down NICs that are no rails of this GPU, and are at least as near as those."""
         rails = self.rails[gpu.pci]
-        reach = min(map(railing.remoteness, rails), default=-1)
-        eligible = {nic.name for nic in self.candidates if nic.down} - {pair.nic for pair in rails}
-        return [
-            pair
-            for pair in self.pairs[gpu.pci].values()
-            if pair.nic in eligible and railing.remoteness(pair) <= reach
-        ]
+        reach = min(map(remoteness, rails), default=-1)
+        rail_names = {pair.nic for pair in rails}
+        down = [pair for pair in self.pairs[gpu.pci].values() if pair.nic in self._down_candidates]
+        return [pair for pair in down if pair.nic not in rail_names and remoteness(pair) <= reach]
+
+    @cached_property
+    def _down_candidates(self) -> set[str]:
+        return {nic.name for nic in self.candidates if nic.down}
 
     @cached_property
     def awaits_nics(self) -> bool:
-        """So soon after boot, a NIC that is missing or down says nothing yet."""
+        """Whether a NIC is missing or down so soon after boot that this says nothing yet."""
         if not self.host.starting or not self.gpus:
             return False
-        rail_down = any(self.nic(pair).down or self.nic(pair).port_error for pair in self.rail_pairs)
+        rail_down = any(nic.down or nic.port_error for nic in map(self.nic, self.rail_pairs))
         return self.without_port or rail_down or any(map(self.missed_ports, self.gpus))

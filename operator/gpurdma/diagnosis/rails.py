@@ -4,6 +4,7 @@ NCCL ranks NICs by bandwidth and then by distance, and so does this. But NCCL ta
 must not get better because a cable died. So a dead NIC stays a rail wherever the node shows that it was one.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import median_high
@@ -15,43 +16,53 @@ from gpurdma.model.text import natural
 from gpurdma.model.vocabulary import DISTANCES, SHARES_SWITCH
 
 Kind = tuple[str | None, str | None]
+"""A NIC's model and link layer, each None where it is not known."""
 
 _PCIE_HEADROOM = 4
-"""A card's PCIe link is at most about this many times as fast as one of its ports."""
+"""A NIC's PCIe link is at most about this many times as fast as one of its ports."""
 
 
 def remoteness(pair: Pair | None) -> int:
-    """Orders pairs from near to far. An unknown distance is the farthest."""
+    """Order pairs from near to far. An unknown distance is the farthest."""
     return DISTANCES.index(pair.distance) if pair and pair.distance else len(DISTANCES)
 
 
 def shares_switch(pair: Pair | None) -> bool:
+    """Say whether a pair's traffic can stay within PCIe switches."""
     return pair is not None and pair.distance in SHARES_SWITCH
 
 
 def kind(nic: Nic) -> Kind:
-    """NICs of one kind are bought for one purpose, and should be alike."""
+    """Give a NIC's kind. NICs of one kind are bought for one purpose, and should be alike."""
     return nic.device_id, nic.link_layer
 
 
-def _may_be_of(nic: Nic, other: Kind) -> bool:
-    """What sysfs would not tell of a NIC does not set it apart."""
-    return all(own in (None, theirs) for own, theirs in zip(kind(nic), other, strict=True))
+def _count_by_kind(nics: Iterable[Nic]) -> Counter[Kind]:
+    """Count NICs by their kind, and by each kind that leaves a part of theirs unknown.
+
+    So what sysfs would not tell of a NIC does not set it apart when its kind is looked up.
+    """
+    counts: Counter[Kind] = Counter()
+    for model, link_layer in map(kind, nics):
+        counts.update({(model, link_layer), (model, None), (None, link_layer), (None, None)})
+    return counts
 
 
 def candidates(nics: Iterable[Nic]) -> list[Nic]:
-    """The NICs that may be rails: a software device only where there is no hardware."""
+    """List the NICs that may be rails: a software device only where there is no hardware."""
     allowed = [nic for nic in nics if not nic.excluded]
-    return [nic for nic in allowed if not nic.software] or allowed
+    hardware = [nic for nic in allowed if not nic.software]
+    return hardware or allowed
 
 
 def _may_be_up(nic: Nic) -> bool:
     return nic.active is not False
 
 
-def _nearest(nics: Sequence[Nic], own: Mapping[str, Pair]) -> list[Nic]:
-    least = min((remoteness(own.get(nic.name)) for nic in nics), default=0)
-    return [nic for nic in nics if remoteness(own.get(nic.name)) == least]
+def _nearest(nics: Sequence[Nic], pairs: Mapping[str, Pair]) -> list[Nic]:
+    """Keep the NICs that are nearest to the GPU whose pairs these are."""
+    least = min((remoteness(pairs.get(nic.name)) for nic in nics), default=0)
+    return [nic for nic in nics if remoteness(pairs.get(nic.name)) == least]
 
 
 class RailChooser:
@@ -60,102 +71,148 @@ class RailChooser:
     def __init__(
         self, nics: Sequence[Nic], pairs: Mapping[str, Mapping[str, Pair]], *, virtual: bool
     ) -> None:
-        self._nics, self._pairs, self._virtual = nics, pairs, virtual
-        self._near = {
-            gpu: [nic for nic in nics if shares_switch(own.get(nic.name))] for gpu, own in pairs.items()
-        }
-        # A port that is down or out of sight tells no true rate. Others of its model and place do.
-        self._rate_of_model: dict[str | None, float] = {}
-        for nic in [nic for near in self._near.values() for nic in near] or nics:
-            if nic.active and nic.gbps and nic.device_id:
-                self._rate_of_model[nic.device_id] = max(nic.gbps, self._rate_of_model.get(nic.device_id, 0))
+        self._nics = nics
+        self._pairs = pairs
+        self._virtual = virtual
+        self._near = {gpu: [nic for nic in nics if shares_switch(pairs[gpu].get(nic.name))] for gpu in pairs}
+        self._rate_of_model = self._model_rates()
         self._live = {gpu: self._fastest_then_nearest(gpu) for gpu in pairs}
+        self._live_kinds = {gpu: _count_by_kind(live) for gpu, live in self._live.items()}
+
+    def rails(self, gpu: str, kept: Collection[str] = ()) -> list[str]:
+        """Name a GPU's rails. `kept` were its rails earlier in this boot, and stay so whatever their state."""
+        pairs = self._pairs[gpu]
+        fresh = self._afresh(gpu)
+        fresh_models = {rail.device_id for rail in fresh}
+        kept = set(kept)
+        earlier = [
+            nic for nic in self._nics if nic.name in kept and not self._stood_in(nic, gpu, fresh_models)
+        ]
+        if earlier and not any(map(_may_be_up, earlier)):
+            # Nothing takes a dead rail's place, so only a nearer NIC joins. One that left the bus may have been nearest.
+            dead_pairs = [pairs.get(nic.name) for nic in earlier]
+            reach = min(remoteness(pair) if pair and pair.distance else 0 for pair in dead_pairs)
+            fresh = [nic for nic in fresh if not _may_be_up(nic) or remoteness(pairs.get(nic.name)) < reach]
+        return sorted({nic.name for nic in earlier + fresh}, key=natural)
+
+    def _model_rates(self) -> dict[str | None, float]:
+        """Find each model's best rate, among the NICs on the GPUs' switches if there are any."""
+        on_switches = [nic for near in self._near.values() for nic in near]
+        rates: dict[str | None, float] = {}
+        for nic in on_switches or self._nics:
+            if nic.active and nic.gbps and nic.device_id:
+                rates[nic.device_id] = max(nic.gbps, rates.get(nic.device_id, 0))
+        return rates
 
     def _rate(self, nic: Nic) -> float | None:
-        return nic.gbps if _may_be_up(nic) and nic.gbps else self._rate_of_model.get(nic.device_id)
+        """Give a port's rate. One that is down or out of sight tells no true rate, and gets its model's."""
+        if _may_be_up(nic) and nic.gbps:
+            return nic.gbps
+        return self._rate_of_model.get(nic.device_id)
 
     def _fastest(self, nics: Sequence[Nic]) -> list[Nic]:
-        """One of unknown rate may be the fastest."""
+        """Keep the fastest NICs, and those of unknown rate, which may be as fast."""
         top = max((self._rate(nic) or 0 for nic in nics), default=0)
         return [nic for nic in nics if self._rate(nic) in (None, top)]
 
     def _fastest_then_nearest(self, gpu: str) -> list[Nic]:
+        """Choose among the live NICs on a GPU's switch, as NCCL would."""
         fastest = self._fastest([nic for nic in self._near[gpu] if _may_be_up(nic)])
-        rated = _nearest([nic for nic in fastest if self._rate(nic)], self._pairs[gpu])
-        return rated + [nic for nic in fastest if not self._rate(nic)]
-
-    def _on_switch(self, gpu: str) -> list[Nic]:
-        live, own = self._live[gpu], self._pairs[gpu]
-        dead = [nic for nic in self._near[gpu] if not _may_be_up(nic)]
-        if not live:
-            return dead
-        best = max(self._rate(nic) or float("inf") for nic in live)
-        faster_cards = [
-            nic
-            for nic in dead
-            if nic.device_id not in {rail.device_id for rail in live}
-            and (self._rate(nic) or (own[nic.name].pcie_gbps or 0) / _PCIE_HEADROOM) > best
-        ]
-        if faster_cards:
-            return faster_cards
-        return live + [nic for nic in dead if self._siblings_have_more_of(nic, gpu)]
-
-    def _siblings_have_more_of(self, nic: Nic, gpu: str) -> bool:
-        """A second port that no GPU uses is spare. One that half of them use is a rail."""
-        counts = {at: sum(_may_be_of(nic, kind(rail)) for rail in live) for at, live in self._live.items()}
-        return median_high(counts.values()) > counts[gpu]
-
-    def _in_virtual_topology(self, gpu: str) -> list[Nic]:
-        """A VM is given its NICs to use them, so a dead one of the rails' kind is a rail."""
-        live = self._fastest([nic for nic in self._nics if _may_be_up(nic)])
-        dead = [nic for nic in self._nics if not _may_be_up(nic)]
-        kinds = {kind(nic) for nic in live}
-        if outnumbering := {k for k, count in Counter(map(kind, dead)).items() if count > len(live)} - kinds:
-            live, kinds = [], outnumbering
-        fabric = live + [nic for nic in dead if any(_may_be_of(nic, other) for other in kinds)]
-        return _nearest(fabric, self._pairs[gpu])
+        rated = [nic for nic in fastest if self._rate(nic)]
+        unrated = [nic for nic in fastest if not self._rate(nic)]
+        return _nearest(rated, self._pairs[gpu]) + unrated
 
     def _afresh(self, gpu: str) -> list[Nic]:
+        """Choose a GPU's rails by what can be seen at present."""
         if self._near[gpu]:
             return self._on_switch(gpu)
         if self._virtual:
             return self._in_virtual_topology(gpu)
-        own = self._pairs[gpu]
-        not_dead = [nic for nic in self._nics if _may_be_up(nic)] or [n for n in self._nics if n.admin_down]
-        return self._fastest(_nearest(not_dead, own))
+        live = [nic for nic in self._nics if _may_be_up(nic)]
+        switched_off = [nic for nic in self._nics if nic.admin_down]
+        return self._fastest(_nearest(live or switched_off, self._pairs[gpu]))
 
-    def rails(self, gpu: str, kept: Collection[str] = ()) -> list[str]:
-        """`kept` were its rails earlier in this boot, and stay so whatever their state."""
-        own, fresh = self._pairs[gpu], self._afresh(gpu)
-        earlier = [nic for nic in self._nics if nic.name in kept and not self._stood_in(nic, gpu, fresh)]
-        if earlier and not any(map(_may_be_up, earlier)):
-            # Nothing takes a dead rail's place, so only a nearer NIC joins. One that left the bus has no distance.
-            reach = min(remoteness(own.get(nic.name)) % len(DISTANCES) for nic in earlier)
-            fresh = [nic for nic in fresh if not _may_be_up(nic) or remoteness(own.get(nic.name)) < reach]
-        return sorted({nic.name for nic in earlier + fresh}, key=natural)
+    def _on_switch(self, gpu: str) -> list[Nic]:
+        """Choose the rails of a GPU that shares a switch with NICs, and count in the dead ones that were meant to be."""
+        live = self._live[gpu]
+        dead = [nic for nic in self._near[gpu] if not _may_be_up(nic)]
+        if not live:
+            return dead
+        best_rate = max(self._rate(nic) or math.inf for nic in live)
+        live_models = {nic.device_id for nic in live}
+        faster = [
+            nic for nic in dead if nic.device_id not in live_models and self._least_rate(nic, gpu) > best_rate
+        ]
+        if faster:
+            return faster
+        lacking = {one for one in set(map(kind, dead)) if self._siblings_have_more_of(one, gpu)}
+        return live + [nic for nic in dead if kind(nic) in lacking]
 
-    def _stood_in(self, nic: Nic, gpu: str, fresh: Sequence[Nic]) -> bool:
-        """A front-end port that was taken for a rail, before the real one on the GPU's switch was seen."""
-        if not self._near[gpu] or nic.device_id in (None, *(rail.device_id for rail in fresh)):
+    def _least_rate(self, dead: Nic, gpu: str) -> float:
+        """Estimate a dead port's rate from its model's, or else from its PCIe link."""
+        pcie_gbps = self._pairs[gpu][dead.name].pcie_gbps or 0
+        return self._rate(dead) or pcie_gbps / _PCIE_HEADROOM
+
+    def _siblings_have_more_of(self, nic_kind: Kind, gpu: str) -> bool:
+        """Say whether half of the GPUs have more live rails of this kind. A second port that no GPU uses is spare."""
+        usual = median_high(kinds[nic_kind] for kinds in self._live_kinds.values())
+        return usual > self._live_kinds[gpu][nic_kind]
+
+    def _in_virtual_topology(self, gpu: str) -> list[Nic]:
+        """Choose the rails in a VM. It is given its NICs to use them, so a dead one of the rails' kind is a rail."""
+        live = self._fastest([nic for nic in self._nics if _may_be_up(nic)])
+        dead = [nic for nic in self._nics if not _may_be_up(nic)]
+        outnumbering = {one for one, count in Counter(map(kind, dead)).items() if count > len(live)}
+        outnumbering -= set(map(kind, live))
+        if outnumbering:
+            # The whole fabric is down, and what is up is the front end.
+            live = []
+        rail_kinds = _count_by_kind(live or [nic for nic in dead if kind(nic) in outnumbering])
+        fabric = live + [nic for nic in dead if kind(nic) in rail_kinds]
+        return _nearest(fabric, self._pairs[gpu])
+
+    def _stood_in(self, nic: Nic, gpu: str, rail_models: Collection[str | None]) -> bool:
+        """Say whether a front-end port was only taken for a rail before the real one on the GPU's switch was seen."""
+        if not self._near[gpu] or nic.device_id is None or nic.device_id in rail_models:
             return False
         return bool(nic.active) or not shares_switch(self._pairs[gpu].get(nic.name))
 
 
-def _worth_keeping(own: Mapping[str, Pair], nics: Sequence[Nic], names: Sequence[str]) -> list[Pair]:
-    """The rails, and the NICs as near that would be rails if they were up, allowed or as fast as their like."""
-    reach = max(min((remoteness(own.get(name)) for name in names), default=-1), len(SHARES_SWITCH) - 1)
-    kinds = {kind(nic) for nic in nics if nic.name in names and nic.device_id}
+def _worth_keeping(pairs: Mapping[str, Pair], nics: Sequence[Nic], rails: set[str]) -> list[Pair]:
+    """Keep a GPU's pairs with its rails, and with the NICs as near that would be rails if up, allowed or as fast."""
+    nearest_rail = min((remoteness(pairs.get(name)) for name in rails), default=-1)
+    reach = max(nearest_rail, len(SHARES_SWITCH) - 1)
+    rail_kinds = {kind(nic) for nic in nics if nic.name in rails and nic.device_id}
 
     def explains(nic: Nic) -> bool:
-        return remoteness(own[nic.name]) <= reach and (
-            bool(nic.excluded) or not _may_be_up(nic) or kind(nic) in kinds
-        )
+        might_be_rail = bool(nic.excluded) or not _may_be_up(nic) or kind(nic) in rail_kinds
+        return might_be_rail and remoteness(pairs[nic.name]) <= reach
 
-    return [own[nic.name] for nic in nics if nic.name in own and (nic.name in names or explains(nic))]
+    return [pairs[nic.name] for nic in nics if nic.name in pairs and (nic.name in rails or explains(nic))]
 
 
 def _chosen_addresses(patterns: Sequence[str], addresses: Sequence[str] | None) -> list[str] | None:
-    return [address for address in addresses or () if chosen(patterns, spellings(address))] or None
+    """Keep the PCI addresses that the patterns choose, in the stored form, where an empty list is absent."""
+    return [address for address in addresses or [] if chosen(patterns, spellings(address))] or None
+
+
+def _nics_to_report(
+    status: Status, patterns: Sequence[str], kept: Mapping[str, Collection[str]]
+) -> list[Nic]:
+    """List the scanned NICs, add the earlier rails that have vanished as down, and mark what is not chosen."""
+    earlier_rails = {name for names in kept.values() for name in names}
+    vanished = earlier_rails - {nic.name for nic in status.known_nics}
+    nics = status.known_nics + [Nic(name=name, active=False) for name in sorted(vanished)]
+    return [nic.but(excluded=None if chosen(patterns, nic_names(nic)) else True) for nic in nics]
+
+
+def _pairs_by_gpu(status: Status, kept: Mapping[str, Collection[str]]) -> dict[str, dict[str, Pair]]:
+    """Index the pairs of the GPUs in `kept`. An earlier rail that the scan lacks gets an empty pair."""
+    by_gpu = {pci: {name: Pair(gpu=pci, nic=name) for name in names} for pci, names in kept.items()}
+    for pair in status.known_pairs:
+        if pair.gpu in by_gpu:
+            by_gpu[pair.gpu][pair.nic] = pair
+    return by_gpu
 
 
 def plan(
@@ -170,31 +227,24 @@ def plan(
     `keep` holds the NICs that were each GPU's rails earlier in this boot.
     """
     picked = [gpu for index, gpu in enumerate(status.known_gpus) if chosen(gpus, gpu_names(gpu, index))]
-    left_out = sorted({gpu.pci for gpu in status.known_gpus} - {gpu.pci for gpu in picked})
-    no_nics = status.host.other_rdma_devices or ()
-    kept = {
-        gpu.pci: [name for name in (keep or {}).get(gpu.pci, ()) if name.partition(":")[0] not in no_nics]
-        for gpu in picked
-    }
-    vanished = {name for names in kept.values() for name in names} - {n.name for n in status.known_nics}
-    known = [*(status.known_nics), *(Nic(name=name, active=False) for name in sorted(vanished))]
-    known = [nic.but(excluded=None if chosen(nics, nic_names(nic)) else True) for nic in known]
+    left_out = {gpu.pci for gpu in status.known_gpus} - {gpu.pci for gpu in picked}
+    keep = keep or {}
+    kept = {gpu.pci: keep.get(gpu.pci, []) for gpu in picked}
+    reported_nics = _nics_to_report(status, nics, kept)
+    pairs_of = _pairs_by_gpu(status, kept)
+    chooser = RailChooser(candidates(reported_nics), pairs_of, virtual=bool(status.host.virtual_topology))
 
-    by_gpu = {pci: {name: Pair(gpu=pci, nic=name) for name in names} for pci, names in kept.items()}
-    for pair in status.known_pairs:
-        by_gpu.get(pair.gpu, {})[pair.nic] = pair
-    chooser = RailChooser(candidates(known), by_gpu, virtual=bool(status.host.virtual_topology))
     with_rails: list[Gpu] = []
     pairs: list[Pair] = []
     for gpu in picked:
-        own = by_gpu[gpu.pci]
+        own = pairs_of[gpu.pci]
         off_the_bus = gpu.lost and not any(pair.distance for pair in own.values())
-        names = sorted(kept[gpu.pci], key=natural) if off_the_bus else chooser.rails(gpu.pci, kept[gpu.pci])
-        with_rails.append(gpu.but(rails=names, empty_nic_slots=_chosen_addresses(nics, gpu.empty_nic_slots)))
-        pairs += list(own.values()) if all_pairs else _worth_keeping(own, known, names)
+        rails = sorted(kept[gpu.pci], key=natural) if off_the_bus else chooser.rails(gpu.pci, kept[gpu.pci])
+        with_rails.append(gpu.but(rails=rails, empty_nic_slots=_chosen_addresses(nics, gpu.empty_nic_slots)))
+        pairs += own.values() if all_pairs else _worth_keeping(own, reported_nics, set(rails))
     host = status.host.but(
-        excluded_gpus=left_out or None,
+        excluded_gpus=sorted(left_out) or None,
         empty_gpu_slots=_chosen_addresses(gpus, status.host.empty_gpu_slots),
         unreadable_functions=_chosen_addresses(gpus, status.host.unreadable_functions),
     )
-    return status.but(host=host, gpus=with_rails, nics=known, pairs=pairs)
+    return status.but(host=host, gpus=with_rails, nics=reported_nics, pairs=pairs)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from gpurdma.diagnosis.judge import judge
-from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.diagnosis.outcomes import Grounds, Machine
 from gpurdma.model.crd import Schema, schema
 from gpurdma.model.labels import labels_for
 from gpurdma.model.observations import Gpu, Pair
@@ -20,76 +20,100 @@ ROOMY_BYTES = 36_000
 ROOMY_BYTES_WITH_FAULTS = 44_000
 
 
+def stored_bytes(stored: dict[str, Any]) -> int:
+    """Measure an object as the API server stores it."""
+    return len(json.dumps(stored, separators=(",", ":")))
+
+
 def _clip(value: Any, bounds: Schema) -> Any:
+    """Cut every text, list and map in a JSON value to the bounds of its schema."""
     if isinstance(value, str):
         return clipped(value, bounds.get("maxLength", len(value)))
     if isinstance(value, list):
         return [_clip(item, bounds.get("items", {})) for item in value[: bounds.get("maxItems")]]
     if isinstance(value, dict):
-        fields, others = bounds.get("properties", {}), bounds.get("additionalProperties", {})
+        of_fields = bounds.get("properties", {})
+        of_other_keys = bounds.get("additionalProperties", {})
         items = list(value.items())[: bounds.get("maxProperties")]
-        return {key: _clip(item, fields.get(key, others)) for key, item in items}
+        return {key: _clip(item, of_fields.get(key, of_other_keys)) for key, item in items}
     return value
 
 
 def _one_of_each(items: Iterable[T], kind: Callable[[T], Hashable]) -> list[T]:
+    """Keep the first item of each kind."""
     firsts: dict[Hashable, T] = {}
     for item in items:
         firsts.setdefault(kind(item), item)
     return list(firsts.values())
 
 
-def _telling_pairs(machine: Machine, gpu: Gpu) -> list[Pair]:
-    """Of the rails that say the same, one."""
+def _gist(grounds: Grounds) -> Hashable:
+    """Reduce grounds to what findings are drawn from."""
+    ending = (grounds.attempt.stage, grounds.attempt.error) if grounds.attempt else None
+    return grounds.outcome, grounds.source, ending
+
+
+def _distinct_pairs(machine: Machine, gpu: Gpu) -> list[Pair]:
+    """Keep one of each set of a GPU's rails that say the same, and likewise of the ports that it misses."""
 
     def kind(pair: Pair) -> Hashable:
-        grounds = [machine.pair_grounds(gpu, pair, route) for route in ROUTES]
-        said = [(g.outcome, g.source, g.attempt and (g.attempt.stage, g.attempt.error)) for g in grounds]
-        return pair.distance, bool(pair.acs_redirect), pair.vmm is not None, machine.nic(pair).software, *said
+        gists = tuple(_gist(machine.pair_grounds(gpu, pair, route)) for route in ROUTES)
+        return pair.distance, bool(pair.acs_redirect), pair.vmm is not None, machine.nic(pair).software, gists
 
     return _one_of_each(machine.rails[gpu.pci], kind) + _one_of_each(machine.missed_ports(gpu), kind)
 
 
-def _without_repeats(status: Status, limits: Schema) -> Status:
+def _fitting_gpus(machine: Machine, most: int) -> list[Gpu]:
+    """Choose the GPUs to keep. Where not all fit, one of each outcome must, since those decide the path."""
+
+    def outcomes(gpu: Gpu) -> Hashable:
+        return tuple(machine.gpu_outcomes[gpu.pci].values())
+
+    deciding = {gpu.pci for gpu in _one_of_each(machine.gpus, outcomes)}
+    return sorted(machine.gpus, key=lambda gpu: gpu.pci not in deciding)[:most]
+
+
+def _with_needed_rails_first(machine: Machine, gpu: Gpu, needed: set[str], most: int) -> Gpu:
+    """Order a list of rails that will be cut, so that the cut spares those whose pairs are kept."""
+    if len(gpu.rail_names) <= most:
+        return gpu
+    spared = needed & machine.pairs[gpu.pci].keys()
+    return gpu.but(rails=sorted(gpu.rail_names, key=lambda name: name not in spared))
+
+
+def _without_repeats(status: Status, bounds: Schema) -> Status:
+    """Drop the pairs that say what another says, and put first in each list what a cut must spare."""
     machine = Machine(status)
-    # Where not all GPUs fit, one of each outcome must, since those decide the path.
-    telling = _one_of_each(
-        machine.gpus, lambda gpu: tuple(machine.gpu_outcome(gpu, route) for route in ROUTES)
-    )
-    first = {gpu.pci for gpu in telling}
-    gpus = sorted(machine.gpus, key=lambda gpu: gpu.pci not in first)[: limits["gpus"]["maxItems"]]
-    pairs = [pair for gpu in gpus for pair in _telling_pairs(machine, gpu)]
+    gpus = _fitting_gpus(machine, bounds["gpus"]["maxItems"])
+    pairs = [pair for gpu in gpus for pair in _distinct_pairs(machine, gpu)]
     needed = {pair.nic for pair in pairs}
-    most_rails = limits["gpus"]["items"]["properties"]["rails"]["maxItems"]
-    gpus = [
-        gpu.but(
-            rails=sorted(gpu.rails, key=lambda name: name not in machine.pairs[gpu.pci] or name not in needed)
-        )
-        if gpu.rails and len(gpu.rails) > most_rails
-        else gpu
-        for gpu in gpus
-    ]
+    most_rails = bounds["gpus"]["items"]["properties"]["rails"]["maxItems"]
+    gpus = [_with_needed_rails_first(machine, gpu, needed, most_rails) for gpu in gpus]
     nics = list(machine.nics.values())
-    if len(nics) > limits["nics"]["maxItems"]:
+    if len(nics) > bounds["nics"]["maxItems"]:
         nics.sort(key=lambda nic: nic.name not in needed)
-    return status.but(gpus=gpus, nics=nics if status.nics is not None else None, pairs=pairs, shortened=True)
+    return status.but(gpus=gpus, nics=None if status.nics is None else nics, pairs=pairs, shortened=True)
 
 
 def _conclusions(status: Status) -> tuple[object, ...]:
+    """Draw the conclusions that shortening must not change."""
     judged = judge(status)
-    return labels_for(judged), judged.evidence, judged.distance, {f.code for f in judged.findings if f.fault}
+    faults = {finding.code for finding in judged.findings if finding.fault}
+    return labels_for(judged), judged.evidence, judged.distance, faults
 
 
 def shorten(status: Status) -> Status:
-    """A judged status within the CRD's bounds. Its conclusions are those of the whole."""
+    """Bring a judged status within the CRD's bounds. Its conclusions stay those of the whole."""
     bounds = schema()["properties"]["status"]
     stored = status.to_json()
     faulty = any(finding.severity != "info" for finding in status.findings)
-    roomy = ROOMY_BYTES_WITH_FAULTS if faulty else ROOMY_BYTES
-    if status.gpus and len(json.dumps(stored, separators=(",", ":"))) > roomy:
+    room = ROOMY_BYTES_WITH_FAULTS if faulty else ROOMY_BYTES
+    if status.gpus and stored_bytes(stored) > room:
         short = _without_repeats(status, bounds["properties"])
         # Some conclusions compare every rail with the others. Then only the CRD's bounds are a reason to cut.
         if _conclusions(short) == _conclusions(status) or _clip(stored, bounds) != stored:
             stored = short.to_json()
     fitted = _clip(stored, bounds)
-    return Status.model_validate(fitted if fitted == stored else fitted | {"shortened": True})
+    if fitted != stored:
+        fitted["shortened"] = True
+    return Status.model_validate(fitted)

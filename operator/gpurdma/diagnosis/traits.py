@@ -1,11 +1,10 @@
 """What advice depends on: the traits that a node may have, and the values that its settings need."""
 
-import re
 from collections.abc import Mapping
 
 from gpurdma.diagnosis.findings.registration import UNSUPPORTED
 from gpurdma.diagnosis.findings.rule import has_data_direct, has_efa
-from gpurdma.diagnosis.findings.warnings import sends_through_a_peer
+from gpurdma.diagnosis.findings.warnings import gpus_sending_through_a_peer
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import shares_switch
 from gpurdma.model.conclusions import Finding, Verdict
@@ -49,52 +48,52 @@ TRAITS = {
 }
 
 _BROKEN_RAIL = {"RailPortDown", "RailMissing", "NicFaulty"}
-_LONGEST_SETTING, _LONGEST_LIST = 255, 800
+_LONGEST_SETTING = 255
+_LONGEST_LIST = 800
+_EMERALD_RAPIDS = "GenuineIntel-6-207"
+_EARLY_EFAS = ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2")
+_FIRST_KERNEL_WITH_DMABUF = (5, 12)
 
 
 def _agreed(indexes: set[int | None]) -> str:
-    """One variable serves all rails, so they must agree. Index 0 is every library's default."""
-    return str(next(iter(indexes)) or "") if len(indexes) == 1 else ""
+    """Give the index that all rails share, as one variable serves them all. Index 0 is every library's default."""
+    if len(indexes) != 1:
+        return ""
+    [index] = indexes
+    return str(index) if index else ""
 
 
 def values(machine: Machine) -> dict[str, str]:
-    """Empty where the node has none."""
+    """Work out the values that advice may quote. Each is empty where the node has none."""
     nics = [machine.nic(pair) for pair in machine.rail_pairs]
-    names = ",".join(
-        sorted({n for gpu in machine.gpus for n in gpu.rail_names} | {n.name for n in nics}, key=natural)
-    )
-    by_gpu = "; ".join(f"{gpu} has {','.join(p.nic for p in pairs)}" for gpu, pairs in machine.rails.items())
+    names = {name for gpu in machine.gpus for name in gpu.rail_names} | {nic.name for nic in nics}
+    rails = ",".join(sorted(names, key=natural))
+    by_gpu = [f"{gpu} has {','.join(pair.nic for pair in pairs)}" for gpu, pairs in machine.rails.items()]
     return {
-        "rails": names if len(names) <= _LONGEST_SETTING else "",
-        "rails_by_gpu": clipped(by_gpu, _LONGEST_LIST),
+        "rails": rails if len(rails) <= _LONGEST_SETTING else "",
+        "rails_by_gpu": clipped("; ".join(by_gpu), _LONGEST_LIST),
         "gid": _agreed({nic.fabric_gid_index for nic in nics}),
         "pkey": _agreed({nic.pkey_index for nic in nics}),
-        "modules": " and ".join(machine.host.unloaded_modules or ()),
+        "modules": " and ".join(machine.host.unloaded_modules or []),
     }
 
 
-def _of_layout(
-    machine: Machine, verdict: Verdict, whole: bool, known: Mapping[str, str]
-) -> dict[str, object]:
-    """On a node with a broken rail, a setting that routes round it would hide the fault. So none is offered."""
-    far = [gpu for gpu in machine.gpus if not all(map(shares_switch, machine.rails[gpu.pci]))]
-    needs_cpu = whole and not all(sends_through_a_peer(machine, gpu) for gpu in far)
-    rails = known["rails"].split(",")
-    strays = [
-        nic for nic in machine.nics.values() if nic.active and not nic.software and nic.name not in rails
-    ]
+def _of_layout(machine: Machine, verdict: Verdict, known: Mapping[str, str]) -> dict[str, object]:
+    """Find the traits that come from where the rails lie, and that advice would route round."""
+    far = {gpu.pci for gpu in machine.gpus if not all(map(shares_switch, machine.rails[gpu.pci]))}
+    needs_cpu = far - gpus_sending_through_a_peer(machine)
+    rails = set(known["rails"].split(","))
+    active = [nic.name for nic in machine.nics.values() if nic.active and not nic.software]
+    has_strays = not rails.issuperset(active) or machine.host.other_rdma_devices
     return {
         "via-cpu": needs_cpu and verdict.distance in ("PHB", "NODE"),
         "between-cpus": needs_cpu and verdict.distance == "SYS",
-        "virtual": machine.host.virtual_topology,
-        "stray-nics": whole
-        and known["rails"]
-        and not machine.host.excluded_gpus
-        and (strays or machine.host.other_rdma_devices),
+        "stray-nics": has_strays and known["rails"] and not machine.host.excluded_gpus,
     }
 
 
 def _of_routes(machine: Machine, verdict: Verdict) -> dict[str, object]:
+    """Find the traits that come from which routes pass, and how the others fail."""
     host = machine.host
     failures = [pair.dmabuf for pair in machine.rail_pairs if pair.dmabuf and pair.dmabuf.result == "failed"]
     clients = host.peer_memory_clients
@@ -111,48 +110,58 @@ def _of_routes(machine: Machine, verdict: Verdict) -> dict[str, object]:
             attempt.error not in (*UNSUPPORTED, "EPROTONOSUPPORT") for attempt in failures
         ),
         "import-breaks-late": any(attempt.stage in TRANSFER_STAGES for attempt in failures),
-        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in (host.loaded_modules) and unmarked,
+        "unmarked-peermem": verdict.peermem and "nvidia_peermem" in host.loaded_modules and unmarked,
     }
 
 
-def _of_devices(machine: Machine) -> dict[str, object]:
-    host, gpus = machine.host, machine.gpus
+def _of_gpus(machine: Machine) -> dict[str, object]:
+    """Find the traits of the GPUs and of the host that they are in."""
+    host = machine.host
+    return {
+        **{gpu.maker.name: True for gpu in machine.gpus},
+        "grace": any(gpu.on_grace for gpu in machine.gpus),
+        "virtual": host.virtual_topology,
+        "old-uname": host.kernel_version and host.kernel_version < _FIRST_KERNEL_WITH_DMABUF,
+        "no-rdma-attribute": any(gpu.rdma_supported is False for gpu in machine.gpus),
+        "no-peer-mapping": host.peer_mapping_override is False,
+        "gdrdrv": "gdrdrv" in host.loaded_modules,
+    }
+
+
+def _of_rails(machine: Machine) -> dict[str, object]:
+    """Find the traits of the NICs that are rails."""
     nics = [machine.nic(pair) for pair in machine.rail_pairs]
     drivers = {nic.driver for nic in nics if nic.driver and not nic.software}
     mlx5 = any(driver.startswith("mlx5") for driver in drivers)
-    release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", host.kernel or "")
-    return {gpu.maker.name: True for gpu in gpus} | {
-        "grace": any(gpu.on_grace for gpu in gpus),
-        "emerald-rapids": host.cpu == "GenuineIntel-6-207" and mlx5,
+    efa = has_efa(machine)
+    strict_ordering = any(nic.relaxed_ordering is False for nic in nics)
+    mapped_to_pcie = [pair for pair in machine.rail_pairs if pair.dmabuf and pair.dmabuf.mapping == "pcie"]
+    return {
         "mlx5": mlx5,
-        "efa": has_efa(machine),
-        "other-nic": drivers and not mlx5 and not has_efa(machine),
-        "early-efa": any(nic.device_id in ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2") for nic in nics),
-        "strict-ordering": mlx5
-        and not host.virtual_topology
-        and any(n.relaxed_ordering is False for n in nics),
+        "efa": efa,
+        "other-nic": drivers and not mlx5 and not efa,
+        "early-efa": any(nic.device_id in _EARLY_EFAS for nic in nics),
+        "emerald-rapids": mlx5 and machine.host.cpu == _EMERALD_RAPIDS,
+        "strict-ordering": mlx5 and strict_ordering and not machine.host.virtual_topology,
         "no-atomics": any(nic.atomics is False for nic in nics),
-        "old-uname": release and (int(release[1]), int(release[2])) < (5, 12),
-        "no-rdma-attribute": any(gpu.rdma_supported is False for gpu in gpus),
-        "no-peer-mapping": host.peer_mapping_override is False,
-        "data-direct": any(
-            pair.dmabuf and pair.dmabuf.mapping == "pcie" and machine.nic(pair).data_direct
-            for pair in machine.rail_pairs
-        ),
+        "data-direct": any(machine.nic(pair).data_direct for pair in mapped_to_pcie),
         "data-direct-unused": has_data_direct(machine) and not all(nic.data_direct for nic in nics),
-        "gdrdrv": "gdrdrv" in (host.loaded_modules),
     }
 
 
 def traits(machine: Machine, verdict: Verdict, findings: list[Finding], known: Mapping[str, str]) -> set[str]:
+    """Name the traits that a node has. `known` is what `values` gives."""
     codes = {finding.code for finding in findings if finding.severity != "info"}
     holds = {
-        **_of_layout(machine, verdict, not codes & _BROKEN_RAIL, known),
         **_of_routes(machine, verdict),
-        **_of_devices(machine),
+        **_of_gpus(machine),
+        **_of_rails(machine),
         "gid": known["gid"],
         "pkey": known["pkey"],
         "lacks-modules": known["modules"],
         "data-direct-fails": "DataDirectFailed" in codes and verdict.dmabuf is False,
     }
+    # A setting that routes round a broken rail would hide the fault, so none is offered then.
+    if codes.isdisjoint(_BROKEN_RAIL):
+        holds |= _of_layout(machine, verdict, known)
     return {trait for trait in TRAITS if holds.get(trait)}

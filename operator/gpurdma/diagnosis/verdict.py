@@ -7,35 +7,46 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS, DISTANCES, ROUTES, NodePath,
 
 
 def _all_pass(outcomes: list[Outcome]) -> bool | None:
+    """Say whether all pass, or None if none fails and some are not known."""
     worst = min(outcomes)
     return None if worst is Outcome.UNKNOWN else worst.passed
 
 
 def _beside_gpus(machine: Machine, route: Route) -> list[Outcome]:
-    """What else must pass: GPUs that are not there to be tested, and the rails of a virtual topology."""
-    absent = [Outcome.FAIL] * bool(machine.host.empty_gpu_slots)
-    unread = [Outcome.UNKNOWN] * bool(machine.host.unreadable_functions)
-    return [*absent, *unread, *machine.rail_outcomes(route).values()]
+    """List what else must pass: the rails of a virtual topology, and GPUs that are not there to be tested."""
+    outcomes = list(machine.rail_outcomes(route).values())
+    if machine.host.empty_gpu_slots:
+        outcomes.append(Outcome.FAIL)
+    if machine.host.unreadable_functions:
+        outcomes.append(Outcome.UNKNOWN)
+    return outcomes
 
 
 def gpu_path(machine: Machine, gpu: Gpu) -> NodePath:
-    outcomes = {route: machine.gpu_outcome(gpu, route) for route in ROUTES}
+    """Give one GPU its own verdict."""
     if machine.awaits_nics:
         return "unknown"
-    failed: NodePath = "none" if max(outcomes.values()) is Outcome.FAIL else "unknown"
-    return next((route for route in ROUTES if outcomes[route].passed), failed)
+    outcomes = machine.gpu_outcomes[gpu.pci]
+    for route in ROUTES:
+        if outcomes[route].passed:
+            return route
+    return "none" if max(outcomes.values()) is Outcome.FAIL else "unknown"
 
 
 def healthy(machine: Machine, path: NodePath, findings: list[Finding]) -> bool | None:
-    faulty = path == "partial" or any(finding.fault for finding in findings)
+    """Say whether the node is healthy. One that is neither capable nor shown to be broken gets None."""
+    if path == "partial":
+        return False
+    faulty = any(finding.fault for finding in findings)
     if path in CAPABLE_PATHS:
         return not faulty
-    exempt = machine.exempt_from_health and path != "partial"
-    return False if faulty and not exempt else None
+    if faulty and not machine.exempt_from_health:
+        return False
+    return None
 
 
 def verdict(machine: Machine) -> Verdict:
-    """Without `reason`, `message` and `healthy`, which come from the findings."""
+    """Decide the node's path. `reason`, `message` and `healthy` are left out, since they come from the findings."""
     if not machine.gpus:
         if machine.observed.gpus is None or machine.host.excluded_gpus or machine.host.unreadable_functions:
             return Verdict()
@@ -43,18 +54,20 @@ def verdict(machine: Machine) -> Verdict:
     if machine.awaits_nics:
         return Verdict()
 
-    by_dmabuf = [machine.gpu_outcome(gpu, "dmabuf") for gpu in machine.gpus]
-    by_peermem = [machine.gpu_outcome(gpu, "peermem") for gpu in machine.gpus]
-    by_either = list(map(max, by_dmabuf, by_peermem))
+    by_dmabuf = [outcomes["dmabuf"] for outcomes in machine.gpu_outcomes.values()]
+    by_peermem = [outcomes["peermem"] for outcomes in machine.gpu_outcomes.values()]
+    by_either = [max(outcomes.values()) for outcomes in machine.gpu_outcomes.values()]
     dmabuf = _all_pass(by_dmabuf + _beside_gpus(machine, "dmabuf"))
     peermem = _all_pass(by_peermem + _beside_gpus(machine, "peermem"))
     passing = [outcome for outcome in by_either if outcome.passed]
 
     path: NodePath = "unknown"
     if dmabuf:
-        path, passing = "dmabuf", by_dmabuf
+        path = "dmabuf"
+        passing = by_dmabuf
     elif peermem:
-        path, passing = "peermem", by_peermem
+        path = "peermem"
+        passing = by_peermem
     elif passing and dmabuf is False and peermem is False:
         path = "partial"
     elif max(by_either) is Outcome.FAIL:

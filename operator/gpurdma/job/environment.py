@@ -35,10 +35,11 @@ class Environment:
     may_read_conf: bool = True
 
     def from_outside(self) -> dict[str, Variable]:
+        """Give the variables as far as the spec alone tells them."""
         return self.stated | self._overridden()
 
     def from_inside(self, values: Mapping[str, str | None], conf: Mapping[str, str]) -> dict[str, Variable]:
-        """The container's own values win, as a ConfigMap may have changed since it started."""
+        """Give the variables that were read in the container. Those win, as a ConfigMap may have changed since."""
         found = {name: Variable(value, NCCL_CONF) for name, value in conf.items()}
         for name, value in values.items():
             if name in self.private:
@@ -51,11 +52,12 @@ class Environment:
         return found | self._overridden()
 
     def _overridden(self) -> dict[str, Variable]:
+        """Give the variables that the command sets, whose values are not known."""
         return {name: Variable(None, "the container's command") for name in self.by_command}
 
 
 def config_map_names(container: Json) -> set[str]:
-    """Those that may hold a library's variable."""
+    """Name the ConfigMaps that may hold a library's variable."""
     whole = [source.get("configMapRef") for source in container.get("envFrom", [])]
     single = [
         entry.get("valueFrom", {}).get("configMapKeyRef")
@@ -66,6 +68,7 @@ def config_map_names(container: Json) -> set[str]:
 
 
 def trace(pod: Json, container: Json, config_maps: ConfigMaps) -> Environment:
+    """Work out from the spec where each of the libraries' variables comes from, and which must stay unread."""
     environment = Environment()
     for source in container.get("envFrom", []):
         _add_source(environment, source, config_maps)
@@ -76,7 +79,8 @@ def trace(pod: Json, container: Json, config_maps: ConfigMaps) -> Environment:
         quoted = set(_REFERENCE.findall(entry.get("value", "")))
         # A file may be a Secret's, too.
         own = {"secretKeyRef", "fileKeyRef"} & entry.get("valueFrom", {}).keys()
-        if private := bool(own or quoted & tainted or (quoted and any_may_be_secret)):
+        private = bool(own or quoted & tainted or (quoted and any_may_be_secret))
+        if private:
             tainted.add(entry["name"])
         if entry["name"] in VARIABLES:
             _add_entry(environment, entry, config_maps, private=private)
@@ -91,6 +95,7 @@ def trace(pod: Json, container: Json, config_maps: ConfigMaps) -> Environment:
 
 
 def _add_source(environment: Environment, source: Json, config_maps: ConfigMaps) -> None:
+    """Apply one entry of `envFrom`."""
     prefix = source.get("prefix", "")
     names = [name for name in VARIABLES if name.startswith(prefix)]
     secret = source.get("secretRef")
@@ -110,7 +115,10 @@ def _add_source(environment: Environment, source: Json, config_maps: ConfigMaps)
 
 
 def _add_entry(environment: Environment, entry: Json, config_maps: ConfigMaps, *, private: bool) -> None:
-    name, source, value = entry["name"], entry.get("valueFrom", {}), entry.get("value", "")
+    """Apply one entry of `env`. A private one may hold a Secret's value."""
+    name = entry["name"]
+    source = entry.get("valueFrom", {})
+    value = entry.get("value", "")
     if private:
         secret = source.get("secretKeyRef")
         environment.private[name] = f"Secret {secret['name']}" if secret else "a Secret"
@@ -123,7 +131,6 @@ def _add_entry(environment: Environment, entry: Json, config_maps: ConfigMaps, *
         if not reference.get("optional"):
             environment.private.pop(name, None)
     else:
-        environment.stated[name] = Variable(
-            None if source or _REFERENCE.search(value) else value, "the pod's env"
-        )
+        is_literal = not source and not _REFERENCE.search(value)
+        environment.stated[name] = Variable(value if is_literal else None, "the pod's env")
         environment.private.pop(name, None)

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-import yaml
-
+from gpurdma.diagnosis.findings.rule import Notice
 from gpurdma.job import access, settings
-from gpurdma.job.placement import JobOnNode, Obstacle, listed
+from gpurdma.job.placement import JobOnNode
 from gpurdma.model.base import Model
 from gpurdma.model.conclusions import Advice, Finding
+from gpurdma.model.text import listed
 from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
 
 JobAnswer = Literal["clear", "blocked", "unknown"]
@@ -23,7 +23,7 @@ class PodRule:
     code: str
     when: str
     fix: str
-    obstacles: Callable[[JobOnNode], Iterable[Obstacle]]
+    notices: Callable[[JobOnNode], Iterable[Notice]]
 
 
 RULES = [
@@ -61,35 +61,29 @@ class Explanation(Model):
     container: str
     node: str
     path: NodePath
-    """The node's."""
+    """The node's path."""
     healthy: bool | None
-    """The node's too. It can be false for a fault that concerns only the GPUs of other pods."""
+    """The node's health. It can be false for a fault that concerns only the GPUs of other pods."""
     gpus: list[str] | None
     rdma_devices: list[str] | None
     variables: dict[str, str]
     findings: list[Finding]
-    """The pod's, and then those of the node that concern its devices. A fix's YAML follows its first line."""
+    """The pod's findings, then those of the node that concern its devices. A fix's YAML follows its first line."""
     unseen: list[str]
     advice: list[Advice]
 
 
-def _finding(job: JobOnNode, rule: PodRule, obstacle: Obstacle) -> Finding:
-    change = {job.container.section: [{"name": job.container.name, **obstacle.change}]}
-    return Finding(
-        code=rule.code,
-        severity=obstacle.severity,
-        message=obstacle.message,
-        fix=f"{obstacle.remedy}\n{yaml.safe_dump(change, sort_keys=False, width=float('inf'))}",
-        devices=list(obstacle.devices),
-    )
+def _pod_findings(job: JobOnNode) -> Iterator[Finding]:
+    """Find what is wrong with the container itself."""
+    for rule in RULES:
+        for notice in rule.notices(job):
+            yield replace(notice, code=rule.code).to_finding()
 
 
 def _node_findings(job: JobOnNode) -> Iterator[Finding]:
-    def names(devices: Iterable[str | None]) -> set[str]:
-        return set(filter(None, devices))
-
-    own = names([*(gpu.pci for gpu in job.gpus), *(nic.name for nic in job.rails)])
-    others = names([*(gpu.pci for gpu in job.machine.gpus), *job.machine.nics]) - own
+    """Pick the node's errors and warnings, but for those that concern only the devices of other pods."""
+    own = {gpu.pci for gpu in job.gpus} | {nic.name for nic in job.rails}
+    others = ({gpu.pci for gpu in job.machine.gpus} | job.machine.nics.keys()) - own
     for finding in job.status.findings:
         only_others = others & set(finding.devices) and own.isdisjoint(finding.devices)
         apart = only_others and len(job.gpus) < len(job.machine.gpus)
@@ -107,7 +101,7 @@ def _gpus_touched(job: JobOnNode, fault: Finding) -> set[str]:
 
 
 def _fault_answer(job: JobOnNode, faults: list[Finding]) -> JobAnswer:
-    """A fault blocks the job if one of its GPUs must be among those touched. Else it may still be."""
+    """Answer by the node's faults. One blocks the job if one of its GPUs must be among those touched."""
     if not faults:
         return "clear"
     touched = {gpu for fault in faults for gpu in _gpus_touched(job, fault)}
@@ -116,7 +110,7 @@ def _fault_answer(job: JobOnNode, faults: list[Finding]) -> JobAnswer:
 
 
 def _node_answer(job: JobOnNode) -> JobAnswer:
-    """On a node where only some GPUs pass, it hangs on which of them the job has."""
+    """Answer by the node's path. Where only some GPUs pass, it hangs on which of them the job has."""
     if job.status.path in CAPABLE_PATHS:
         return "clear"
     if len(job.gpus) == len(job.machine.gpus) == job.gpu_count or job.status.path == "none":
@@ -129,7 +123,9 @@ def _node_answer(job: JobOnNode) -> JobAnswer:
 
 
 def _unseen(job: JobOnNode) -> Iterator[str]:
-    container, inside = job.container, job.container.inside
+    """List what could not be seen of the container, and might yet stand in its way."""
+    container = job.container
+    inside = container.inside
     if not inside:
         yield f"its own devices, limits, libraries and variables: {container.why_not_inside}"
         yield from (f"the variables in {source}" for source in container.unread_sources)
@@ -145,37 +141,51 @@ def _unseen(job: JobOnNode) -> Iterator[str]:
         yield f"the value of {listed(names)}, which may come from {origin}"
 
 
+def _answer_of_node(job: JobOnNode, faults: list[Finding], lapse: str | None) -> tuple[JobAnswer, str | None]:
+    """Answer by the node's report alone, and say what that leaves open."""
+    if lapse:
+        return "unknown", f"the node's present state: {lapse}"
+    by_path = _node_answer(job)
+    by_faults = _fault_answer(job, faults)
+    left_open = None
+    if by_path == "unknown" and job.status.path == "partial":
+        left_open = "whether its GPUs are among those that pass"
+    elif by_path == "unknown":
+        left_open = "whether the node is capable"
+    elif by_faults == "unknown":
+        left_open = f"whether the node's {listed(fault.code for fault in faults)} touches its GPUs"
+    if "blocked" in (by_path, by_faults):
+        return "blocked", left_open
+    return "unknown" if left_open else "clear", left_open
+
+
 def explain_job(job: JobOnNode, node: str, lapse: str | None = None) -> Explanation:
-    """`lapse` says why the node's report no longer stands, if it does not."""
-    own = [_finding(job, rule, obstacle) for rule in RULES for obstacle in rule.obstacles(job)]
-    unseen, of_node = list(_unseen(job)), _node_answer(job)
+    """Say whether a job gets GPUDirect RDMA. `lapse` says why the node's report no longer stands, if it does not."""
+    pod_findings = list(_pod_findings(job))
     node_findings = list(_node_findings(job))
     faults = [finding for finding in node_findings if finding.fault]
-    of_faults = _fault_answer(job, faults)
-    if lapse:
-        unseen.append(f"the node's present state: {lapse}")
-    elif of_node == "unknown":
-        some_fail = job.status.path == "partial"
-        unseen.append(
-            "whether its GPUs are among those that pass" if some_fail else "whether the node is capable"
-        )
-    elif of_faults == "unknown":
-        unseen.append(f"whether the node's {listed(fault.code for fault in faults)} touches its GPUs")
-    by_node = "blocked" in (of_node, of_faults) and not lapse
-    blocked = by_node or any(finding.severity != "info" for finding in own)
+    answer, left_open = _answer_of_node(job, faults, lapse)
+    unseen = list(_unseen(job))
+    if left_open:
+        unseen.append(left_open)
+    if any(finding.severity != "info" for finding in pod_findings):
+        answer = "blocked"
+    elif answer == "clear" and unseen:
+        answer = "unknown"
+
     inside = job.container.inside
+    seen_gpus = [gpu.pci for gpu in job.gpus if inside and gpu.pci in inside.gpus]
+    variables = sorted(job.container.variables.items())
     return Explanation(
-        answer="blocked" if blocked else "unknown" if unseen else "clear",
+        answer=answer,
         container=job.container.name,
         node=node,
         path="unknown" if lapse else job.status.path,
         healthy=None if lapse else job.status.healthy,
-        gpus=[gpu.pci for gpu in job.gpus if gpu.pci in inside.gpus] or None if inside else None,
+        gpus=seen_gpus or None,
         rdma_devices=[device.name or device.file for device in job.devices] if inside else None,
-        variables={
-            name: v.value for name, v in sorted(job.container.variables.items()) if v.value is not None
-        },
-        findings=[*own, *node_findings],
+        variables={name: variable.value for name, variable in variables if variable.value is not None},
+        findings=[*pod_findings, *node_findings],
         unseen=unseen,
         advice=settings.open_advice(job),
     )

@@ -14,10 +14,12 @@ _DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
 def namespaced(api: str, namespace: str, kind: str, name: str) -> str:
+    """Make the API path of an object in a namespace."""
     return named(f"{named(f'{api}/namespaces', namespace)}/{kind}", name)
 
 
 def find_if_allowed(client: Client, path: str) -> Json | None:
+    """Fetch an object, or give None if it does not exist or the caller may not read it."""
     try:
         return client.find(path)
     except ApiError as error:
@@ -27,39 +29,45 @@ def find_if_allowed(client: Client, path: str) -> Json | None:
 
 
 def _claimed_devices(client: Client, namespace: str, name: str | None) -> list[Json] | None:
-    for version in _DRA_VERSIONS if name else ():
-        path = namespaced(f"/apis/resource.k8s.io/{version}", namespace, "resourceclaims", name or "")
+    """Fetch the devices that a ResourceClaim was given, or give None if that cannot be told."""
+    if not name:
+        return None
+    for version in _DRA_VERSIONS:
+        path = namespaced(f"/apis/resource.k8s.io/{version}", namespace, "resourceclaims", name)
         if claim := find_if_allowed(client, path):
-            results: list[Json] | None = (
-                claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results")
-            )
+            allocation = claim.get("status", {}).get("allocation", {})
+            results: list[Json] | None = allocation.get("devices", {}).get("results")
             return results
     return None
 
 
 def _config_map(client: Client, namespace: str, name: str) -> dict[str, str] | None:
+    """Fetch a ConfigMap's data, or give None if it cannot be read."""
     found = find_if_allowed(client, namespaced("/api/v1", namespace, "configmaps", name))
     return None if found is None else found.get("data", {})
 
 
 def _why_not_running(pod: Json, name: str) -> str | None:
+    """Say why a container cannot be entered, if it is not running."""
     statuses = [*pod["status"].get("containerStatuses", []), *pod["status"].get("initContainerStatuses", [])]
     state: Json = next((each.get("state", {}) for each in statuses if each["name"] == name), {})
     if "running" in state:
         return None
     reason = (state.get("waiting") or state.get("terminated") or {}).get("reason")
-    return "it is not running" + (f" ({reason})" if reason else "")
+    return f"it is not running ({reason})" if reason else "it is not running"
 
 
 def fetch_container(client: Client, pod: Json, name: str) -> Container:
-    namespace, stated = pod["metadata"]["namespace"], spec.containers(pod)[name]
+    """Gather what is known of one container of a pod, with a look inside where that is possible."""
+    namespace = pod["metadata"]["namespace"]
+    stated = spec.containers(pod)[name]
     claims = {own: _claimed_devices(client, namespace, claim) for own, claim in spec.claim_names(pod).items()}
-    environment = trace(
-        pod, stated, {each: _config_map(client, namespace, each) for each in config_map_names(stated)}
-    )
+    config_maps = {each: _config_map(client, namespace, each) for each in config_map_names(stated)}
+    environment = trace(pod, stated, config_maps)
     container = spec.read_container(pod, name, claims)
     output = None
-    if not (why_not := _why_not_running(pod, name)):
+    why_not = _why_not_running(pod, name)
+    if not why_not:
         try:
             command = inside.command(environment)
             output = run_in_container(client.credentials, namespace, pod["metadata"]["name"], name, command)
@@ -69,7 +77,7 @@ def fetch_container(client: Client, pod: Json, name: str) -> Container:
 
 
 def describe(container: Container, environment: Environment, output: str | None, why_not: str) -> Container:
-    """Adds what the script printed to what the spec says, or else why there is nothing to add."""
+    """Add what the script printed to what the spec says, or else why there is nothing to add."""
     if output is not None:
         try:
             look = inside.read_look(output, environment)

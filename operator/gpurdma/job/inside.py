@@ -1,6 +1,5 @@
 """The look inside a container: the command that runs inside.sh there, and what its output means."""
 
-import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ from gpurdma.job.environment import NCCL_CONF, Environment
 from gpurdma.job.settings import VARIABLES
 from gpurdma.model.text import natural
 
-_IPC_LOCK, _SYS_RESOURCE = 14, 24
+_IPC_LOCK = 14
+_SYS_RESOURCE = 24
 _ALL_USERS = "4294967295"
 _PCI = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
@@ -25,7 +25,7 @@ class Look:
 
 
 def command(environment: Environment) -> list[str]:
-    """The script travels in the request's URL, so it goes without its comments and indentation."""
+    """Make the command that runs the script. It travels in the request's URL, so comments and indentation go."""
     lines = map(str.strip, files(__package__).joinpath("inside.sh").read_text().splitlines())
     script = "\n".join(line for line in lines if line and not line.startswith("#"))
     shown = " ".join(name for name in VARIABLES if name not in environment.private)
@@ -35,18 +35,25 @@ def command(environment: Environment) -> list[str]:
 
 
 def _device(text: str) -> VerbsDevice:
+    """Read the script's line for one device file."""
     file, opens, pci, parent, name = text.split(" ", 4)
-    pci, parent = (address if _PCI.fullmatch(address) else "" for address in (pci, parent))
-    return VerbsDevice(file, opens == "yes", name, pci, parent)
+    return VerbsDevice(
+        file=file,
+        opens=opens == "yes",
+        name=name,
+        pci=pci if _PCI.fullmatch(pci) else "",
+        physical_function=parent if _PCI.fullmatch(parent) else "",
+    )
 
 
 def _limits(text: str) -> tuple[float, float]:
-    soft, hard = (math.inf if limit == "unlimited" else float(limit) for limit in text.split())
-    return soft, hard
+    """Read the soft and the hard limit."""
+    soft, hard = text.replace("unlimited", "inf").split()
+    return float(soft), float(hard)
 
 
 def read_look(output: str, environment: Environment) -> Look:
-    """Raises ValueError unless the output is the script's, and whole."""
+    """Read the script's output. Raises ValueError unless it is the script's, and whole."""
     if not output.endswith("end\0"):
         raise ValueError("the output is cut short")
     facts = defaultdict(list)

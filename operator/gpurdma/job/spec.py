@@ -21,24 +21,25 @@ _SECTIONS = ("containers", "initContainers")
 
 
 def containers(pod: Json) -> dict[str, Json]:
+    """Give a pod's containers by name, with its init containers."""
     return {each["name"]: each for section in _SECTIONS for each in pod["spec"].get(section, [])}
 
 
 def _resources(container: Json) -> dict[str, int]:
-    """Those of device plugins, which always have a limit."""
+    """Count what a container asks of device plugins, whose resources always have a limit."""
     limits = container.get("resources", {}).get("limits", {})
     return {name: count for name, amount in limits.items() if "/" in name and (count := _count(amount))}
 
 
 def _count(quantity: str) -> int:
-    """The API server writes 1000 as 1k."""
+    """Read a quantity. The API server writes 1000 as 1k."""
     from kubernetes.utils.quantity import parse_quantity
 
     return int(parse_quantity(quantity))  # type: ignore[no-untyped-call]
 
 
 def main_container(pod: Json) -> str:
-    """The first with a GPU or a claim, as a sidecar often comes first. Otherwise the one that kubectl takes."""
+    """Name the first container with a GPU or a claim, as a sidecar often comes first, or else kubectl's choice."""
     for each in pod["spec"]["containers"]:
         if each.get("resources", {}).get("claims") or any(map(_NO_NIC.fullmatch, _resources(each))):
             return str(each["name"])
@@ -47,6 +48,7 @@ def main_container(pod: Json) -> str:
 
 
 def offered_rdma(node: Json) -> dict[str, int]:
+    """Count the resources of a Node whose names suggest RDMA."""
     allocatable = node.get("status", {}).get("allocatable", {})
     return {
         name: count
@@ -56,32 +58,35 @@ def offered_rdma(node: Json) -> dict[str, int]:
 
 
 def claim_names(pod: Json) -> dict[str, str | None]:
-    """The ResourceClaim behind each of the pod's claims. One that is made from a template is named in the status."""
+    """Name the ResourceClaim behind each of the pod's claims. One made from a template is named in the status."""
     entries = [*pod["spec"].get("resourceClaims", []), *pod["status"].get("resourceClaimStatuses", [])]
     return {entry["name"]: entry.get("resourceClaimName") for entry in entries}
 
 
 def command_line(container: Json) -> str:
+    """Join a container's command and its arguments."""
     return " ".join([*container.get("command", []), *container.get("args", [])])
 
 
 def mounts(pod: Json, container: Json) -> Iterator[tuple[PurePosixPath, Json]]:
-    """Each of the container's volumes, with its place."""
+    """Give each of the container's volumes, with the place where it is mounted."""
     volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes", [])}
     for mount in container.get("volumeMounts", []):
         yield PurePosixPath("/", mount["mountPath"]), volumes.get(mount["name"], {})
 
 
 def _claimed_gpus(container: Json, claims: Mapping[str, list[Json] | None]) -> int:
+    """Count the whole GPUs that a container has through claims."""
     return sum(
         bool(_WHOLE_GPU.fullmatch(device["driver"]))
         for use in container.get("resources", {}).get("claims", [])
-        for device in claims.get(use["name"]) or ()
+        for device in claims.get(use["name"]) or []
         if use.get("request") in (None, device["request"].partition("/")[0])
     )
 
 
 def _device_sources(pod: Json, container: Json, claims: Mapping[str, list[Json] | None]) -> Iterator[str]:
+    """Name all in the spec that gives the container a NIC, or may."""
     yield from (f"the resource {name}" for name in _resources(container) if not _NO_NIC.fullmatch(name))
     # A network driver serves the whole pod, whichever container names the claim.
     for name, devices in claims.items():
@@ -94,8 +99,9 @@ def _device_sources(pod: Json, container: Json, claims: Mapping[str, list[Json] 
 
 
 def read_container(pod: Json, name: str, claims: Mapping[str, list[Json] | None]) -> Container:
-    """`claims` has the devices that each claim was given, or None where it could not be read."""
-    spec, container = pod["spec"], containers(pod)[name]
+    """Describe a container by its spec. `claims` has each claim's devices, or None where it could not be read."""
+    spec = pod["spec"]
+    container = containers(pod)[name]
     security = spec.get("securityContext", {}) | container.get("securityContext", {})
     added = {each.upper().removeprefix("CAP_") for each in security.get("capabilities", {}).get("add", [])}
     gpus = sum(count for resource, count in _resources(container).items() if _WHOLE_GPU.fullmatch(resource))

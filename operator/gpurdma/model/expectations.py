@@ -13,7 +13,7 @@ _Rate = _Count | Annotated[float, _IN_RANGE]
 
 
 class Expect(Model):
-    """Every number is a minimum."""
+    """What a node is expected to have. Every number is a minimum."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 

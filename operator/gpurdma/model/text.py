@@ -39,6 +39,14 @@ def listed(names: Iterable[str], most: int = MOST_LISTED) -> str:
     return f"{shown} and {len(every) - most:,} more"
 
 
+def joined(names: Iterable[str], conjunction: str = "and") -> str:
+    """Join all of a few names as a sentence does: "a, b and c"."""
+    *others, last = names
+    if not others:
+        return last
+    return f"{', '.join(others)} {conjunction} {last}"
+
+
 def natural(name: str) -> tuple[str, str]:
     """Make a sort key that puts mlx5_2 before mlx5_10. PCI addresses are hexadecimal, and sort as they are."""
     is_pci_address = name.count(":") == 2

@@ -247,11 +247,11 @@ CASES = {
         "dmabuf PeermemNotLoaded:i",
     ),
     "a NIC that cannot make a queue": (control_fails(failed("open", "ENOMEM")), "none NicFaulty:e"),
-    "the same, as version 0.1.0 told it": (
+    "a control that cannot connect shows no fault of the NIC": (
         control_fails(failed("connect", "ENOMEM"), REGISTERED),
-        "none NicFaulty:e",
+        "unknown LoopbackUnavailable:e",
     ),
-    "the same, where registration is accepted, is still a fault": (
+    "a NIC that cannot make a queue is a fault where registration is accepted, too": (
         control_fails(failed("open", "EIO"), REGISTERED).but(accept_registration=True),
         "dmabuf NicFaulty:w LoopbackUnavailable:w",
     ),

@@ -198,12 +198,6 @@ def test_data_direct_gives_the_distance_and_its_acs_is_as_wanted(tmp_path, switc
     assert [nic.name for nic in status.nics] == ["front", "mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"]
 
 
-def test_rails_that_version_0_1_0_chose_wrongly_are_not_kept(tmp_path):
-    tree = shapes.data_direct_tray(tmp_path, switchdev=True)
-    status = probed(tree, keep={gpu_address(0): ["front", "pf3", "pf3:3"]})
-    assert (summary(status), rails(status)[0]) == ("dmabuf healthy", "mlx5_3")
-
-
 def test_wrong_acs_on_a_data_direct_machine_is_never_mended_by_turning_it_off(tmp_path):
     tree = shapes.data_direct_tray(tmp_path)
     shapes.set_acs(function(tree, "0000:12:01.0"), ACS_REDIRECTING)

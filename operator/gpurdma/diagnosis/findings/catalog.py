@@ -2,7 +2,6 @@
 
 from gpurdma.diagnosis.findings import (
     agent,
-    blamed,
     environment,
     expectations,
     faults,
@@ -20,10 +19,10 @@ GROUPS = {
     "dma-buf": registration.DMABUF_RULES,
     "Peer memory": registration.PEERMEM_RULES,
     "Registers, does not move": transfer.RULES,
-    "Falls short": faults.SHORTFALL_RULES + expectations.RULES + blamed.RULES,
+    "Falls short": faults.SHORTFALL_RULES + expectations.RULES,
     "Works, with a catch": warnings.RULES,
     "Cause not found": transfer.LAST_RESORT_RULES,
 }
 RULES = [rule for rules in GROUPS.values() for rule in rules]
 HARDWARE_RULES = len(faults.DEVICE_RULES + missing_hardware.RULES)
-"""So many come first, and concern both routes alike."""
+"""The number of rules at the start of `RULES` that are about hardware, and so concern both routes alike."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpurdma.diagnosis.breakage import CONTEXT_REFUSED, memlock_refused
+from gpurdma.diagnosis.breakage import memlock_refused
 from gpurdma.diagnosis.findings.rule import (
     ROUTE_NAMES,
     Notice,
@@ -11,28 +11,25 @@ from gpurdma.diagnosis.findings.rule import (
     gpus_concerned,
     nics_concerned,
 )
-from gpurdma.diagnosis.outcomes import OUT_OF_MEMORY, Machine, Outcome, interrupted
+from gpurdma.diagnosis.outcomes import Machine, Outcome, interrupted
 from gpurdma.model import vocabulary as words
+from gpurdma.model.text import plural
 
-_MISMATCHES = (
-    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
-    "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
-    "NVML_ERROR_LIB_RM_VERSION_MISMATCH",
-)
-_TAKEN = (words.GPU_BUSY, *CONTEXT_REFUSED, *OUT_OF_MEMORY)
 _OUT_OF_REACH = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
 
 
-def _activity(p: RouteProblem) -> str:
-    if p.grounds.source == "control":
-        return f"the host-memory control on {p.nic_name}"
-    if p.grounds.source == "gpu":
-        return f"GPU {p.gpu.pci}"
-    return f"{ROUTE_NAMES[p.route]} between GPU {p.gpu.pci} and {p.nic_name}"
+def _activity(problem: RouteProblem) -> str:
+    """Say what was being tested, as a part of a sentence."""
+    if problem.grounds.source == "control":
+        return f"the host-memory control on {problem.nic_name}"
+    if problem.grounds.source == "gpu":
+        return f"GPU {problem.gpu.pci}"
+    return f"{ROUTE_NAMES[problem.route]} between GPU {problem.gpu.pci} and {problem.nic_name}"
 
 
-def _access(p: RouteProblem) -> str:
-    access = p.machine.host.gpu_access
+def _access(problem: RouteProblem) -> str:
+    """Add a sentence on how the agent is given its GPUs, where the report says so."""
+    access = problem.machine.host.gpu_access
     return f" The chart's agent.gpuAccess is {access}." if access else ""
 
 
@@ -50,46 +47,52 @@ def _nothing_selected(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", "The --nic setting leaves out every NIC.", list(machine.nics))
 
 
-def _timeout(p: RouteProblem) -> str | None:
-    if p.error == words.WORKER_STUCK:
-        return f"GPU {p.gpu.pci} was not tested: an earlier worker is stuck in the kernel beyond SIGKILL."
-    if p.error == words.TIMEOUT and p.grounds.outcome is Outcome.UNKNOWN:
-        return f"The test of {_activity(p)} hung at {p.stage or 'an unknown stage'}, and was killed."
-    return None
-
-
-def _crashed(p: RouteProblem) -> str | None:
-    if p.grounds.attempt and interrupted(p.grounds.attempt):
-        return f"The test of {_activity(p)} crashed ({p.raw})."
-    return None
-
-
-def _mismatch(p: RouteProblem) -> str | None:
-    if p.gpu_unusable and p.error in _MISMATCHES:
-        return f"The driver's libraries do not match the kernel module of GPU {p.gpu.pci} ({p.error})."
-    return None
-
-
-def _fabric_manager(p: RouteProblem) -> str | None:
-    if p.gpu_unusable and p.error == "CUDA_ERROR_SYSTEM_NOT_READY":
-        return f"GPU {p.gpu.pci} is waiting for its NVLink fabric ({p.error})."
-    return None
-
-
-def _gpu_hidden(p: RouteProblem) -> str | None:
-    unlisted = p.error in (words.NOT_VISIBLE, "CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE")
-    if p.gpu_unusable and unlisted and not p.gpu.bound_to:
-        return f"GPU {p.gpu.pci} is in the machine, and the probe is not let see it ({p.error}).{_access(p)}"
-    return None
-
-
-def _how_it_is_used(p: RouteProblem) -> str:
-    if holders := p.gpu.held_by:
+def _timeout(problem: RouteProblem) -> str | None:
+    if problem.error == words.WORKER_STUCK:
         return (
-            f"is given to the pod{'s' if len(holders) > 1 else ''} {', '.join(holders)}, and was left alone"
+            f"GPU {problem.gpu.pci} was not tested: an earlier worker is stuck in the kernel beyond SIGKILL."
         )
-    if p.error == words.GPU_BUSY and p.gpu.busy is None:
-        why = f": {p.gpu.usage_error}" if p.gpu.usage_error else ""
+    if problem.error == words.TIMEOUT and problem.grounds.outcome is Outcome.UNKNOWN:
+        return (
+            f"The test of {_activity(problem)} hung at {problem.stage or 'an unknown stage'}, and was killed."
+        )
+    return None
+
+
+def _crashed(problem: RouteProblem) -> str | None:
+    if problem.grounds.attempt and interrupted(problem.grounds.attempt):
+        return f"The test of {_activity(problem)} crashed ({problem.error_at_stage})."
+    return None
+
+
+def _mismatch(problem: RouteProblem) -> str | None:
+    if problem.gpu_unusable and problem.error in problem.vendor_errors.driver_mismatch:
+        return f"The driver's libraries do not match the kernel module of GPU {problem.gpu.pci} ({problem.error})."
+    return None
+
+
+def _fabric_manager(problem: RouteProblem) -> str | None:
+    if problem.gpu_unusable and problem.error in problem.vendor_errors.fabric_not_ready:
+        return f"GPU {problem.gpu.pci} is waiting for its NVLink fabric ({problem.error})."
+    return None
+
+
+def _gpu_hidden(problem: RouteProblem) -> str | None:
+    unlisted = problem.error in (words.NOT_VISIBLE, *problem.vendor_errors.not_listed)
+    if problem.gpu_unusable and unlisted and not problem.gpu.bound_to:
+        return (
+            f"GPU {problem.gpu.pci} is in the machine, and the probe is not let see it "
+            f"({problem.error}).{_access(problem)}"
+        )
+    return None
+
+
+def _how_it_is_used(problem: RouteProblem) -> str:
+    """Say why a GPU was left alone, as the rest of a sentence that starts with the GPU."""
+    if holders := problem.gpu.held_by:
+        return f"is given to the {plural(len(holders), 'pod')} {', '.join(holders)}, and was left alone"
+    if problem.error == words.GPU_BUSY and problem.gpu.busy is None:
+        why = f": {problem.gpu.usage_error}" if problem.gpu.usage_error else ""
         return f"may be in use, and was left alone{why}"
     return "is in use, and was left alone"
 
@@ -99,7 +102,7 @@ def _use_is_not_known(machine: Machine) -> bool:
 
 
 def _use_not_known_with_result(machine: Machine) -> Iterator[Notice]:
-    """A GPU that keeps its result would otherwise go untested for good, without a word."""
+    """Note each GPU that keeps its result as its use is not known. It would else go untested without a word."""
     for gpu in machine.gpus:
         if gpu.usage_error and gpu.export and gpu.export.stage == "export":
             message = f"GPU {gpu.pci} may be in use, and keeps its last result: {gpu.usage_error}."
@@ -112,65 +115,78 @@ def _kubelet_not_asked(machine: Machine) -> Iterator[Notice]:
         yield Notice("info", message, [gpu.pci for gpu in machine.gpus])
 
 
-def _busy(p: RouteProblem) -> str | None:
-    # HSA says "out of resources" also when it cannot open /dev/kfd.
-    no_kfd = p.error.startswith("HSA_") and p.stage in ("load", "init")
-    if p.gpu_unusable and (p.error in _TAKEN or (p.gpu.busy and not p.error)) and not no_kfd:
-        return None if p.gpu.bound_to else f"GPU {p.gpu.pci} {_how_it_is_used(p)}."
-    if p.grounds.source == "pair" and p.error == "ENOMEM" and p.gpu.busy:
-        return f"GPU {p.gpu.pci} is in use, and had no room to map memory for {p.nic_name} (ENOMEM)."
+def _busy(problem: RouteProblem) -> str | None:
+    errors = problem.vendor_errors
+    # A runtime that cannot open its device node may call that a lack of memory.
+    lacks_device_node = problem.stage in ("load", "init") and problem.error in errors.stale_container
+    is_taken = problem.error in (words.GPU_BUSY, *errors.context_refused, *errors.out_of_memory)
+    is_in_use = is_taken or (problem.gpu.busy and not problem.error)
+    if problem.gpu_unusable and is_in_use and not lacks_device_node:
+        return None if problem.gpu.bound_to else f"GPU {problem.gpu.pci} {_how_it_is_used(problem)}."
+    if problem.grounds.source == "pair" and problem.error == "ENOMEM" and problem.gpu.busy:
+        return (
+            f"GPU {problem.gpu.pci} is in use, and had no room to map memory for {problem.nic_name} (ENOMEM)."
+        )
     return None
 
 
-def _mig(p: RouteProblem) -> str | None:
-    if p.gpu_unusable and p.error == words.MIG_UNAVAILABLE:
-        return f"GPU {p.gpu.pci} is in MIG mode, and has no idle instance to test through."
+def _mig(problem: RouteProblem) -> str | None:
+    if problem.gpu_unusable and problem.error == words.MIG_UNAVAILABLE:
+        return f"GPU {problem.gpu.pci} is in MIG mode, and has no idle instance to test through."
     return None
 
 
-def _driver_unavailable(p: RouteProblem) -> str | None:
-    if not p.gpu_unusable:
+def _driver_unavailable(problem: RouteProblem) -> str | None:
+    if not problem.gpu_unusable:
         return None
-    if p.gpu.bound_to:
-        holder = "no kernel driver" if p.gpu.bound_to == "none" else p.gpu.bound_to
-        return f"GPU {p.gpu.pci} is bound to {holder}."
-    if p.grounds.attempt and p.grounds.attempt.result == "skipped":
+    if problem.gpu.bound_to:
+        holder = "no kernel driver" if problem.gpu.bound_to == "none" else problem.gpu.bound_to
+        return f"GPU {problem.gpu.pci} is bound to {holder}."
+    if problem.grounds.attempt and problem.grounds.attempt.result == "skipped":
         return None
-    if p.error == words.LIBRARY_MISSING:
-        return f"{p.gpu.maker.library} could not be loaded, so GPU {p.gpu.pci} was not tested.{_access(p)}"
-    return f"The driver of GPU {p.gpu.pci} could not be used ({p.raw}).{_access(p)}"
+    if problem.error == words.LIBRARY_MISSING:
+        return (
+            f"{problem.gpu.maker.library} could not be loaded, "
+            f"so GPU {problem.gpu.pci} was not tested.{_access(problem)}"
+        )
+    return (
+        f"The driver of GPU {problem.gpu.pci} could not be used ({problem.error_at_stage}).{_access(problem)}"
+    )
 
 
-def _pyverbs_missing(p: RouteProblem) -> str | None:
-    if p.grounds.source == "control" and p.stage == "load":
-        return f"pyverbs could not be imported ({p.error}), so no NIC was tested."
+def _pyverbs_missing(problem: RouteProblem) -> str | None:
+    if problem.grounds.source == "control" and problem.stage == "load":
+        return f"pyverbs could not be imported ({problem.error}), so no NIC was tested."
     return None
 
 
-def _memlock(p: RouteProblem) -> str | None:
-    host, attempt = p.machine.host, p.grounds.attempt
-    if not attempt or p.grounds.outcome is not Outcome.UNKNOWN:
+def _memlock(problem: RouteProblem) -> str | None:
+    host = problem.machine.host
+    attempt = problem.grounds.attempt
+    if not attempt or problem.grounds.outcome is not Outcome.UNKNOWN:
         return None
-    if not memlock_refused(host, attempt, host_memory=p.grounds.source == "control"):
+    if not memlock_refused(host, attempt, host_memory=problem.grounds.source == "control"):
         return None
     limit = "" if host.memlock_bytes is None else f" is {host.memlock_bytes >> 10} KiB, and"
-    return f"The probe's limit on locked memory{limit} kept it from using {p.nic_name} ({p.raw})."
+    return f"The probe's limit on locked memory{limit} kept it from using {problem.nic_name} ({problem.error_at_stage})."
 
 
-def _provider_mismatch(p: RouteProblem) -> str | None:
-    if p.grounds.source == "control" and p.error == words.NO_PROVIDER:
-        version = f" {p.machine.host.rdma_core}" if p.machine.host.rdma_core else ""
-        nic = p.nic
+def _provider_mismatch(problem: RouteProblem) -> str | None:
+    if problem.grounds.source == "control" and problem.error == words.NO_PROVIDER:
+        version = f" {problem.machine.host.rdma_core}" if problem.machine.host.rdma_core else ""
+        nic = problem.nic
         abi = f", whose driver {nic.driver} has verbs ABI {nic.verbs_abi}" if nic and nic.verbs_abi else ""
-        return f"The probe's rdma-core{version} has no provider that accepts {p.nic_name}{abi}."
+        return f"The probe's rdma-core{version} has no provider that accepts {problem.nic_name}{abi}."
     return None
 
 
-def _nic_hidden(p: RouteProblem) -> str | None:
-    if p.grounds.source == "untested" and p.nic and p.nic.hidden:
-        return f"The driver of {p.nic.name} is bound, and its RDMA device is out of the probe's sight."
-    if p.grounds.source == "control" and p.stage == "open" and p.error in _OUT_OF_REACH:
-        return f"{p.nic_name} is listed in sysfs, and its device node cannot be opened ({p.error})."
+def _nic_hidden(problem: RouteProblem) -> str | None:
+    if problem.grounds.source == "untested" and problem.nic and problem.nic.hidden:
+        return f"The driver of {problem.nic.name} is bound, and its RDMA device is out of the probe's sight."
+    if problem.grounds.source == "control" and problem.stage == "open" and problem.error in _OUT_OF_REACH:
+        return (
+            f"{problem.nic_name} is listed in sysfs, and its device node cannot be opened ({problem.error})."
+        )
     return None
 
 
@@ -182,9 +198,9 @@ def _hidden_with_result(machine: Machine) -> Iterator[Notice]:
             )
 
 
-def _switched_off(p: RouteProblem) -> str | None:
-    if p.grounds.source == "untested" and p.nic and p.nic.admin_down:
-        return f"The network interface of {p.nic.name} is switched off, so the port was not tested."
+def _switched_off(problem: RouteProblem) -> str | None:
+    if problem.grounds.source == "untested" and problem.nic and problem.nic.admin_down:
+        return f"The network interface of {problem.nic.name} is switched off, so the port was not tested."
     return None
 
 
@@ -194,26 +210,28 @@ def _switched_off_with_result(machine: Machine) -> Iterator[Notice]:
             yield Notice("info", f"{pair.nic} is switched off, and keeps its last result.", [pair.nic])
 
 
-def _port_unreadable(p: RouteProblem) -> str | None:
-    if p.grounds.source == "untested" and p.nic and p.nic.port_error:
-        return f"The state of {p.nic.name} cannot be read ({p.nic.port_error}), so its link may be down."
+def _port_unreadable(problem: RouteProblem) -> str | None:
+    if problem.grounds.source == "untested" and problem.nic and problem.nic.port_error:
+        return f"The state of {problem.nic.name} cannot be read ({problem.nic.port_error}), so its link may be down."
     return None
 
 
 def _functions_unreadable(machine: Machine) -> Iterator[Notice]:
-    for address in machine.host.unreadable_functions or ():
+    for address in machine.host.unreadable_functions or []:
         message = f"sysfs does not tell what PCI function {address} is for, and the verdict may hang on it."
         yield Notice("error", message, [address])
 
 
-def _not_probed(p: RouteProblem) -> str | None:
-    if p.grounds.source == "untested" or p.gpu_unusable:
-        return f"GPU {p.gpu.pci} has not been tested" + (f" with {p.nic.name}." if p.nic else ".")
-    return None
+def _not_probed(problem: RouteProblem) -> str | None:
+    if problem.grounds.source != "untested" and not problem.gpu_unusable:
+        return None
+    if problem.nic:
+        return f"GPU {problem.gpu.pci} has not been tested with {problem.nic.name}."
+    return f"GPU {problem.gpu.pci} has not been tested."
 
 
 def _in_chart(machine: Machine) -> bool:
-    """Only the chart's agent records a way of access. Any other pod is a job's, and has the GPUs that it asked for."""
+    """Say whether the chart's agent made the report. Any other pod is a job's, and has the GPUs that it asked for."""
     return machine.host.gpu_access is not None
 
 

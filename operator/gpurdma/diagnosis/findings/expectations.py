@@ -1,61 +1,73 @@
-"""The node misses what the user expects of it."""
+"""The node misses what the user expects of it, or a check between nodes has blamed it."""
 
 from collections.abc import Iterator
 
 from gpurdma.diagnosis import bandwidth, breakage, siblings
-from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Rule
+from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Rule, devices_of
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import remoteness
 from gpurdma.diagnosis.verdict import verdict
 from gpurdma.model.expectations import Expect
 from gpurdma.model.vocabulary import DISTANCES
 
-Miss = tuple[str, list[str]]
+
+def _miss(key: str, expected: object, but: str, *devices: str) -> Notice:
+    """Note that one expectation is missed, in a sentence without its full stop."""
+    return Notice("warning", f"{key}={expected} is expected, and {but}", devices, merge_key=key)
 
 
-def _of_node(machine: Machine, expect: Expect) -> Iterator[Miss]:
+def _of_node(machine: Machine, expect: Expect) -> Iterator[Notice]:
+    """Hold the node's path and its number of GPUs to the expectations."""
     if expect.path and getattr(verdict(machine), expect.path) is False:
-        yield f"path={expect.path} is expected, and {ROUTE_NAMES[expect.path]} does not pass on this node", []
-    present = sum(not breakage.why_lost(gpu) for gpu in machine.gpus) + len(machine.host.excluded_gpus or ())
+        yield _miss("path", expect.path, f"{ROUTE_NAMES[expect.path]} does not pass on this node")
+    present = sum(not breakage.why_lost(gpu) for gpu in machine.gpus) + len(machine.host.excluded_gpus or [])
     if expect.gpus and present < expect.gpus and machine.observed.gpus is not None:
-        yield f"gpus={expect.gpus} is expected, and the node has {present}", []
+        yield _miss("gpus", expect.gpus, f"the node has {present}")
 
 
-def _of_rails(machine: Machine, expect: Expect) -> Iterator[Miss]:
+def _of_ports(machine: Machine, expect: Expect) -> Iterator[Notice]:
+    """Hold each GPU's number of rails, and their ports' rates, to the expectations."""
     for gpu, rails in siblings.own_rails(machine).items():
         if expect.rails_per_gpu and len(rails) < expect.rails_per_gpu:
-            yield (
-                f"railsPerGpu={expect.rails_per_gpu} is expected, and GPU {gpu} has {len(rails)}",
-                [gpu],
-            )
+            yield _miss("railsPerGpu", expect.rails_per_gpu, f"GPU {gpu} has {len(rails)}", gpu)
         for nic in rails:
             if expect.gbps and nic.active and nic.gbps and nic.gbps < expect.gbps:
-                yield f"gbps={expect.gbps:g} is expected, and {nic.name} runs at {nic.gbps:g}", [nic.name]
-    farthest = (
-        DISTANCES.index(expect.distance) if expect.distance and not machine.host.virtual_topology else None
-    )
-    for pair in machine.rail_pairs:
-        both, between = [pair.gpu, pair.nic], f"GPU {pair.gpu} and {pair.nic}"
-        if farthest is not None and pair.distance and remoteness(pair) > farthest:
-            yield f"distance={expect.distance} is expected, and {between} are at {pair.distance}", both
-    for pair in bandwidth.timed_rails(machine):
-        slowest, wanted = min(bandwidth.rates(pair).values()), expect.bandwidth_gbps
-        if wanted and slowest < wanted:
-            yield (
-                f"bandwidthGbps={wanted:g} is expected, and {pair.nic} reaches {slowest:g}",
-                [pair.gpu, pair.nic],
-            )
+                yield _miss("gbps", f"{expect.gbps:g}", f"{nic.name} runs at {nic.gbps:g}", nic.name)
+
+
+def _of_pairs(machine: Machine, expect: Expect) -> Iterator[Notice]:
+    """Hold each rail's distance and its timed rate to the expectations."""
+    if expect.distance and not machine.host.virtual_topology:
+        for pair in machine.rail_pairs:
+            if pair.distance and remoteness(pair) > DISTANCES.index(expect.distance):
+                but = f"GPU {pair.gpu} and {pair.nic} are at {pair.distance}"
+                yield _miss("distance", expect.distance, but, pair.gpu, pair.nic)
+    if wanted := expect.bandwidth_gbps:
+        for pair in bandwidth.timed_rails(machine):
+            gbps = bandwidth.slowest_gbps(pair)
+            if gbps is not None and gbps < wanted:
+                yield _miss(
+                    "bandwidthGbps", f"{wanted:g}", f"{pair.nic} reaches {gbps:g}", pair.gpu, pair.nic
+                )
 
 
 def _missed(machine: Machine) -> Iterator[Notice]:
-    if not (expect := machine.observed.expect) or machine.exempt_from_health:
+    """Join all misses in one notice, which names each expectation once."""
+    expect = machine.observed.expect
+    if not expect or machine.exempt_from_health:
         return
-    misses = [*_of_node(machine, expect), *_of_rails(machine, expect)]
-    # One finding speaks for all, so it names each expectation once.
-    firsts = {sentence.partition("=")[0]: sentence for sentence, _ in reversed(misses)}
+    misses = [*_of_node(machine, expect), *_of_ports(machine, expect), *_of_pairs(machine, expect)]
+    first_of_each = {miss.merge_key: miss.message for miss in reversed(misses)}
     if misses:
-        devices = [device for _, concerned in misses for device in concerned]
-        yield Notice("warning", ". ".join(sorted(firsts.values())) + ".", devices)
+        yield Notice("warning", ". ".join(sorted(first_of_each.values())) + ".", devices_of(misses))
+
+
+def _blamed(machine: Machine) -> Iterator[Notice]:
+    """Note the mark that a check has left, and what it takes to lift it."""
+    if mark := machine.observed.failed_check:
+        lifting = " and one with ".join(f"`{blame.options}`" for blame in mark.blames)
+        message = f"The check {mark.check} found {mark.code}. {mark.message} To lift this takes a pass with {lifting}."
+        yield Notice("warning", message, [nic for blame in mark.blames for nic in blame.devices])
 
 
 RULES = [
@@ -68,5 +80,13 @@ RULES = [
         notices=_missed,
         fault=True,
         settles_after_boot=True,
-    )
+    ),
+    Rule(
+        "FailedCheck",
+        "A [check](accept-a-rack.md#marks) has blamed the node's links, and none as strict has passed them since.",
+        "Mend the cause, and run `kubectl gpurdma check` with those options on the node and two good ones. To lift "
+        "the blame without a check, remove spec.failedCheck from the node's GpuRdmaCapability.",
+        notices=_blamed,
+        fault=True,
+    ),
 ]

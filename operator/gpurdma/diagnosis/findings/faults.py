@@ -3,58 +3,76 @@
 from collections.abc import Iterator
 
 from gpurdma.diagnosis import bandwidth, breakage, siblings
-from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule, gpus_concerned, nics_concerned, raw
+from gpurdma.diagnosis.findings.rule import (
+    Notice,
+    RouteProblem,
+    Rule,
+    error_at_stage,
+    gpus_concerned,
+    nics_concerned,
+)
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.observations import Gpu, Link
 
 
 def _named(gpu: Gpu) -> str:
-    identity = f"serial {gpu.serial}" if gpu.serial else gpu.uuid
-    return f"GPU {gpu.pci}" + (f" ({identity})" if identity else "")
+    """Name a GPU with what its vendor would ask for."""
+    if gpu.serial:
+        return f"GPU {gpu.pci} (serial {gpu.serial})"
+    if gpu.uuid:
+        return f"GPU {gpu.pci} ({gpu.uuid})"
+    return f"GPU {gpu.pci}"
 
 
-def _gpu_lost(p: RouteProblem) -> str | None:
-    why = breakage.why_lost(p.gpu) if p.grounds.source == "gpu" else None
-    return why and f"{_named(p.gpu)} {why}."
+def _gpu_lost(problem: RouteProblem) -> str | None:
+    why = breakage.why_lost(problem.gpu) if problem.grounds.source == "gpu" else None
+    return f"{_named(problem.gpu)} {why}." if why else None
 
 
 def _empty_gpu_slots(machine: Machine) -> Iterator[Notice]:
-    ports = machine.host.empty_gpu_slots or ()
+    ports = machine.host.empty_gpu_slots or []
     for port in ports:
         where = "" if port == "unknown" else f": PCIe port {port} is empty"
         yield Notice("error", f"The baseboard lacks {len(ports)} of its GPUs{where}.", [port])
 
 
-def _gpu_faulty(p: RouteProblem) -> str | None:
-    why = p.machine.faulty_gpus.get(p.gpu.pci) if p.grounds.source == "gpu" else None
-    return why and f"{_named(p.gpu)} {why}."
+def _gpu_faulty(problem: RouteProblem) -> str | None:
+    why = problem.machine.faulty_gpus.get(problem.gpu.pci) if problem.grounds.source == "gpu" else None
+    return f"{_named(problem.gpu)} {why}." if why else None
 
 
-def _reboot_required(p: RouteProblem) -> str | None:
-    if p.grounds.source != "gpu" or p.gpu.pci not in p.machine.gpus_awaiting_reboot:
+def _reboot_required(problem: RouteProblem) -> str | None:
+    if problem.grounds.source != "gpu" or problem.gpu.pci not in problem.machine.gpus_awaiting_reboot:
         return None
-    if p.gpu.needs_reboot:
+    if problem.gpu.needs_reboot:
         return "The GPU driver has met a fatal error, and asks for a reboot of the node."
-    return f"Another GPU's fatal error has stopped the driver, so GPU {p.gpu.pci} fails too ({raw(p.gpu.export)})."
+    return (
+        f"Another GPU's fatal error has stopped the driver, "
+        f"so GPU {problem.gpu.pci} fails too ({error_at_stage(problem.gpu.export)})."
+    )
 
 
-def _stopped_by_passthrough(p: RouteProblem) -> str | None:
-    if p.grounds.source != "gpu" or not p.machine.stopped_by_passthrough(p.gpu):
+def _stopped_by_passthrough(problem: RouteProblem) -> str | None:
+    if problem.grounds.source != "gpu" or not problem.machine.stopped_by_passthrough(problem.gpu):
         return None
-    return f"GPU {p.gpu.pci} refuses a context ({p.error}), as on a Grace with IOMMU passthrough before Linux 6.11."
+    return (
+        f"GPU {problem.gpu.pci} refuses a context ({problem.error}), "
+        f"as on a Grace with IOMMU passthrough before Linux 6.11."
+    )
 
 
 def _nic_faults(machine: Machine, name: str) -> str | None:
+    """Say how a NIC is broken, if it is."""
     nic = machine.nics.get(name)
     if nic and breakage.firmware_is_silent(nic):
         return f"{name} does not answer: its port's state cannot be read ({nic.port_error})."
     if nic and machine.refuses_host_memory(nic):
-        return f"{name} cannot make a queue or a key even for host memory ({raw(nic.control)})."
+        return f"{name} cannot make a queue or a key even for host memory ({error_at_stage(nic.control)})."
     return None
 
 
-def _nic_faulty(p: RouteProblem) -> str | None:
-    return _nic_faults(p.machine, p.nic_name) if p.grounds.source == "nic" else None
+def _nic_faulty(problem: RouteProblem) -> str | None:
+    return _nic_faults(problem.machine, problem.nic_name) if problem.grounds.source == "nic" else None
 
 
 def _faulty_nics_that_pass(machine: Machine) -> Iterator[Notice]:
@@ -65,9 +83,11 @@ def _faulty_nics_that_pass(machine: Machine) -> Iterator[Notice]:
 
 def _missing_rails(machine: Machine) -> Iterator[Notice]:
     for shortage in siblings.shortages(machine):
-        gpu, devices = shortage.gpu, [nic.name for nic in shortage.down + shortage.slower]
+        gpu = shortage.gpu
+        devices = [nic.name for nic in shortage.down + shortage.slower]
         if gpu.empty_nic_slots:
-            why, devices = f"PCIe port {', '.join(gpu.empty_nic_slots)} has no NIC", gpu.empty_nic_slots
+            why = f"PCIe port {', '.join(gpu.empty_nic_slots)} has no NIC"
+            devices = gpu.empty_nic_slots
         elif shortage.down and not shortage.has:
             continue  # RailPortDown says it all.
         elif shortage.down:
@@ -100,9 +120,11 @@ def _link_notice(link: Link, what: str, devices: list[str]) -> Notice:
 def _degraded_links(machine: Machine) -> Iterator[Notice]:
     links = {gpu.pci: gpu.degraded_link for gpu in machine.gpus}
     links |= {nic.name: nic.degraded_link for nics in siblings.own_rails(machine).values() for nic in nics}
-    yield from (_link_notice(link, f"of {device}", [device]) for device, link in links.items() if link)
+    for device, link in links.items():
+        if link:
+            yield _link_notice(link, f"of {device}", [device])
     for pair in machine.rail_pairs:
-        for link in pair.degraded_links or ():
+        for link in pair.degraded_links or []:
             what = f"below {link.port or 'a bridge'}, between GPU {pair.gpu} and {pair.nic},"
             yield _link_notice(link, what, [pair.gpu, pair.nic, *filter(None, [link.port])])
 

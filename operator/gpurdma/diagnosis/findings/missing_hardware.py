@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule, gpus_concerned
+from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule, gpus_concerned, quoted
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import remoteness, shares_switch
 from gpurdma.model import vocabulary as words
+from gpurdma.model.observations import Gpu
 
 
 def _no_gpu(machine: Machine) -> Iterator[Notice]:
@@ -17,9 +18,11 @@ def _no_gpu(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", "This node has no GPU.")
 
 
-def _vendor_unsupported(p: RouteProblem) -> str | None:
-    if p.gpu_unusable and not p.gpu.maker.runtime:
-        return f"GPU {p.gpu.pci} is made by {p.gpu.maker.title}, whose GPUs the probe cannot drive."
+def _vendor_unsupported(problem: RouteProblem) -> str | None:
+    if problem.gpu_unusable and not problem.gpu.maker.runtime:
+        return (
+            f"GPU {problem.gpu.pci} is made by {problem.gpu.maker.title}, whose GPUs the probe cannot drive."
+        )
     return None
 
 
@@ -35,48 +38,54 @@ def _no_active_port(machine: Machine) -> Iterator[Notice]:
         yield Notice("error", message, [nic.name for nic in machine.candidates])
 
 
-def _software_only(p: RouteProblem) -> str | None:
-    if not (p.refused() and p.pair and p.nic and p.nic.software):
+def _software_only(problem: RouteProblem) -> str | None:
+    if not (problem.refused() and problem.pair and problem.nic and problem.nic.software):
         return None
-    attempts = [attempt for attempt in (p.pair.dmabuf, p.pair.peermem) if attempt]
+    attempts = [attempt for attempt in (problem.pair.dmabuf, problem.pair.peermem) if attempt]
     # ENOTSUPP comes from the GPU's driver, so the NIC got as far as asking it.
     if any(a.result == "ok" or a.stage in TRANSFER_STAGES or a.error == "ENOTSUPP" for a in attempts):
         return None
-    return f"{p.nic.name} is a software RDMA device, which cannot register GPU memory ({p.error})."
+    return (
+        f"{problem.nic.name} is a software RDMA device, which cannot register GPU memory ({problem.error})."
+    )
 
 
-def _rail_down(p: RouteProblem) -> str | None:
-    if p.grounds.source != "port" or not p.nic:
+def _rail_down(problem: RouteProblem) -> str | None:
+    if problem.grounds.source != "port" or not problem.nic:
         return None
-    state = "keeps dropping, and counts as down until it has stayed up" if p.nic.flapping else "is down"
-    return f"{p.nic.name}, a rail of GPU {p.gpu.pci}, {state}."
+    state = "keeps dropping, and counts as down until it has stayed up" if problem.nic.flapping else "is down"
+    return f"{problem.nic.name}, a rail of GPU {problem.gpu.pci}, {state}."
 
 
 def _better_port_down(machine: Machine) -> Iterator[Notice]:
     for gpu in machine.gpus:
+        rail = min(machine.rails[gpu.pci], key=remoteness, default=None)
+        if rail is None or shares_switch(rail) or machine.nic(rail).hidden:
+            continue
         for pair in machine.missed_ports(gpu):
-            rail = min(machine.rails[gpu.pci], key=remoteness)
-            if (
-                remoteness(pair) < remoteness(rail)
-                and not shares_switch(rail)
-                and not machine.nic(rail).hidden
-            ):
+            if remoteness(pair) < remoteness(rail):
                 message = f"{pair.nic} is down, so GPU {gpu.pci} uses {rail.nic}, which is farther."
                 yield Notice("warning", message, [gpu.pci, pair.nic])
 
 
-def _gpu_unsupported(p: RouteProblem) -> str | None:
-    gpu = f"GPU {p.gpu.pci}" + (f" ({p.gpu.name})" if p.gpu.name else "")
-    if p.error == words.NOT_VRAM:
-        return f"{gpu} offers only host memory, which shows nothing about GPUDirect RDMA."
-    if not (p.export_refused or p.refused()):
+def _with_model(gpu: Gpu) -> str:
+    """Name a GPU with its model, where that is known."""
+    return f"GPU {gpu.pci} ({quoted(gpu.name)})" if gpu.name else f"GPU {gpu.pci}"
+
+
+def _gpu_unsupported(problem: RouteProblem) -> str | None:
+    if problem.error == words.NOT_VRAM:
+        return (
+            f"{_with_model(problem.gpu)} offers only host memory, which shows nothing about GPUDirect RDMA."
+        )
+    if not (problem.export_refused or problem.refused()):
         return None
-    if any(p.machine.gpu_outcome(p.gpu, route).passed for route in words.ROUTES):
+    if any(outcome.passed for outcome in problem.machine.gpu_outcomes[problem.gpu.pci].values()):
         return None
-    if p.gpu.integrated:
-        return f"{gpu} is integrated, and PCIe devices cannot reach its allocations."
-    if p.gpu.rdma_supported is False and not p.gpu.dmabuf_supported:
-        return f"{gpu} was refused, and its driver says that it has no GPUDirect RDMA."
+    if problem.gpu.integrated:
+        return f"{_with_model(problem.gpu)} is integrated, and PCIe devices cannot reach its allocations."
+    if problem.gpu.rdma_supported is False and not problem.gpu.dmabuf_supported:
+        return f"{_with_model(problem.gpu)} was refused, and its driver says that it has no GPUDirect RDMA."
     return None
 
 

@@ -1,6 +1,15 @@
 """GPU memory could not be exported or registered."""
 
-from gpurdma.diagnosis.findings.rule import RouteProblem, Rule, gpus_concerned, has_efa, major, nics_concerned
+import re
+
+from gpurdma.diagnosis.findings.rule import (
+    RouteProblem,
+    Rule,
+    gpus_concerned,
+    has_efa,
+    nics_concerned,
+    quoted,
+)
 from gpurdma.model import vocabulary as words
 
 _FIRST_RDMA_CORE = 34
@@ -16,93 +25,115 @@ _PROVIDER_GAINED_DMABUF = {
 UNSUPPORTED = ("EOPNOTSUPP", "ENOTSUP")
 
 
-def _driver_too_old(p: RouteProblem) -> str | None:
-    version, first = major(p.gpu.driver), p.gpu.maker.first_dmabuf_driver
-    too_old = p.error == words.SYMBOL_MISSING or (version is not None and version < (first or 0))
-    if not (p.export_refused and too_old):
+def _major(version: str | None) -> int | None:
+    """Read the first number of a version."""
+    found = re.match(r"[0-9]{1,6}", version or "")
+    return int(found[0]) if found else None
+
+
+def _driver_too_old(problem: RouteProblem) -> str | None:
+    version = _major(problem.gpu.driver)
+    first = problem.gpu.maker.first_dmabuf_driver
+    too_old = problem.error == words.SYMBOL_MISSING or (version is not None and version < (first or 0))
+    if not (problem.export_refused and too_old):
         return None
     if not first:
-        return f"{p.gpu.maker.library} is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
-    driver = f"Driver {p.gpu.driver}" if p.gpu.driver else "The driver"
-    return f"{driver} is too old to export the memory of GPU {p.gpu.pci} as a dma-buf."
+        return f"{problem.gpu.maker.library} is too old to export the memory of GPU {problem.gpu.pci} as a dma-buf."
+    driver = f"Driver {problem.gpu.driver}" if problem.gpu.driver else "The driver"
+    return f"{driver} is too old to export the memory of GPU {problem.gpu.pci} as a dma-buf."
 
 
-def _proprietary(p: RouteProblem) -> str | None:
-    if p.export_refused and p.gpu.kernel_module == "proprietary":
-        return f"GPU {p.gpu.pci} runs NVIDIA's proprietary kernel module, which cannot export a dma-buf."
+def _proprietary(problem: RouteProblem) -> str | None:
+    if problem.export_refused and problem.gpu.kernel_module == "proprietary":
+        return (
+            f"GPU {problem.gpu.pci} runs NVIDIA's proprietary kernel module, which cannot export a dma-buf."
+        )
     return None
 
 
-def _kernel_lacks_dmabuf(p: RouteProblem) -> str | None:
-    answers = [(p.nic_name, p.error)] if p.refused("dmabuf") else []
-    if p.export_refused:
+def _kernel_lacks_dmabuf(problem: RouteProblem) -> str | None:
+    answers = [(problem.nic_name, problem.error)] if problem.refused("dmabuf") else []
+    if problem.export_refused:
         # On such a kernel the GPU's driver refuses too, and only the NIC's answer tells why.
         answers = [
             (pair.nic, attempt.error or "")
-            for pair in p.machine.rails[p.gpu.pci]
-            for attempt in (pair.dmabuf, p.machine.nic(pair).dmabuf_import)
+            for pair in problem.machine.rails[problem.gpu.pci]
+            for attempt in (pair.dmabuf, problem.machine.nic(pair).dmabuf_import)
             if attempt
         ]
     for nic, error in answers:
         if error == "EPROTONOSUPPORT":
-            kernel = f"kernel {p.machine.host.kernel}" if p.machine.host.kernel else "the kernel"
+            kernel = (
+                f"kernel {quoted(problem.machine.host.kernel)}"
+                if problem.machine.host.kernel
+                else "the kernel"
+            )
             return f"{nic} refused a dma-buf (EPROTONOSUPPORT): {kernel} cannot import one."
     return None
 
 
-def _rdma_core_too_old(p: RouteProblem) -> str | None:
-    if not (p.refused("dmabuf") and p.nic):
+def _rdma_core_too_old(problem: RouteProblem) -> str | None:
+    if not (problem.refused("dmabuf") and problem.nic):
         return None
-    have = p.machine.host.rdma_core
-    needed, version = _PROVIDER_GAINED_DMABUF.get(p.nic.driver or "", _FIRST_RDMA_CORE), major(have)
-    behind = (
-        version is not None and version < needed and (p.error in UNSUPPORTED or version < _FIRST_RDMA_CORE)
+    have = problem.machine.host.rdma_core
+    needed = _PROVIDER_GAINED_DMABUF.get(problem.nic.driver or "", _FIRST_RDMA_CORE)
+    version = _major(have)
+    is_older = version is not None and version < needed
+    lacks_the_call = version is not None and version < _FIRST_RDMA_CORE
+    behind = lacks_the_call or (is_older and problem.error in UNSUPPORTED)
+    if behind or problem.error == words.SYMBOL_MISSING:
+        return (
+            f"{problem.nic.name} needs rdma-core {needed} for dma-buf, "
+            f"and the probe has {quoted(have or 'an older one')}."
+        )
+    return None
+
+
+def _nic_lacks_dmabuf(problem: RouteProblem) -> str | None:
+    if problem.refused("dmabuf") and problem.nic and problem.error in UNSUPPORTED:
+        driver = f"its driver, {problem.nic.driver}," if problem.nic.driver else "its driver"
+        return f"{problem.nic.name} refused a dma-buf (EOPNOTSUPP): {driver} cannot import one."
+    return None
+
+
+def _no_p2pdma(problem: RouteProblem) -> str | None:
+    refused = (
+        problem.refused("dmabuf")
+        and problem.gpu.maker.migrates_dmabuf
+        and problem.machine.host.p2pdma is False
     )
-    if behind or p.error == words.SYMBOL_MISSING:
+    if problem.grounds.source == "placement" or refused:
         return (
-            f"{p.nic.name} needs rdma-core {needed} for dma-buf, and the probe has {have or 'an older one'}."
+            f"The kernel lacks PCI P2PDMA, so a dma-buf of GPU {problem.gpu.pci} can only lie in host memory."
         )
     return None
 
 
-def _nic_lacks_dmabuf(p: RouteProblem) -> str | None:
-    if p.refused("dmabuf") and p.nic and p.error in UNSUPPORTED:
-        driver = f"its driver, {p.nic.driver}," if p.nic.driver else "its driver"
-        return f"{p.nic.name} refused a dma-buf (EOPNOTSUPP): {driver} cannot import one."
-    return None
-
-
-def _no_p2pdma(p: RouteProblem) -> str | None:
-    refused = p.refused("dmabuf") and p.gpu.maker.migrates_dmabuf and p.machine.host.p2pdma is False
-    if p.grounds.source == "placement" or refused:
-        return f"The kernel lacks PCI P2PDMA, so a dma-buf of GPU {p.gpu.pci} can only lie in host memory."
-    return None
-
-
-def _moved_to_host(p: RouteProblem) -> str | None:
-    if p.error == words.MOVED_TO_HOST:
+def _moved_to_host(problem: RouteProblem) -> str | None:
+    if problem.error == words.MOVED_TO_HOST:
         return (
-            f"The kernel moved the buffer of GPU {p.gpu.pci} to host memory when {p.nic_name} registered it."
+            f"The kernel moved the buffer of GPU {problem.gpu.pci} to host memory "
+            f"when {problem.nic_name} registered it."
         )
     return None
 
 
-def _topology_refused(p: RouteProblem) -> str | None:
-    if p.refused("dmabuf") and p.error == "ENOTSUPP" and p.gpu.maker.checks_topology:
+def _topology_refused(problem: RouteProblem) -> str | None:
+    if problem.refused("dmabuf") and problem.error == "ENOTSUPP" and problem.gpu.maker.checks_topology:
         return (
-            f"The driver of GPU {p.gpu.pci} refused to let {p.nic_name} attach to its memory (ENOTSUPP, 524)."
+            f"The driver of GPU {problem.gpu.pci} refused to let {problem.nic_name} attach to its memory "
+            "(ENOTSUPP, 524)."
         )
     return None
 
 
-def _peermem_not_loaded(p: RouteProblem) -> str | None:
-    host, vendor = p.machine.host, p.gpu.maker
-    loaded = {*(host.loaded_modules), *(host.peer_memory_clients or ())} & {
-        *vendor.peer_modules,
-        *vendor.peer_clients,
-    }
-    if p.refused("peermem") and p.error in ("EFAULT", "EINVAL") and not loaded:
-        return f"No peer-memory module is loaded, so ibv_reg_mr on GPU memory fails ({p.error})."
+def _peermem_not_loaded(problem: RouteProblem) -> str | None:
+    host = problem.machine.host
+    vendor = problem.gpu.maker
+    present = {*host.loaded_modules, *(host.peer_memory_clients or [])}
+    loaded = present & {*vendor.peer_modules, *vendor.peer_clients}
+    if problem.refused("peermem") and problem.error in ("EFAULT", "EINVAL") and not loaded:
+        return f"No peer-memory module is loaded, so ibv_reg_mr on GPU memory fails ({problem.error})."
     return None
 
 

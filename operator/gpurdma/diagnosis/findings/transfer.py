@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.findings.rule import (
-    CALLS,
     ROUTE_NAMES,
     Notice,
     RouteProblem,
@@ -17,28 +16,37 @@ from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Pair
 from gpurdma.model.vocabulary import Route
 
-
-def _failure(p: RouteProblem) -> str:
-    return f"Transfers between GPU {p.gpu.pci} and {p.nic_name} fail ({p.raw})"
+_CALLS: dict[Route, str] = {"dmabuf": "ibv_reg_dmabuf_mr", "peermem": "ibv_reg_mr"}
 
 
-def _data_direct_failed(p: RouteProblem) -> str | None:
-    if p.grounds.source != "data-direct" or p.error == words.MISMATCH:
+def _failure(problem: RouteProblem) -> str:
+    """Begin a sentence on a failed transfer."""
+    return f"Transfers between GPU {problem.gpu.pci} and {problem.nic_name} fail ({problem.error_at_stage})"
+
+
+def _data_direct_failed(problem: RouteProblem) -> str | None:
+    if problem.grounds.source != "data-direct" or problem.error == words.MISMATCH:
         return None
-    between = f"Data Direct between GPU {p.gpu.pci} and {p.nic_name}"
-    if p.grounds.outcome is Outcome.UNKNOWN:
+    between = f"Data Direct between GPU {problem.gpu.pci} and {problem.nic_name}"
+    if problem.grounds.outcome is Outcome.UNKNOWN:
         return f"{between} could not be tried: the probe's rdma-core lacks the call."
-    how = f"fails ({p.raw})" if p.error else "fails, and only the way through the CPU passes"
+    how = (
+        f"fails ({problem.error_at_stage})"
+        if problem.error
+        else "fails, and only the way through the CPU passes"
+    )
     return f"{between} {how}. NCCL takes no other way."
 
 
-def _acs_breaks(p: RouteProblem) -> str | None:
-    if not (p.transfer_failed and p.pair and p.pair.acs_redirect and p.nic) or p.pair_moves_bytes:
+def _acs_breaks(problem: RouteProblem) -> str | None:
+    if not problem.transfer_failed or problem.pair_moves_bytes:
+        return None
+    if not (problem.pair and problem.pair.acs_redirect and problem.nic):
         return None
     # With no switch in common the traffic reaches the CPU anyway, and translation is the nearer cause.
-    if p.pair.distance not in words.SHARES_SWITCH and p.nic.iommu == "translating":
+    if problem.pair.distance not in words.SHARES_SWITCH and problem.nic.iommu == "translating":
         return None
-    return f"{_failure(p)}, and ACS on {', '.join(sorted(p.pair.acs_redirect))} redirects them to the CPU."
+    return f"{_failure(problem)}, and ACS on {', '.join(sorted(problem.pair.acs_redirect))} redirects them to the CPU."
 
 
 def _acs_slows(machine: Machine) -> Iterator[Notice]:
@@ -53,21 +61,24 @@ def _acs_slows(machine: Machine) -> Iterator[Notice]:
                 yield Notice("warning", message, [pair.gpu, pair.nic, *bridges])
 
 
-def _with_bridges(p: RouteProblem) -> Sequence[str]:
-    return [*both_concerned(p), *((p.pair.acs_redirect if p.pair else None) or ())]
+def _with_bridges(problem: RouteProblem) -> Sequence[str]:
+    """Name the problem's GPU and NIC, and the bridges that redirect their traffic."""
+    bridges = problem.pair.acs_redirect if problem.pair else None
+    return [*both_concerned(problem), *(bridges or [])]
 
 
-def _iommu(p: RouteProblem) -> str | None:
+def _iommu(problem: RouteProblem) -> str | None:
+    if not problem.transfer_failed or problem.pair_moves_bytes:
+        return None
     # At `read` the writes have arrived, so addresses are being translated rightly.
-    suspect = p.nic and p.nic.iommu == "translating" and p.stage != "read" and not p.pair_moves_bytes
-    return (
-        f"{_failure(p)}, and the IOMMU translates that NIC's DMA." if p.transfer_failed and suspect else None
-    )
+    if problem.nic and problem.nic.iommu == "translating" and problem.stage != "read":
+        return f"{_failure(problem)}, and the IOMMU translates that NIC's DMA."
+    return None
 
 
-def _reads_fail(p: RouteProblem) -> str | None:
-    if p.transfer_failed and p.stage == "read":
-        return f"{p.nic_name} can write the memory of GPU {p.gpu.pci} and cannot read it ({p.error})."
+def _reads_fail(problem: RouteProblem) -> str | None:
+    if problem.transfer_failed and problem.stage == "read":
+        return f"{problem.nic_name} can write the memory of GPU {problem.gpu.pci} and cannot read it ({problem.error})."
     return None
 
 
@@ -75,17 +86,17 @@ def _arrived_wrong(pair: Pair, route: Route, where: str) -> str:
     return f"Bytes moved through {ROUTE_NAMES[route]} between GPU {pair.gpu} and {pair.nic} arrived wrong, {where}."
 
 
-def _corrupted(p: RouteProblem) -> str | None:
-    if not (p.transfer_failed and p.error == words.MISMATCH and p.pair):
+def _corrupted(problem: RouteProblem) -> str | None:
+    if not (problem.transfer_failed and problem.error == words.MISMATCH and problem.pair):
         return None
-    wrong = breakage.wrong_bytes(p.machine.nic(p.pair), p.pair)
+    wrong = breakage.wrong_bytes(problem.machine.nic(problem.pair), problem.pair)
     # Wrong bytes through Data Direct fail the other route too.
-    route = p.route if p.route in wrong else "dmabuf"
-    return _arrived_wrong(p.pair, route, wrong[route]) if route in wrong else None
+    route = problem.route if problem.route in wrong else "dmabuf"
+    return _arrived_wrong(problem.pair, route, wrong[route]) if route in wrong else None
 
 
 def _all_wrong_bytes(machine: Machine) -> Iterator[Notice]:
-    """Wrong bytes are a fault also where another finding names their cause, or the port has gone down since."""
+    """Note all wrong bytes. They are a fault even if another finding names their cause, or the port is down."""
     for pair in machine.rail_pairs:
         for route, where in breakage.wrong_bytes(machine.nic(pair), pair).items():
             yield Notice("warning", _arrived_wrong(pair, route, where), [pair.gpu, pair.nic])
@@ -95,16 +106,19 @@ def _passthrough_would_stop_cuda(machine: Machine) -> bool:
     return any(breakage.passthrough_stops_cuda(machine.host, gpu) for gpu in machine.gpus)
 
 
-def _registration_failed(p: RouteProblem) -> str | None:
-    if p.stage == "export":
-        return f"GPU {p.gpu.pci} did not export a dma-buf ({p.raw})."
-    if p.stage == "register":
-        return f"{CALLS[p.route]} on {p.nic_name} failed for the memory of GPU {p.gpu.pci} ({p.raw})."
+def _registration_failed(problem: RouteProblem) -> str | None:
+    if problem.stage == "export":
+        return f"GPU {problem.gpu.pci} did not export a dma-buf ({problem.error_at_stage})."
+    if problem.stage == "register":
+        return (
+            f"{_CALLS[problem.route]} on {problem.nic_name} failed "
+            f"for the memory of GPU {problem.gpu.pci} ({problem.error_at_stage})."
+        )
     return None
 
 
-def _transfer_failed(p: RouteProblem) -> str:
-    return f"{_failure(p)} through {ROUTE_NAMES[p.route]}."
+def _transfer_failed(problem: RouteProblem) -> str:
+    return f"{_failure(problem)} through {ROUTE_NAMES[problem.route]}."
 
 
 DATA_DIRECT_RULES = [

@@ -9,22 +9,23 @@ from gpurdma.diagnosis.findings.rule import (
     Notice,
     RouteProblem,
     Rule,
+    error_at_stage,
     has_efa,
     nics_concerned,
-    raw,
 )
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.diagnosis.rails import shares_switch
-from gpurdma.model.observations import Attempt, Gpu
+from gpurdma.model.observations import Attempt
 from gpurdma.model.vocabulary import MISMATCH, ROUTES
 
 _SMALL_BAR1_MIB = 256
 
 
-def sends_through_a_peer(machine: Machine, gpu: Gpu) -> bool:
-    """NCCL sends over NVLink to a GPU that is near a NIC (PXN)."""
-    peers = [other for other in machine.gpus if other.nvlink] if gpu.nvlink else []
-    return any(shares_switch(pair) for peer in peers for pair in machine.rails[peer.pci])
+def gpus_sending_through_a_peer(machine: Machine) -> set[str]:
+    """Find the GPUs for which NCCL can send over NVLink to a GPU that is near a NIC (PXN)."""
+    linked = {gpu.pci for gpu in machine.gpus if gpu.nvlink}
+    has_near_rail = any(shares_switch(pair) for pair in machine.rail_pairs if pair.gpu in linked)
+    return linked if has_near_rail else set()
 
 
 def _far(machine: Machine) -> Iterator[Notice]:
@@ -32,13 +33,14 @@ def _far(machine: Machine) -> Iterator[Notice]:
         return
     # A GPU whose own NIC is gone is not badly placed.
     short = {shortage.gpu.pci for shortage in siblings.shortages(machine)}
+    through_a_peer = gpus_sending_through_a_peer(machine)
     for gpu in machine.gpus:
         for pair in machine.rails[gpu.pci]:
             if pair.distance in ("NODE", "SYS") and gpu.pci not in short:
                 way = "between CPUs" if pair.distance == "SYS" else "through the CPU"
                 message = f"GPU {gpu.pci} reaches its rail {pair.nic} only {way} ({pair.distance})."
                 # Grace is built that way, and the GPU's link to its CPU is faster than PCIe.
-                by_design = (gpu.on_grace and pair.distance == "NODE") or sends_through_a_peer(machine, gpu)
+                by_design = (gpu.on_grace and pair.distance == "NODE") or gpu.pci in through_a_peer
                 yield Notice("info" if by_design else "warning", message, [gpu.pci, pair.nic])
 
 
@@ -68,11 +70,12 @@ def _small_bar1(machine: Machine) -> Iterator[Notice]:
             yield Notice("warning", message, [gpu.pci])
 
 
-def _no_loopback(p: RouteProblem) -> str | None:
-    failed_early = p.grounds.source == "pair" and p.stage in ("load", "open", "connect")
-    if p.grounds.source == "control" or failed_early:
+def _no_loopback(problem: RouteProblem) -> str | None:
+    failed_early = problem.grounds.source == "pair" and problem.stage in ("load", "open", "connect")
+    if problem.grounds.source == "control" or failed_early:
         return (
-            f"A loopback on {p.nic_name} fails before GPU memory is involved ({p.raw}), so it tests nothing."
+            f"A loopback on {problem.nic_name} fails before GPU memory is involved "
+            f"({problem.error_at_stage}), so it tests nothing."
         )
     return None
 
@@ -83,35 +86,35 @@ def _registration_only(machine: Machine) -> Iterator[Notice]:
             for grounds in (machine.pair_grounds(gpu, pair, route) for route in ROUTES):
                 if grounds.outcome is Outcome.REGISTERED:
                     message = (
-                        f"A loopback on {pair.nic} fails with host memory too ({raw(grounds.attempt)}), "
+                        f"A loopback on {pair.nic} fails with host memory too ({error_at_stage(grounds.attempt)}), "
                         "so GPU memory was only registered and no bytes were moved."
                     )
                     yield Notice("warning", message, [pair.nic])
 
 
-def _passed(attempt: Attempt | None) -> bool:
-    return bool(attempt and attempt.result == "ok")
+def _disagreement(plain: Attempt | None, vmm: Attempt | None) -> str | None:
+    """Say which allocator's memory alone passes, if one's does. Wrong bytes are another rule's."""
+    if plain is None or vmm is None:
+        return None
+    if plain.result == "ok" and vmm.result == "failed" and vmm.error != MISMATCH:
+        return f"from cuMemAlloc, not from cuMemCreate ({error_at_stage(vmm)})"
+    if vmm.result == "ok" and plain.result == "failed" and plain.error != MISMATCH:
+        return f"from cuMemCreate, not from cuMemAlloc ({error_at_stage(plain)})"
+    return None
 
 
 def _allocators_differ(machine: Machine) -> Iterator[Notice]:
     for gpu in machine.gpus:
-        # Each comparison: what was tried, then the attempts on memory from cuMemAlloc and from cuMemCreate.
-        comparisons = [("The dma-buf export", gpu.export, gpu.vmm_export)]
-        comparisons += [
-            (f"{ROUTE_NAMES[route]} with {pair.nic}", pair.attempt(route), pair.vmm.attempt(route))
-            for pair in machine.rails[gpu.pci]
-            if pair.vmm
-            for route in ROUTES
-        ]
-        for what, plain, vmm in comparisons:
-            for good, bad, names in (
-                (plain, vmm, "cuMemAlloc cuMemCreate"),
-                (vmm, plain, "cuMemCreate cuMemAlloc"),
-            ):
-                if _passed(good) and bad and bad.result == "failed" and bad.error != MISMATCH:
-                    works, fails = names.split()
-                    message = f"{what} works on GPU {gpu.pci} for memory from {works}, not from {fails} ({raw(bad)})."
-                    yield Notice("warning", message, [gpu.pci])
+        disagreements = {"The dma-buf export": _disagreement(gpu.export, gpu.vmm_export)}
+        for pair in machine.rails[gpu.pci]:
+            for route in ROUTES:
+                vmm = pair.vmm.attempt(route) if pair.vmm else None
+                disagreements[f"{ROUTE_NAMES[route]} with {pair.nic}"] = _disagreement(
+                    pair.attempt(route), vmm
+                )
+        for what, how in disagreements.items():
+            if how:
+                yield Notice("warning", f"{what} works on GPU {gpu.pci} for memory {how}.", [gpu.pci])
 
 
 RULES = [
