@@ -4,15 +4,17 @@ Its nodes are `reports.healthy` ones, so mlx5_N is on rail N. Rails are isolated
 those that soft-RoCE shows for each fault, which tests/rdma holds them to.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from gpurdma.check import pairing
 from gpurdma.check.blame import Conclusion, conclude
 from gpurdma.check.evidence import LinkEvidence, LinkResult
-from gpurdma.check.members import CheckedNode
+from gpurdma.check.members import CheckedNode, member_of
 from gpurdma.model.check import CheckSpec, CheckStatus
-from gpurdma.model.task import End, EndResult
+from gpurdma.model.task import End, EndResult, Mode
+from tests.lab.reports import healthy
 
 Port = tuple[str, str]
 """A node and its NIC."""
@@ -25,6 +27,7 @@ CAUSES = {
     "drops classes": "TrafficClassDropped",
     "corrupts": "DataCorrupted",
 }
+TRAFFIC_CLASS = 106
 _NO_ANSWER = "IBV_WC_RETRY_EXC_ERR"
 
 
@@ -60,25 +63,66 @@ class Fabric:
         return EndResult(sent=True, gbps=97 if self.faults.get(peer) == "shaped" else 391)
 
 
-def check(members: Iterable[CheckedNode], fabric: Fabric, spec: CheckSpec) -> CheckStatus:
-    return carry_out(members, fabric, spec).status
+def _black_holes(nodes: Sequence[CheckedNode], number: Callable[[int], int]) -> Fabric:
+    """Make a fabric in which each node has one dead rail, whose number follows from the node's own."""
+    faults = {}
+    for index, node in enumerate(nodes):
+        faults[node.name, f"mlx5_{number(index) % len(node.rails)}"] = "black hole"
+    return Fabric(faults)
 
 
-def carry_out(members: Iterable[CheckedNode], fabric: Fabric, spec: CheckSpec) -> Conclusion:
-    by_name, trials, rounds = {member.name: member for member in members}, list[LinkResult](), 0
+DEAD_RAILS: dict[str, Callable[[Sequence[CheckedNode]], Fabric]] = {
+    "healthy": lambda nodes: Fabric(),
+    "the same rail dead on each": lambda nodes: _black_holes(nodes, lambda index: 0),
+    "the same rail dead on all but two": lambda nodes: _black_holes(nodes[2:], lambda index: 0),
+    "another rail dead on each": lambda nodes: _black_holes(nodes, lambda index: index),
+}
+"""The fabrics in which choosing partners is hardest, each made for a fleet."""
+
+
+@cache
+def _healthy_node(gpus: int, nics_per_gpu: int, mode: Mode) -> CheckedNode:
+    return member_of("", "", healthy(gpus, nics_per_gpu), CheckSpec(traffic_class=TRAFFIC_CLASS, mode=mode))
+
+
+def fleet(
+    nodes: int, gpus: int = 2, nics_per_gpu: int = 1, groups: int = 1, mode: Mode = "bandwidth"
+) -> list[CheckedNode]:
+    """Make like nodes, gpu-0 and so on, that are spread evenly over the groups rack-0 and so on."""
+    node = _healthy_node(gpus, nics_per_gpu, mode)
+    return [replace(node, name=f"gpu-{n}", group=f"rack-{n * groups // nodes}") for n in range(nodes)]
+
+
+def run_round(nodes: Mapping[str, CheckedNode], pairs: pairing.Round, fabric: Fabric) -> list[LinkResult]:
+    """Send over each link of a round, in both directions."""
+    paired = [node for pair in pairs for node in (pair[0].near.node, pair[0].far.node)]
+    assert len(paired) == len(set(paired)), "a node has two partners in one round"
+    results = []
+    for pair in pairs:
+        for link in pair:
+            near = pairing.end_of(nodes[link.near.node], link.near.place, link)
+            far = pairing.end_of(nodes[link.far.node], link.far.place, link)
+            there = fabric.send(link.near.node, near, (link.far.node, far.nic))
+            back = fabric.send(link.far.node, far, (link.near.node, near.nic))
+            results.append(LinkResult(link, there, back))
+    return results
+
+
+def check(nodes: Iterable[CheckedNode], fabric: Fabric, spec: CheckSpec) -> CheckStatus:
+    return carry_out(nodes, fabric, spec).status
+
+
+def carry_out(nodes: Iterable[CheckedNode], fabric: Fabric, spec: CheckSpec) -> Conclusion:
+    """Run every round of a check, and conclude it."""
+    by_name = {node.name: node for node in nodes}
+    results: list[LinkResult] = []
+    rounds = 0
 
     def evidence() -> LinkEvidence:
-        return LinkEvidence(by_name.values(), trials, spec)
+        return LinkEvidence(by_name.values(), results, spec)
 
-    for _, meetings in pairing.rounds(evidence):
+    for _, pairs in pairing.rounds(evidence):
         rounds += 1
-        nodes = [node for meeting in meetings for node in (meeting[0].near.node, meeting[0].far.node)]
-        assert len(nodes) == len(set(nodes)), "a node has two partners in one round"
-        for link in (link for meeting in meetings for link in meeting):
-            near, far = (pairing.end_of(by_name[spot.node], spot.place, link) for spot in link[:2])
-            there = fabric.send(link.near.node, near, (link.far.node, far.nic))
-            trials.append(
-                LinkResult(link, there, fabric.send(link.far.node, far, (link.near.node, near.nic)))
-            )
+        results += run_round(by_name, pairs, fabric)
     conclusion = conclude(evidence())
     return conclusion._replace(status=conclusion.status.but(rounds=rounds))

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -14,21 +13,12 @@ from gpurdma.check.shortening import MOST_BYTES, shorten
 from gpurdma.model.check import CheckSpec
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import EndResult
-from tests.lab.imagined_fabric import CAUSES, Fabric, check
+from tests.lab.imagined_fabric import CAUSES, DEAD_RAILS, TRAFFIC_CLASS, Fabric, check, fleet
 from tests.lab.reports import changed, example, healthy
+from tests.lab.work import lines_run
 
-SPEC = CheckSpec(traffic_class=106)
-PROPERTY = settings(deadline=None, max_examples=150)
-
-
-@cache
-def _member(gpus, nics_per_gpu, mode):
-    return member_of("", "", healthy(gpus, nics_per_gpu), SPEC.but(mode=mode))
-
-
-def fleet(nodes, gpus=2, nics_per_gpu=1, groups=1, mode="bandwidth"):
-    like = _member(gpus, nics_per_gpu, mode)
-    return [replace(like, name=f"gpu-{n}", group=f"rack-{n * groups // nodes}") for n in range(nodes)]
+SPEC = CheckSpec(traffic_class=TRAFFIC_CLASS)
+PROPERTY = settings(derandomize=True, deadline=None, max_examples=150)
 
 
 def found(status):
@@ -102,6 +92,42 @@ def test_a_fabric_in_two_parts_never_passes(members, data):
     part = data.draw(st.sets(st.sampled_from(names), min_size=1, max_size=len(names) - 1))
     status = check(members, Fabric(apart=lambda one, other: (one in part) != (other in part)), SPEC)
     assert status.phase == "Failed"
+
+
+@pytest.mark.parametrize("dead_rails", DEAD_RAILS)
+def test_ten_times_the_nodes_take_at_most_twelve_times_the_work(dead_rails):
+    def work(size):
+        nodes = fleet(size, 4)
+        fabric = DEAD_RAILS[dead_rails](nodes)
+        return lines_run(lambda: check(nodes, fabric, CheckSpec()))
+
+    assert work(240) <= 12 * work(24)
+
+
+def test_a_rail_that_was_slow_only_while_all_pairs_ran_is_not_blamed():
+    # In a ring of four, it sends once in each of the two first rounds.
+    rates = iter([97, 97])
+    crowded = Fabric(lies={"gpu-1": lambda truth: truth.but(gbps=next(rates, truth.gbps))})
+    status = check(fleet(4, 1), crowded, SPEC)
+    assert results(status) == "PPPP"
+    assert status.rounds > 2
+
+
+@pytest.mark.parametrize(
+    ("gbps", "resent_ppm", "code"),
+    [(391, 999, None), (391, 1000, "PacketLoss"), (97, 9, "LowBandwidth"), (97, 10, "PacketLoss")],
+)
+def test_one_resent_packet_in_a_thousand_is_loss_and_far_fewer_are_on_a_slow_link(gbps, resent_ppm, code):
+    lossy = Fabric(lies={"gpu-1": lambda truth: truth.but(gbps=gbps, resent_ppm=resent_ppm)})
+    status = check(fleet(4, 1), lossy, SPEC)
+    assert found(status) == ([(code, ["gpu-1"], ["mlx5_0"])] if code else [])
+
+
+def test_a_repeat_takes_a_partner_from_the_nodes_own_group_first():
+    nodes = fleet(10, 1, groups=2)
+    status = check(nodes, Fabric({(name, "mlx5_0"): "small MTU" for name in ("gpu-2", "gpu-3")}), SPEC)
+    assert results(status) == "PPFFPPPPPP"
+    assert "gpu-3 fails with gpu-0 and gpu-4," in status.findings[1].message
 
 
 def test_swapped_rails_are_named_with_what_they_reach():

@@ -150,3 +150,11 @@ def test_every_row_has_a_case_and_names_known_traits():
 
     assert {start(a) for changes, _ in CASES.values() for a in advice(changes)} == set(map(start, TABLE))
     assert {word.lstrip("!") for row in TABLE for word in row.when.split()} == set(TRAITS)
+
+
+def test_only_advice_with_settings_for_a_librarys_latest_release_blocks_a_job():
+    blocking = [row for row in TABLE if row.blocks]
+    assert {row.library for row in blocking} == {"nccl", "rccl"}
+    for row in blocking:
+        assert row.env
+        assert row.versions.endswith(("all", "and later", "at least"))

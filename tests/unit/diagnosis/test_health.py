@@ -36,7 +36,7 @@ def test_the_faults_are_those_that_say_broken():
         pytest.param(changed(healthy(), gpu=ECC), "false", id="none, with a fault"),
         pytest.param(example("broken"), None, id="none, with no fault"),
         pytest.param(
-            changed(example("unknown"), nic={"gbps": 100}, only=3), None, id="a fault and no verdict"
+            changed(example("unknown"), nic={"gbps": 100}, only=3), "false", id="a fault and no verdict"
         ),
         pytest.param(NO_GPU, None, id="no GPU"),
         pytest.param(changed(NO_NIC, gpu=ECC), None, id="no RDMA"),
@@ -51,6 +51,32 @@ def test_an_ignored_fault_is_information_and_changes_no_path():
     assert (status.healthy, status.findings[0].severity, status.findings[0].fault) == (True, "info", None)
     status = judge(changed(healthy(2), gpu=ECC, only=0).but(ignored_findings=["GpuFaulty"]))
     assert (status.path, status.reason) == ("partial", "GpuFaulty")
+
+
+@pytest.mark.parametrize(
+    ("second_rails", "codes"),
+    [
+        pytest.param({"gbps": 100}, ["RailMissing"], id="slower"),
+        pytest.param({"active": False}, ["RailMissing"], id="down"),
+        pytest.param(None, [], id="never fitted"),
+    ],
+)
+def test_where_exactly_half_of_the_gpus_have_more_rails_only_a_nic_that_is_there_is_missed(
+    second_rails, codes
+):
+    status = healthy(4, 2)
+    gpus = [gpu.but(rails=gpu.rails[:1]) for gpu in status.gpus[:2]] + status.gpus[2:]
+    lesser = ("mlx5_1", "mlx5_3")
+    if second_rails:
+        status = status.but(
+            nics=[nic.but(**second_rails) if nic.name in lesser else nic for nic in status.nics]
+        )
+    else:
+        status = status.but(
+            nics=[nic for nic in status.nics if nic.name not in lesser],
+            pairs=[pair for pair in status.pairs if pair.nic not in lesser],
+        )
+    assert [finding.code for finding in judge(status.but(gpus=gpus)).findings] == codes
 
 
 def test_a_verified_node_with_a_fault_says_so():

@@ -184,7 +184,11 @@ def test_the_reason_is_the_first_finding(judged):
 def test_a_shortened_report_is_judged_the_same(judged, monkeypatch):
     monkeypatch.setattr(shortening, "ROOMY_BYTES", 0)
     monkeypatch.setattr(shortening, "ROOMY_BYTES_WITH_FAULTS", 0)
+    losing_pairs = 0
     for status in judged:
-        again = judge(shortening.shorten(status))
+        short = shortening.shorten(status)
+        losing_pairs += len(short.pairs) < len(status.pairs)
+        again = judge(short)
         for field in Verdict.model_fields.keys() - {"reason", "message"}:
             assert getattr(again, field) == getattr(status, field)
+    assert losing_pairs > len(judged) / 4

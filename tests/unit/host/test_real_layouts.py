@@ -1,6 +1,7 @@
 """PCI layouts captured on real servers, where a checkout has them beside it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,19 @@ from tests.lab.tools import ROOT
 
 MACHINES = ROOT.parent / "shared" / "machines"
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason="needs ../shared/machines"))
+
+
+def distances_by_sysfs(root, gpu, nic):
+    """Work out from the tree's own links which distances may lie between two PCI functions."""
+    folders = [(root / "sys/bus/pci/devices" / address).resolve() for address in (gpu, nic)]
+    # Each way starts with a host bridge and a root port. A VM's own bus may stand before those.
+    ways = [re.search(r"/pci\w+:\w+/.*", str(folder))[0].split("/")[1:] for folder in folders]
+    numa_nodes = {(folder / "numa_node").read_text() for folder in folders}
+    if ways[0][:2] == ways[1][:2]:
+        return {"PIX", "PXB"}
+    if len(numa_nodes) > 1:
+        return {"SYS"}
+    return {"PHB"} if ways[0][0] == ways[1][0] else {"NODE"}
 
 
 @pytest.mark.parametrize(
@@ -24,11 +38,17 @@ def test_a_real_layout_gives_its_known_answer(layout, tmp_path):
 
     assert {gpu["pci"]: gpu["rails"] for gpu in status["gpus"]} == expect["rails"]
     assert len(status["pairs"]) == len(status["gpus"]) * len(status["nics"])
+    nics = {nic["name"]: nic for nic in status["nics"]}
     for pair in status["pairs"]:
-        is_rail = pair["nic"] in expect["rails"][pair["gpu"]]
-        assert pair["distance"] == expect.get(
-            "railDistance" if is_rail else "otherDistance", pair["distance"]
-        )
+        nic = nics[pair["nic"]]
+        if pair["nic"] in expect["rails"][pair["gpu"]]:
+            assert pair["distance"] == expect["railDistance"]
+        elif "otherDistance" in expect:
+            assert pair["distance"] == expect["otherDistance"]
+        else:
+            assert pair["distance"] in distances_by_sysfs(
+                tmp_path, pair["gpu"], nic.get("dataDirect", nic["pci"])
+            )
     assert [finding["code"] for finding in status["findings"]] == expect["findings"]
     addresses = {line[:18] for file in tmp_path.rglob("resource") for line in file.read_text().splitlines()}
     for address in {int(text, 16) for text in addresses} - {0}:

@@ -130,6 +130,20 @@ def test_ipc_lock_does_nothing_for_a_user_other_than_root():
     assert [(f.code, f.severity) for f in from_outside.findings] == [("PodMemlockTooLow", "info")]
 
 
+@pytest.mark.parametrize(("limit", "expected"), [(64 << 20, "blocked PodMemlockTooLow"), (65 << 20, "clear")])
+def test_the_largest_default_memlock_is_too_low_and_any_higher_one_is_a_choice(limit, expected):
+    assert summary(explain(output(capabilities=["0"], memlock=[f"{limit} {limit}"]))) == expected
+
+
+def test_advice_that_only_an_old_nccl_needs_blocks_no_pod():
+    grace = changed(NODE, gpu={"coherent": True}, pair={"distance": "NODE"})
+    explanation = explain(output(), grace)
+    assert summary(explanation) == "clear"
+    assert [(one.versions, one.env) for one in explanation.advice] == [
+        ("before 2.27", {"NCCL_NET_GDR_LEVEL": "SYS"})
+    ]
+
+
 def test_ipc_lock_does_nothing_in_a_user_namespace():
     explanation = explain(output(users=["65536"]), pod={"hostUsers": False})
     assert "user namespace" in explanation.findings[0].message
