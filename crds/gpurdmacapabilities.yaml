@@ -1525,7 +1525,7 @@ spec:
                 type: string
                 description: The last spec.probeRequest that was served.
               agent:
-                description: What the agent resumes from after a restart.
+                description: The GPUs that wait for a test.
                 properties:
                   drops:
                     items:
@@ -1582,6 +1582,10 @@ spec:
                     type: integer
                     description: How often the agent has ended itself in vain, to be given the driver's libraries.
                 type: object
+              memory:
+                maxLength: 64000
+                type: string
+                description: 'The agent''s own, to resume from: JSON, compressed with zlib and in base64.'
               check:
                 description: The agent's answer to spec.check.
                 properties:

@@ -7,16 +7,17 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
-from gpurdma.agent.api.report import readable_part
-from gpurdma.agent.scanner import Scanner
-from gpurdma.agent.settings import Settings
-from gpurdma.agent.tracker import Job, Tracker
+from gpurdma.agent.collectors.sysfs import Scanner
+from gpurdma.agent.memory import AgentMemory
+from gpurdma.agent.settings import AgentSettings
+from gpurdma.agent.storing import encode, readable_part, recall
+from gpurdma.agent.tracker import DueProbe, Tracker
 from gpurdma.host.scanning import scan
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.labels import labels_for
 from gpurdma.model.resource import Spec, Status
 from gpurdma.probe.messages import slot
-from gpurdma.probe.prober import Restraint
+from gpurdma.probe.restraint import Restraint
 from gpurdma.probe.results import Record, with_records
 from tests.lab.sysfs import Tree
 
@@ -34,7 +35,7 @@ class Simulation:
     """A node with its agent's tracker, which a test drives through time."""
 
     def __init__(self, tree: Tree, seed: int = 0, uptime: float = HOUR, **settings: Any) -> None:
-        self.tree, self.settings, self.spec = tree, Settings(**settings), Spec()
+        self.tree, self.settings, self.spec = tree, AgentSettings(**settings), Spec()
         self.now = 0.0
         self.busy: set[str] = set()
         self.pods: dict[str, str] = {}
@@ -51,6 +52,7 @@ class Simulation:
         self.asked: list[tuple[float, str]] = []
         self.labels: list[dict[str, str]] = []
         self.report: Status = Status()
+        self._memory: AgentMemory | None = None
         self._random = Random(seed)
         self.reboot(uptime)
 
@@ -68,9 +70,21 @@ class Simulation:
         """A new agent, which has nothing but the stored status: by default, the last one's."""
         self.settings = replace(self.settings, **settings)
         self.tree.file("proc/uptime", f"{self.now - self._booted_at:.2f} 0")
-        resumed = readable_part(stored or json.loads(json.dumps(self.report.to_json())))
-        self._scanner = Scanner(self.tree.root, scan, 24 * HOUR, self.now)
-        self.tracker = Tracker(self.settings, resumed, self.now, self._random)
+        last = self.report.but(memory=self.memory).to_json()
+        status = readable_part(Status, json.loads(json.dumps(stored or last)))
+        memory = recall(status, self.now, self._booted_at)
+        self._scanner = Scanner(self.tree.root, scan, 24 * HOUR)
+        self.tracker = Tracker(self.settings, memory, status.conditions, self.now, self._random)
+
+    def end_for_a_restart(self) -> None:
+        """As when the agent ends itself, and the kubelet starts it again."""
+        self._publish(waiting=False, restarting=True)
+        self.restart()
+
+    @property
+    def memory(self) -> str | None:
+        """The text of `status.memory`."""
+        return self._memory and encode(self._memory)
 
     def run(self, seconds: float = 0) -> Status:
         """Look now, and go on for this long."""
@@ -78,7 +92,7 @@ class Simulation:
         while True:
             self._look()
             self.tracker.see_allocations(self._allocations())
-            while job := self.tracker.job(self.spec, self.now):
+            while job := self.tracker.due_probe(self.spec, self.now):
                 fresh = self._probe(job)
                 self._look()
                 self.tracker.finish(job, fresh, self.now, self.wall)
@@ -103,14 +117,15 @@ class Simulation:
     def _look(self) -> None:
         self.tracker.see(self._scanner.look(self.now), self.now, self.wall)
 
-    def _publish(self, *, waiting: bool) -> None:
-        report = self.tracker.report(self.wall)
+    def _publish(self, *, waiting: bool, restarting: bool = False) -> None:
+        report, memory = self.tracker.report(self.wall, restarting=restarting)
         if not (waiting and report.path == "unknown"):
             self.report = report
+            self._memory = memory
             if self.labels[-1:] != [labels_for(report)]:
                 self.labels.append(labels_for(report))
 
-    def _probe(self, job: Job) -> Status:
+    def _probe(self, job: DueProbe) -> Status:
         usable = {nic.name for nic in job.planned.nics or () if nic.testable}
         pairs = [pair for pair in job.planned.pairs or () if pair.nic in usable]
         tried = {gpu: [pair.nic for pair in pairs if pair.gpu == gpu] for gpu in job.gpus}

@@ -29,7 +29,7 @@ def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
         "target": target,
         "gpu": timed,
         "traffic_class": 106,
-        "patience": 10,
+        "timeout": 10,
     }
     with ExitStack() as handles:
         ends = [

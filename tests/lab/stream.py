@@ -34,8 +34,8 @@ def main() -> None:
             end(held, device, ctypes.addressof(buffers)),
             end(held, peer, ctypes.addressof(buffers) + ROOM),
         )
-        here.connect(there.card)
-        there.connect(here.card)
+        here.connect(there.endpoint_address)
+        there.connect(here.endpoint_address)
         print("connected", flush=True)
         sys.stdin.readline()
         for operation in operations:

@@ -22,5 +22,5 @@ def test_a_link_that_is_shaped_to_a_known_rate_reads_that_rate(guest):
 
 def test_the_kernels_own_counters_show_a_quiet_port(guest):
     port = f"/sys/class/infiniband/{RDMA_DEVICE}/ports/1"
-    program = f"from gpurdma.probe.worker.traffic import *; print(is_quiet(Path('{port}'), 0.1))"
+    program = f"from gpurdma.probe.worker.traffic import *; print(bool(quiet_ports([Path('{port}')], 0.1)))"
     assert guest.run([sys.executable, "-c", program], check=True).stdout == "True\n"

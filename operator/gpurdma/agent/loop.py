@@ -1,6 +1,7 @@
-"""The agent's loop. Each turn reads the report, looks at the machine, starts the work that is due, and writes.
+"""The agent's loop. Each turn reads the report, takes the collectors' answers, starts the work that is due, and writes.
 
-Only the loop touches the tracker and the report. The watch and the work run in threads, and post to its inbox.
+Only the loop touches the tracker and the report, and it never reads the machine itself. The watch, the collectors and
+the work run in threads, and post to its inbox.
 """
 
 import logging
@@ -9,17 +10,25 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
-from gpurdma.agent.api.report import StoredReport
-from gpurdma.agent.api.sync import ReportSync, watch_report
-from gpurdma.agent.scanner import Scanner
-from gpurdma.agent.settings import Settings
-from gpurdma.agent.tracker import Job, Tracker
-from gpurdma.check.session import Checks
+from gpurdma.agent.collectors.collector import Collector, Failed, NotHere
+from gpurdma.agent.collectors.kubelet import read_allocations
+from gpurdma.agent.collectors.sysfs import Scanner
+from gpurdma.agent.publishing import Publisher
+from gpurdma.agent.settings import AgentSettings
+from gpurdma.agent.snapshot import Snapshot
+from gpurdma.agent.stored_report import StoredReport
+from gpurdma.agent.storing import readable_part, recall
+from gpurdma.agent.tracker import DueProbe, Report, Tracker
+from gpurdma.check.session import CheckFollower
+from gpurdma.host.scanning import NoSysfs
+from gpurdma.kube.api import METADATA_LIST, REPORTS
 from gpurdma.kube.client import Client
+from gpurdma.kube.credentials import ClusterError
 from gpurdma.model import base
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.resource import Status
@@ -29,158 +38,243 @@ from gpurdma.probe.prober import Prober
 log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 30
-_PATIENCE = 5
+_UNKNOWN_WAITS_SECONDS = 5
 """A probe usually answers within this, so `unknown` waits for it rather than take labels away for a moment."""
+_LEAST_COLLECTOR_TIMEOUT = 20
+"""A collector may start a process, which takes seconds on a loaded node, however short `timeout` is."""
 
 
 class Work(NamedTuple):
-    """Something that needs the node's devices, such as a probe. One runs at a time."""
+    """Something that needs the node's devices, as a probe or a check does. One runs at a time."""
 
-    run: Callable[[], Any]  # Called in a thread of its own.
-    finish: Callable[[Any], None]  # Called in the loop, with what `run` returned.
-    deadline: float  # Past this it will never return, and the agent stops showing life.
+    run: Callable[[], Any]
+    """It is called in a thread of its own."""
+    finish: Callable[[Any], None]
+    """It is called in the loop, with what `run` returned, after a fresh look at the machine."""
+    deadline: float
+    """Past this it will never return, and the agent stops showing life."""
 
 
 class Agent:
     """Keeps one node's report true."""
 
-    def __init__(
-        self, client: Client, node: str, scanner: Scanner, prober: Prober, settings: Settings
-    ) -> None:
-        self._scanner, self._prober, self._settings = scanner, prober, settings
+    def __init__(self, client: Client, node: str, prober: Prober, settings: AgentSettings) -> None:
+        self._client = client
+        self._node = node
+        self._prober = prober
+        self._settings = settings
+        self._clock_offset = time.time() - time.monotonic()
         self._inbox: queue.SimpleQueue[Callable[[], None] | Exception] = queue.SimpleQueue()
         self._stored = StoredReport(client, node)
-        self._sync = ReportSync(self._stored, settings, time.monotonic(), Random())
-        self._versions = watch_report(client, node, settings.watch_timeout)
-        self._checks = Checks(prober, self._inbox.put)
+        self._publisher = Publisher(self._stored, settings, self._now(), Random())
+        self._checks = CheckFollower(prober, self._inbox.put)
         self._tracker: Tracker
+
+        scanner = Scanner(prober.root, prober.scan, settings.heartbeat_interval, prober.read_timeout)
+        timeout = max(3 * settings.timeout, _LEAST_COLLECTOR_TIMEOUT)
+        self._sysfs: Collector[Snapshot] = Collector(
+            "sysfs", lambda: scanner.look(self._now()), timeout, self._wake
+        )
+        self._kubelet: Collector[Allocations] = Collector(
+            "the kubelet's answer", partial(read_allocations, prober.kubelet), timeout, self._wake
+        )
+        self._has_looked = False
+        self._next_look = 0.0
+
         self._work: Work | None = None
-        self._next_look = self._patient_until = 0.0
+        self._unfinished: Callable[[], None] | None = None
+        """What is left to do of work that has ended, once the machine has been looked at again."""
+        self._unknown_waits_until = 0.0
         self._driver_was_changing = False
-        self._asking_kubelet = False
 
     def run(self) -> None:
-        """Returns when the container should be started again."""
+        """Run until the container should be started again."""
         self._resume()
         self._in_background(self._relay_watch)
         while True:
-            self._turn(now := self._show_life())
+            now = self._show_life()
+            self._turn(now)
             if self._work is None and self._tracker.should_restart(now) and self._may_end(now):
                 return
             self._wait(self._next_time(now))
 
+    def _now(self) -> float:
+        """Give the seconds since 1970, on a clock that does not jump when the node's is set."""
+        return time.monotonic() + self._clock_offset
+
     def _resume(self) -> None:
-        """Until the stored report is read, nothing may be probed: it may be paused, or hold every result."""
+        """Read the stored report. Until then nothing may be probed: it may be paused, or hold every result."""
         while True:
-            with self._sync.calling(now := self._show_life()):
-                stored = self._stored.resume()
-                self._tracker = Tracker(self._settings, stored, now, Random())
-                self._driver_was_changing = stored.reason == DRIVER_CHANGING
+            now = self._show_life()
+            with self._publisher.calling(now):
+                self._stored.read()
+                status = readable_part(Status, deepcopy(self._stored.status))
+                memory = recall(status, now, booted_at=self._clock_offset)
+                self._tracker = Tracker(self._settings, memory, status.conditions, now, Random())
+                self._driver_was_changing = status.reason == DRIVER_CHANGING
                 return
-            self._wait(self._sync.next_time(now))
+            self._wait(self._publisher.next_time(now))
 
     def _relay_watch(self) -> None:
-        for version in self._versions:
-            self._inbox.put(partial(self._sync.notice, version))
+        """Tell the loop each version of the report. A refusal ends no agent: its own writes will say why."""
+        while True:
+            try:
+                changes = self._client.follow(
+                    REPORTS, [self._node], relist_after=self._settings.watch_timeout, accept=METADATA_LIST
+                )
+                for _, report in changes:
+                    version = report["metadata"]["resourceVersion"] if report else None
+                    self._inbox.put(partial(self._publisher.notice, version))
+            except ClusterError as error:
+                log.debug("The watch starts again: %s", error)
+                time.sleep(self._settings.retry_min)
 
     def _turn(self, now: float) -> None:
-        looking = now >= self._next_look
-        self._sync.refresh(now, node_too=looking and self._stored.driver_changing)
-        driver_is_back = self._driver_was_changing and not self._stored.driver_changing
-        if looking or driver_is_back:
-            self._look(now)
-        if driver_is_back:
+        is_time_to_look = now >= self._next_look
+        self._publisher.refresh(now, node_too=is_time_to_look and self._stored.driver_changing)
+        if self._driver_was_changing and not self._stored.driver_changing:
             self._tracker.probe_all()
+            is_time_to_look = True
         self._driver_was_changing = self._stored.driver_changing
         spec = self._stored.spec
         self._tracker.see_blame(spec.failed_check)
-        self._checks.see(spec.check, held_back=spec.paused or self._stored.driver_changing)
+        self._checks.see(spec.check, held_back=self._is_held_back)
+        if is_time_to_look:
+            self._ask_collectors(now)
+        is_fresh = self._collect(now)
+        if self._unfinished and self._sysfs.is_up_to_date:
+            self._finish_work()
         if self._work is None and self._due_work(now):
-            # A worker would hold the driver open, and with that fail an upgrade that has just begun.
-            self._sync.refresh(now, node_too=True)
-            self._look(now)
-            if work := self._due_work(now):
-                self._work, self._patient_until = work, now + _PATIENCE
-                self._in_background(lambda: self._inbox.put(partial(self._finish, work, work.run())))
-        if looking and not (spec.paused or self._stored.driver_changing):
-            self._ask_kubelet()
-        report = self._tracker.report(base.now())
-        if report.path != "unknown" or now >= self._patient_until:
-            self._sync.publish(self._checks.answered(report), now)
+            self._start_work(now, after_a_fresh_look=is_fresh)
+        if self._has_looked:
+            self._publish(now)
 
-    def _look(self, now: float) -> None:
-        self._tracker.see(self._scanner.look(now), now, base.now())
+    @property
+    def _is_held_back(self) -> bool:
+        """Whether no device may be opened now."""
+        return self._stored.spec.paused or self._stored.driver_changing
+
+    def _ask_collectors(self, now: float) -> None:
         self._next_look = now + self._settings.look_interval
+        if self._sysfs.is_up_to_date:
+            self._sysfs.ask()
+        if self._tracker.held_gpus and not self._is_held_back:
+            self._kubelet.ask()
 
-    def _ask_kubelet(self) -> None:
-        """Find out on the side whether the GPUs that wait for their pods have become free."""
-        if self._asking_kubelet or not self._tracker.held_gpus:
-            return
-        self._asking_kubelet = True
-        self._in_background(
-            lambda: self._inbox.put(partial(self._hear_kubelet, self._prober.kubelet.allocations()))
-        )
-
-    def _hear_kubelet(self, allocations: Allocations) -> None:
-        self._asking_kubelet = False
-        self._tracker.see_allocations(allocations)
+    def _collect(self, now: float) -> bool:
+        """Pass the collectors' answers on to the tracker, and say whether the machine has just been looked at."""
+        allocations = self._kubelet.poll(now)
+        if allocations:
+            # Without the kubelet's word, a probe must find out afresh what holds each GPU.
+            self._tracker.see_allocations(
+                allocations if isinstance(allocations, Allocations) else Allocations()
+            )
+        match self._sysfs.poll(now):
+            case None:
+                return False
+            case NotHere(why) if not self._has_looked:
+                raise NoSysfs(why)
+            case NotHere(why) | Failed(why):
+                self._tracker.see_nothing(why)
+            case snapshot:
+                self._tracker.see(snapshot, now, base.now())
+        self._has_looked = True
+        return self._sysfs.is_up_to_date
 
     def _due_work(self, now: float) -> Work | None:
-        """Each kind of work is asked here, the most urgent first. Asking starts nothing."""
-        if not self._stored.driver_changing and (
-            session := self._checks.due(self._tracker.report(base.now()))
-        ):
-            return Work(
-                session.run, lambda _: None, now + 4 * (session.task.seconds + 2 * self._settings.timeout)
-            )
-        if self._stored.driver_changing or not (job := self._tracker.job(self._stored.spec, now)):
+        """Give the most urgent work that is due. Asking starts nothing."""
+        if self._stored.driver_changing:
             return None
-        run = partial(self._prober.run, job.planned, job.gpus, job.restraint)
-        return Work(run, partial(self._merge_probe, job), now + 10 * self._settings.timeout + 60)
+        timeout = self._settings.timeout
+        if self._tracker.sees_the_node and (
+            session := self._checks.due(self._tracker.report(base.now()).status)
+        ):
+            return Work(session.run, lambda _: None, now + 4 * (session.task.seconds + 2 * timeout))
+        if probe := self._tracker.due_probe(self._stored.spec, now):
+            run = partial(self._prober.run, probe.planned, probe.gpus, probe.restraint)
+            return Work(run, partial(self._merge_probe, probe), now + 10 * timeout + 60)
+        return None
 
-    def _merge_probe(self, job: Job, fresh: Status) -> None:
-        log.debug("Probed %s", ", ".join(job.gpus) or "a node with no GPU")
-        self._look(now := time.monotonic())
-        self._tracker.finish(job, fresh, now, base.now())
+    def _start_work(self, now: float, *, after_a_fresh_look: bool) -> None:
+        """Start the work that is due, or first ask for the look that it must rest on."""
+        self._unknown_waits_until = now + _UNKNOWN_WAITS_SECONDS
+        if not after_a_fresh_look:
+            if self._sysfs.is_up_to_date:
+                self._sysfs.ask()
+                self._wake()
+            return
+        # A worker would hold the driver open, and with that fail an upgrade that has just begun.
+        self._publisher.refresh(now, node_too=True)
+        if work := self._due_work(now):
+            self._work = work
+            self._in_background(lambda: self._inbox.put(partial(self._end_work, work, work.run())))
 
-    def _finish(self, work: Work, result: object) -> None:
-        work.finish(result)
-        self._work, self._patient_until = None, 0.0
+    def _end_work(self, work: Work, result: object) -> None:
+        self._unfinished = partial(work.finish, result)
+        self._sysfs.ask()
+
+    def _finish_work(self) -> None:
+        if self._unfinished:
+            self._unfinished()
+        self._work = None
+        self._unfinished = None
+        self._unknown_waits_until = 0
+
+    def _merge_probe(self, probe: DueProbe, fresh: Status) -> None:
+        log.debug("Probed %s", ", ".join(probe.gpus) or "a node with no GPU")
+        self._tracker.finish(probe, fresh, self._now(), base.now())
+
+    def _report(self, *, restarting: bool = False) -> Report:
+        report = self._tracker.report(base.now(), restarting=restarting)
+        return report._replace(status=report.status.but(check=self._checks.answer))
+
+    def _publish(self, now: float) -> None:
+        report = self._report()
+        if report.status.path != "unknown" or now >= self._unknown_waits_until:
+            self._publisher.publish(report, now)
 
     def _may_end(self, now: float) -> bool:
-        """Only once the count of restarts is stored, or they would never grow rarer."""
-        if self._stored.spec.paused or self._stored.driver_changing:
-            return False
-        if not self._sync.publish(
-            self._checks.answered(self._tracker.report(base.now(), restarting=True)), now
-        ):
+        """Store the count of restarts, and say whether that worked. Without it they would never grow rarer."""
+        if self._is_held_back or not self._publisher.publish(self._report(restarting=True), now):
             return False
         log.warning("A driver is loaded that this container cannot reach. Ending, to be started again.")
         return True
 
     def _next_time(self, now: float) -> float:
-        times = [self._next_look, self._sync.next_time(now)]
-        if now < self._patient_until:
-            times.append(self._patient_until)
-        elif not (self._work or self._stored.spec.paused or self._stored.driver_changing):
+        """Give the time of the next turn, unless something is posted first."""
+        times = [
+            self._next_look,
+            self._publisher.next_time(now),
+            self._sysfs.deadline,
+            self._kubelet.deadline,
+        ]
+        could_probe = self._tracker.sees_the_node and self._sysfs.is_up_to_date
+        if now < self._unknown_waits_until:
+            times.append(self._unknown_waits_until)
+        elif could_probe and self._work is None and not self._is_held_back:
             times.append(self._tracker.next_probe)
         return min(times)
 
+    def _wake(self) -> None:
+        self._inbox.put(lambda: None)
+
     def _wait(self, until: float) -> None:
         with suppress(queue.Empty):
-            posted = self._inbox.get(timeout=min(max(until - time.monotonic(), 0), _LONGEST_SLEEP))
+            posted = self._inbox.get(timeout=min(max(until - self._now(), 0), _LONGEST_SLEEP))
             if isinstance(posted, Exception):
                 raise posted
             posted()
 
     def _show_life(self) -> float:
-        now = time.monotonic()
-        if self._settings.health_file and not (self._work and now > self._work.deadline):
+        """Touch the health file, unless work is overdue, and give the time."""
+        now = self._now()
+        is_stuck = self._work is not None and self._unfinished is None and now > self._work.deadline
+        if self._settings.health_file and not is_stuck:
             self._settings.health_file.touch()
         return now
 
     def _in_background(self, work: Callable[[], None]) -> None:
-        """A thread that died quietly would leave heartbeats vouching for an agent that does nothing."""
+        """Run this in a thread whose failure ends the agent. Else heartbeats would vouch for one that does nothing."""
 
         def guarded() -> None:
             try:

@@ -4,29 +4,35 @@ A container's driver libraries and device nodes are those of the moment it start
 before a driver, or outlived it, can be put right in no other way.
 """
 
-from gpurdma.agent.results.coverage import is_broken
-from gpurdma.agent.settings import Settings
+from gpurdma.agent.coverage import is_broken
+from gpurdma.agent.settings import AgentSettings
 from gpurdma.diagnosis.breakage import gpu_is_broken
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model import vocabulary as words
+from gpurdma.model.observations import Gpu, Nic
 from gpurdma.model.resource import Status
-
-_NO_DEVICE_NODE = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
-_NO_DRIVER = (
-    *(words.LIBRARY_MISSING, words.SYMBOL_MISSING, "CUDA_ERROR_STUB_LIBRARY"),
-    *("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "NVML_ERROR_LIB_RM_VERSION_MISMATCH"),
-    # How the runtimes say that a device node is missing or forbidden.
-    *("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE", "CUDA_ERROR_OPERATING_SYSTEM"),
-    *("CUDA_ERROR_UNKNOWN", "HSA_STATUS_ERROR_OUT_OF_RESOURCES", *_NO_DEVICE_NODE),
-)
 
 
 def container_is_behind(fresh: Status) -> bool:
-    """The kernel has a driver for a device, and the probe lacked its library or its device node."""
-    exports = [g.export for g in fresh.known_gpus if g.export and not (g.bound_to or gpu_is_broken(g))]
-    controls = [nic.control for nic in fresh.known_nics if nic.control]
-    return any(export.stage in ("load", "init") and export.error in _NO_DRIVER for export in exports) or any(
-        control.stage == "open" and control.error in _NO_DEVICE_NODE for control in controls
+    """Say whether the kernel has a driver for a device, and the probe lacked its library or its device node."""
+    return any(map(_lacks_gpu_driver, fresh.known_gpus)) or any(map(_lacks_device_node, fresh.known_nics))
+
+
+def _lacks_gpu_driver(gpu: Gpu) -> bool:
+    if gpu.export is None or gpu.bound_to or gpu_is_broken(gpu):
+        return False
+    signs = (
+        words.LIBRARY_MISSING,
+        words.SYMBOL_MISSING,
+        *words.NO_DEVICE_NODE,
+        *gpu.maker.errors.stale_container,
+    )
+    return gpu.export.stage in ("load", "init") and gpu.export.error in signs
+
+
+def _lacks_device_node(nic: Nic) -> bool:
+    return (
+        nic.control is not None and nic.control.stage == "open" and nic.control.error in words.NO_DEVICE_NODE
     )
 
 
@@ -38,8 +44,19 @@ def may_be_refused(known: Status, scanned: Status) -> bool:
     return bool(left_out_and_lost) or any(is_broken(machine, gpu) for gpu in machine.gpus)
 
 
-def least_lifetime(restarts: int, *, devices_changed: bool, settings: Settings) -> float:
-    """Where nothing has changed, a restart is a guess, and guesses grow rarer.
+def devices_differ(before: Status, after: Status) -> bool:
+    """Say whether a new container would be given other libraries or device nodes than one that started `before`."""
+
+    def given(status: Status) -> object:
+        nics = [nic.name for nic in status.known_nics if not nic.hidden]
+        gpus = [(gpu.pci, gpu.bound_to, gpu.lost) for gpu in status.known_gpus]
+        return status.fingerprint, nics, gpus
+
+    return given(before) != given(after)
+
+
+def least_lifetime(restarts: int, *, devices_changed: bool, settings: AgentSettings) -> float:
+    """Give how long the agent runs before it may end. Where nothing has changed that is a guess, and grows rarer.
 
     The default is as long as a container must run for the kubelet to forget its earlier exits.
     """

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Settings:
+class AgentSettings:
     """What the chart and the command line can set. Times are in seconds."""
 
     gpus: tuple[str, ...] = ()

@@ -1,33 +1,30 @@
 """The agent's decisions: when to probe, and what to report. It is told the time, and does no I/O."""
 
-from dataclasses import replace
 from datetime import datetime
 from math import inf
 from random import Random
 from typing import NamedTuple, cast
 
-from gpurdma.agent.gpu_state import GpuState, Phase
-from gpurdma.agent.inventory import Inventory
-from gpurdma.agent.restarts import container_is_behind, least_lifetime, may_be_refused
-from gpurdma.agent.results import coverage
-from gpurdma.agent.results.merge import Merge, newly_failing
-from gpurdma.agent.results.store import Results, without_results
-from gpurdma.agent.results.wrong_bytes import with_new_wrong_bytes
-from gpurdma.agent.scanner import Snapshot
-from gpurdma.agent.settings import Settings
+from gpurdma.agent import coverage, restarts
+from gpurdma.agent.inventory import is_starting, take_stock, unchanged_gpus
+from gpurdma.agent.memory import AgentMemory, BootMemory, without_results
+from gpurdma.agent.merge import Merge, newly_failing, with_wrong_bytes
+from gpurdma.agent.schedule import Schedule
+from gpurdma.agent.settings import AgentSettings
+from gpurdma.agent.snapshot import Snapshot
 from gpurdma.diagnosis.judge import judge
-from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.shortening import shorten
 from gpurdma.model.allocations import Allocations
-from gpurdma.model.memory import AgentMemory, Kept
-from gpurdma.model.observations import MOST_HOLDERS
+from gpurdma.model.conclusions import Condition
+from gpurdma.model.memory import AgentState, Kept
+from gpurdma.model.observations import MOST_HOLDERS, Host
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
-from gpurdma.probe.prober import Restraint
+from gpurdma.probe.restraint import Restraint
 
 
-class Job(NamedTuple):
-    """A probe that is due."""
+class DueProbe(NamedTuple):
+    """A probe that should start now."""
 
     planned: Status
     gpus: list[str]
@@ -35,223 +32,242 @@ class Job(NamedTuple):
     request: str | None
 
 
-class Tracker:
-    """Follows the node through looks and probes. `now` is monotonic, and `wall` is for people to read."""
+class Report(NamedTuple):
+    """A status, with the memory that it was made from."""
 
-    def __init__(self, settings: Settings, stored: Status, now: float, random: Random) -> None:
-        self._settings, self._started, self._random = settings, now, random
-        memory = stored.agent or AgentMemory()
-        self._inventory = Inventory(memory.drops or [])
-        untimed = [pair.but(bandwidth=None) for pair in stored.known_pairs]
-        self._known = stored if settings.bandwidth else stored.but(pairs=untimed)  # Devices with results.
-        kept = {kept.gpu: kept.since for kept in memory.kept or ()}
-        self._gpus = {
-            pci: GpuState("busy" if pci in (memory.spared or ()) else "new", kept_since=kept.get(pci))
-            for pci in (gpu.pci for gpu in stored.known_gpus)
-        }
-        self._served = self._serving = stored.observed_probe_request
-        self._conditions, self._restarts = stored.conditions, memory.restarts or 0
-        self._devices_changed = self._container_is_behind = False
-        self._blame = stored.failed_check
-        self._report: Status | None = None
+    status: Status
+    memory: AgentMemory
+
+
+class Tracker:
+    """Follows the node through looks and probes.
+
+    `now` is in seconds since 1970, and never jumps while the agent runs. `wall` is the node's clock, for people to read.
+    """
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        memory: AgentMemory,
+        conditions: list[Condition],
+        now: float,
+        random: Random,
+    ) -> None:
+        """`conditions` are those of the stored report, whose times of transition go on."""
+        self._settings = settings
+        self._started = now
+        self._conditions = conditions
+        self._memory = memory
+        self._schedule = Schedule(
+            settings, [gpu.seen.pci for gpu in memory.boot.gpus], memory.waiting, random
+        )
+        self._serving = memory.served_request
+        self._snapshot: Snapshot | None = None
+        self._planned = Status()
+        self._scan_error: str | None = None
+        self._blame: FailedCheck | None = None
+        self._devices_changed = False
+        self._container_is_behind = False
+        self._report: Report | None = None
+        if not settings.bandwidth:
+            # Nothing would renew these figures.
+            self._remember(
+                memory.boot.with_results(pair.but(bandwidth=None) for pair in self._known.known_pairs)
+            )
+
+    @property
+    def _known(self) -> Status:
+        return self._as_known(self._memory.boot)
+
+    def _as_known(self, boot: BootMemory) -> Status:
+        """Give a memory's devices and results, with the settings that they are judged by."""
+        return boot.observed().but(
+            accept_registration=self._planned.accept_registration,
+            expect=self._planned.expect,
+            ignored_findings=self._planned.ignored_findings,
+        )
+
+    def _remember(self, boot: BootMemory) -> None:
+        self._memory = self._memory.with_boot(boot)
+        self._report = None
+
+    @property
+    def sees_the_node(self) -> bool:
+        """Whether the last look has shown the node's devices."""
+        return self._snapshot is not None and self._scan_error is None
 
     @property
     def next_probe(self) -> float:
-        """A node with no GPU is probed once too, so that its report has a time."""
-        times = (state.next_probe(self._settings) for state in self._gpus.values())
-        return min(times, default=inf if self._known.last_probe_time else -inf)
-
-    def see(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
-        before, known = self._inventory, self._known
-        self._inventory = inventory = before.after_look(snapshot, known, now, self._settings)
-        if inventory is before:
-            return
-        self._devices_changed |= bool(before.snapshot) and _devices(known) != _devices(inventory.planned)
-        if not inventory.earlier:
-            self._gpus, self._restarts, self._container_is_behind = {}, 0, False
-        same = _unchanged_gpus(known, inventory.planned) & self._gpus.keys()
-        self._hold(Results(inventory.earlier or inventory.planned, without=self._gpus.keys() - same))
-        fresh = {g.pci: GpuState("lost", inf) if g.lost else GpuState() for g in inventory.planned.known_gpus}
-        self._gpus = fresh | {pci: self._gpus[pci] for pci in same}
-        if before.snapshot is None:
-            self._resume_schedule(now, wall)
-        self._follow_rails(known, same)
-        if inventory.earlier and snapshot.has_modules_beyond(known):
-            self._gpus = {pci: state.due_now(only_if_idle=True) for pci, state in self._gpus.items()}
+        """When a probe is next due. A node with no GPU is probed once too, so that its report has a time."""
+        if not self._memory.boot.gpus and self._memory.boot.last_probe_time is None:
+            return -inf
+        return self._schedule.next_probe
 
     @property
     def held_gpus(self) -> list[str]:
         """The GPUs that wait for a test until their pods end."""
-        waiting = self._in("busy")
-        return [gpu.pci for gpu in self._known.known_gpus if gpu.held_by and gpu.pci in waiting]
+        busy = self._schedule.in_phase("busy")
+        return [gpu.seen.pci for gpu in self._memory.boot.gpus if gpu.seen.held_by and gpu.seen.pci in busy]
+
+    def see(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
+        """Take in a look at the machine."""
+        if self.sees_the_node and snapshot is self._snapshot and not self._time_matters(snapshot, now):
+            return
+        is_first_look = self._snapshot is None
+        before = self._known
+        inventory = take_stock(snapshot, self._memory, now, self._settings)
+        self._snapshot = snapshot
+        self._scan_error = None
+        self._planned = inventory.planned
+        self._remember(inventory.memory)
+        self._schedule.follow(inventory.planned.known_gpus, inventory.unchanged_gpus)
+        if is_first_look:
+            self._schedule.resume(self._known, now, wall)
+        elif restarts.devices_differ(before, inventory.planned):
+            self._devices_changed = True
+        if not inventory.software_holds:
+            self._memory = self._memory.but(restarts=0)
+            self._container_is_behind = False
+        elif snapshot.has_modules_beyond(before):
+            self._schedule.request(inventory.unchanged_gpus, only_if_idle=True)
+        self._follow_rails(before, inventory.unchanged_gpus)
+
+    def _time_matters(self, snapshot: Snapshot, now: float) -> bool:
+        """Say whether the same snapshot could give another inventory now."""
+        boot = self._memory.boot
+        wait_has_ended = bool(boot.host.starting) != is_starting(snapshot, now, self._settings)
+        return wait_has_ended or any(nic.drop and nic.drop.up_since for nic in boot.nics)
+
+    def see_nothing(self, why: str) -> None:
+        """Take in a look that failed. Until one works there is no verdict, and the memory stays as it is."""
+        self._scan_error = why
+        self._report = None
+
+    def see_blame(self, blame: FailedCheck | None) -> None:
+        if blame != self._blame:
+            self._blame = blame
+            self._report = None
 
     def see_allocations(self, allocations: Allocations) -> None:
         """Make each held GPU due that no pod is shown to hold any more, and follow the others to their new pods."""
         held = self.held_gpus
         handed_on = []
-        for gpu in self._known.known_gpus:
-            if gpu.pci not in held:
-                continue
+        for gpu in (record.seen for record in self._memory.boot.gpus if record.seen.pci in held):
             holders = sorted(allocations.holders.get(gpu.pci, ()))[:MOST_HOLDERS]
             if not holders:
-                self._gpus[gpu.pci] = replace(self._gpus[gpu.pci], due=-inf)
+                self._schedule.release(gpu.pci)
             elif holders != gpu.held_by:
                 handed_on.append(gpu.but(held_by=holders))
         if handed_on:
-            self._hold(Results(self._known, handed_on))
-
-    def see_blame(self, blame: FailedCheck | None) -> None:
-        if blame != self._blame:
-            self._blame, self._report = blame, None
+            self._remember(self._memory.boot.with_results(handed_on))
 
     def probe_all(self) -> None:
-        self._gpus = {pci: state.due_now() for pci, state in self._gpus.items()}
+        self._schedule.request(gpu.seen.pci for gpu in self._memory.boot.gpus)
 
-    def job(self, spec: Spec, now: float) -> Job | None:
+    def due_probe(self, spec: Spec, now: float) -> DueProbe | None:
+        """Give the probe that should start now, if there is one. Asking starts nothing."""
         if spec.paused:
-            if expired := self._expired(now):
-                self._hold(Results(self._known, without=expired))
-                self._gpus |= dict.fromkeys(expired, GpuState())
+            self._forget_expired(now)
+        if spec.paused or not self.sees_the_node:
             return None
-        if confirming := self._in("confirming"):
-            return Job(self._plan(), confirming, Restraint(spare=confirming), self._serving)
-        request = spec.probe_request if spec.probe_request not in ("", self._served) else None
-        if request is None and now < self.next_probe:
+        if confirming := self._schedule.in_phase("confirming"):
+            return DueProbe(self._plan(), confirming, Restraint(spare=set(confirming)), self._serving)
+        is_requested = spec.probe_request not in ("", self._memory.served_request)
+        if not is_requested and now < self.next_probe:
             return None
-        states = {pci: state.due_now() if request else state for pci, state in self._gpus.items()}
-        due = [pci for pci, state in states.items() if state.next_probe(self._settings) <= now]
-        shown = coverage.as_reported(self._known)
-        spare = [
-            gpu.pci
-            for gpu in shown.gpus
-            if self._settings.never_open_busy
-            or coverage.has_result(shown, gpu)
-            or (not request and (self._gpus[gpu.pci].only_if_idle or coverage.had_its_chance(shown, gpu)))
-        ]
-        spare_exclusive = [
-            gpu.pci
-            for gpu in shown.gpus
-            if not states[gpu.pci].requested
-            and states[gpu.pci].kept_since is None
-            and coverage.has_nothing_to_gain(shown, gpu)
-        ]
-        controlled = [
-            pci for pci, state in states.items() if now < state.controlled_at + self._settings.retry_max
-        ]
-        return Job(self._plan(), due, Restraint(spare, spare_exclusive, controlled), request)
+        restraint = self._schedule.restraint(self._known, now, is_requested=is_requested)
+        if is_requested:
+            gpus = [gpu.pci for gpu in self._planned.known_gpus if not gpu.lost]
+            return DueProbe(self._plan(), gpus, restraint, spec.probe_request)
+        return DueProbe(self._plan(), self._schedule.due(now), restraint, None)
 
-    def finish(self, job: Job, fresh: Status, now: float, wall: datetime) -> None:
-        """Call `see` first: a probe shows nothing of a GPU whose grounds changed under it."""
-        # Wrong bytes need no second result to confirm them, and outlast any change that leaves the boot as it is.
-        self._inventory = replace(
-            self._inventory, planned=with_new_wrong_bytes(self._inventory.planned, fresh)
-        )
-        self._hold(Results(self._known))
-        known, expired = self._known, self._expired(now)
-        if job.planned.fingerprint != known.fingerprint:
+    def _forget_expired(self, now: float) -> None:
+        """Drop the kept results that have run out, since no probe will come to replace them."""
+        if expired := self._schedule.expired(now):
+            gpus = [gpu for gpu in self._planned.known_gpus if gpu.pci in expired]
+            pairs = [pair for pair in self._planned.known_pairs if pair.gpu in expired]
+            self._remember(self._memory.boot.with_results([*gpus, *pairs]))
+            self._schedule.start_anew(expired)
+
+    def _plan(self) -> Status:
+        """Give what a probe starts from. It has the last rates, to hold a new one against."""
+        pairs = [without_results(pair).but(bandwidth=pair.bandwidth) for pair in self._known.known_pairs]
+        return self._planned.but(pairs=pairs)
+
+    def finish(self, probe: DueProbe, fresh: Status, now: float, wall: datetime) -> None:
+        """Take in a probe's results. Call `see` first: a probe shows nothing of a GPU that changed under it."""
+        self._remember(with_wrong_bytes(self._memory.boot, fresh))
+        known = self._known
+        if probe.planned.fingerprint != known.fingerprint:
             return
-        probed = _unchanged_gpus(job.planned, known).intersection(job.gpus)
+        probed = unchanged_gpus(probe.planned, known).intersection(probe.gpus)
+        expired = self._schedule.expired(now)
         merged = Merge(known, fresh, probed, expired)
-        failing = newly_failing(known, merged.results.over(self._inventory.planned))
-        if unconfirmed := failing.difference(self._in("confirming")):
-            self._gpus |= {
-                pci: replace(self._gpus[pci], phase="confirming", due=-inf, requested=True)
-                for pci in unconfirmed
-            }
-            merged = Merge(known, fresh, probed := probed - unconfirmed, expired)
-        self._serving = job.request or self._served
-        self._served = self._served if unconfirmed else self._serving
-        self._hold(merged.results)
-        if unconfirmed or not probed or merged.spared | merged.reserved != probed:
-            self._known = self._known.but(last_probe_time=wall)
-            self._container_is_behind = container_is_behind(fresh)
-            self._restarts = self._restarts if self._container_is_behind else 0
-        self._reschedule(job, probed, merged, now)
+        failing = newly_failing(known, self._as_known(merged.into(self._memory.boot)))
+        unconfirmed = failing.difference(self._schedule.in_phase("confirming"))
+        self._serving = probe.request or self._memory.served_request
+        if unconfirmed:
+            self._schedule.confirm(unconfirmed)
+            merged = Merge(known, fresh, probed - unconfirmed, expired)
+        else:
+            self._memory = self._memory.but(served_request=self._serving)
+        self._remember(merged.into(self._memory.boot))
+        all_were_left_alone = bool(probed) and merged.spared | merged.reserved == probed
+        if not all_were_left_alone:
+            self._remember(self._memory.boot.but(last_probe_time=wall))
+            self._container_is_behind = restarts.container_is_behind(fresh)
+            if not self._container_is_behind:
+                self._memory = self._memory.but(restarts=0)
+        self._schedule.after_probe(self._known, merged, probe.restraint, now)
         # A port may have come up while the probe ran.
-        self._follow_rails(job.planned, probed)
+        self._follow_rails(probe.planned, set(merged.probed))
+
+    def _follow_rails(self, before: Status, among: set[str]) -> None:
+        self._schedule.request(coverage.with_a_new_chance(before, self._known) & among, only_if_idle=True)
 
     def should_restart(self, now: float) -> bool:
-        """Only the chart sets `gpu_access`, so it also says that a kubelet will start us again."""
-        least = least_lifetime(self._restarts, devices_changed=self._devices_changed, settings=self._settings)
-        if not (self._settings.gpu_access and self._container_is_behind and now >= self._started + least):
+        """Say whether a new container would do better. Only the chart sets `gpu_access`, so a kubelet will start one."""
+        if not (self._settings.gpu_access and self._container_is_behind and self._snapshot):
             return False
-        snapshot = self._inventory.snapshot
-        return snapshot is not None and not may_be_refused(self._known, snapshot.status)
+        least = restarts.least_lifetime(
+            self._memory.restarts, devices_changed=self._devices_changed, settings=self._settings
+        )
+        return now >= self._started + least and not restarts.may_be_refused(
+            self._known, self._snapshot.status
+        )
 
-    def report(self, wall: datetime, *, restarting: bool = False) -> Status:
-        """The same object as before, while nothing has changed."""
+    def report(self, wall: datetime, *, restarting: bool = False) -> Report:
+        """Make the report from the memory. It is the same object as before, while nothing has changed."""
         if self._report is None or restarting:
-            kept = {pci: state.kept_since for pci, state in self._gpus.items()}
-            memory = AgentMemory(
-                drops=self._inventory.drops or None,
-                kept=[Kept(gpu=pci, since=int(at)) for pci, at in kept.items() if at is not None] or None,
-                spared=self._in("busy") or None,
-                restarts=self._restarts + (restarting and not self._devices_changed) or None,
-            )
-            status = cast(Status, coverage.as_reported(self._known).observed).but(
-                agent=memory if memory.to_json() else None,
-                observed_probe_request=self._served,
+            memory = self._memory.but(waiting=self._schedule.waiting())
+            if restarting and not self._devices_changed:
+                memory = memory.but(restarts=memory.restarts + 1)
+            status = self._observations().but(
+                agent=self._state(memory),
+                observed_probe_request=memory.served_request,
                 failed_check=self._blame,
                 conditions=self._conditions,
                 last_heartbeat_time=wall,
             )
-            self._report = shorten(judge(status)).but(last_heartbeat_time=None)
-            self._conditions = self._report.conditions
+            status = shorten(judge(status)).but(last_heartbeat_time=None)
+            self._conditions = status.conditions
+            self._report = Report(status, memory)
         return self._report
 
-    def _hold(self, results: Results) -> None:
-        self._known, self._report = results.over(self._inventory.planned), None
+    def _observations(self) -> Status:
+        if self._scan_error:
+            return Status(host=Host(scan_error=self._scan_error))
+        return cast(Status, coverage.as_reported(self._known).observed)
 
-    def _plan(self) -> Status:
-        """The probe holds a new rate against the last ones of the other rails."""
-        pairs = [without_results(pair).but(bandwidth=pair.bandwidth) for pair in self._known.known_pairs]
-        return self._inventory.planned.but(pairs=pairs)
-
-    def _in(self, phase: Phase) -> list[str]:
-        return [pci for pci, state in self._gpus.items() if state.phase == phase]
-
-    def _expired(self, now: float) -> set[str]:
-        return {pci for pci, state in self._gpus.items() if now >= state.expiry(self._settings)}
-
-    def _tested(self, at: float) -> GpuState:
-        """One draw serves all the GPUs of a probe, so that they stay together."""
-        return GpuState("tested", at + self._settings.reprobe_interval * self._random.uniform(0.9, 1.1))
-
-    def _reschedule(self, job: Job, probed: set[str], merged: Merge, now: float) -> None:
-        machine, shown = Machine(self._known), coverage.as_reported(self._known)
-        tested = self._tested(now)
-        for gpu, as_shown in zip(machine.gpus, shown.gpus, strict=True):
-            state, kept = self._gpus[gpu.pci], gpu.pci in merged.kept
-            if gpu.pci in merged.spared:
-                controlled = gpu.pci not in job.restraint.controlled
-                state = state.busy(now, self._settings, held=bool(gpu.held_by), controlled=controlled)
-            elif gpu.pci in merged.reserved:
-                has_result = coverage.has_result(shown, as_shown)
-                state = tested if has_result else state.retrying(now, self._settings, kept=False)
-            elif gpu.pci in probed:
-                settled = not kept and coverage.is_settled(machine, gpu)
-                state = tested if settled else state.retrying(now, self._settings, kept=kept)
-            self._gpus[gpu.pci] = state
-
-    def _follow_rails(self, before: Status, among: set[str]) -> None:
-        for pci in coverage.with_a_new_chance(before, self._known) & among:
-            self._gpus[pci] = self._gpus[pci].due_now(only_if_idle=True)
-
-    def _resume_schedule(self, now: float, wall: datetime) -> None:
-        """A restart may have brought a fix, so whatever did not pass stays due at once."""
-        shown = coverage.as_reported(self._known)
-        passed = {g.pci: g.probed_at for g in shown.gpus if shown.gpu_outcome(g, "dmabuf").passed}
-        times = {pci: at for pci, at in passed.items() if at and self._gpus[pci] == GpuState()}
-        age = (wall - min([wall, *times.values()])).total_seconds()
-        self._gpus |= dict.fromkeys(times, self._tested(now - age))
-
-
-def _unchanged_gpus(before: Status, after: Status) -> set[str]:
-    """Those that are on the bus in both, under the same kernel driver."""
-    old, new = ({(g.pci, g.bound_to) for g in status.known_gpus if not g.lost} for status in (before, after))
-    return {pci for pci, _ in old & new}
-
-
-def _devices(planned: Status) -> object:
-    visible = [nic.name for nic in planned.known_nics if not nic.hidden]
-    return planned.fingerprint, visible, [(gpu.pci, gpu.bound_to, gpu.lost) for gpu in planned.known_gpus]
+    def _state(self, memory: AgentMemory) -> AgentState | None:
+        """Say which GPUs wait for a test, for the checks and the commands that must know."""
+        if not memory.waiting:
+            return None
+        booted_at = (self._snapshot and self._snapshot.booted_at) or 0
+        spared = [gpu.gpu for gpu in memory.waiting if gpu.in_use]
+        kept = [
+            Kept(gpu=gpu.gpu, since=round(gpu.kept_since.timestamp() - booted_at))
+            for gpu in memory.waiting
+            if gpu.kept_since
+        ]
+        return AgentState(spared=spared or None, kept=kept or None)

@@ -50,8 +50,13 @@ _ERRORS = {
 _HANDLE_TYPE_DMA_BUF_FD = 1
 _MAPPING_FLAGS: dict[Mapping, int] = {"default": 0, "pcie": 1}
 _LIMITS = (0, 1, 2)  # stack, printf FIFO, malloc heap
-_FLUSH_CURRENT_CONTEXT, _FLUSH_FROM_HOST, _ORDERED_FOR_OWNER = 0, 1, 100
-_PINNED, _POSIX_FD, _ON_DEVICE, _READ_WRITE = 1, 1, 1, 3
+_FLUSH_CURRENT_CONTEXT = 0
+_FLUSH_FROM_HOST = 1
+_ORDERED_FOR_OWNER = 100
+_PINNED = 1
+_POSIX_FD = 1
+_ON_DEVICE = 1
+_READ_WRITE = 3
 
 
 class _Attribute(IntEnum):
@@ -85,14 +90,21 @@ class _Access(Structure):
     _fields_ = (("location", _Location), ("flags", c_int))
 
 
+def _round_up(size: int, unit: int) -> int:
+    return (size + unit - 1) // unit * unit
+
+
 def _load() -> Library:
     return Library(["libcuda.so.1"], lambda status: f"CUDA_ERROR_{_ERRORS.get(status, status)}")
 
 
 def _devices(driver: Library) -> dict[str, int]:
-    """By PCI address, spelled as sysfs does."""
+    """List CUDA's devices by their PCI addresses, spelled as sysfs does."""
     driver.call("cuInit", 0)
-    count, device, bus_id, found = c_int(), c_int(), create_string_buffer(32), {}
+    count = c_int()
+    device = c_int()
+    bus_id = create_string_buffer(32)
+    found = {}
     driver.call("cuDeviceGetCount", byref(count))
     for ordinal in range(count.value):
         driver.call("cuDeviceGet", byref(device), ordinal)
@@ -106,7 +118,7 @@ def addresses() -> list[str]:
     return list(_devices(_load()))
 
 
-class _Memory:
+class _CudaMemory:
     def __init__(self, driver: Library, address: int, *, needs_flush: bool) -> None:
         self._driver = driver
         self._needs_flush = needs_flush
@@ -117,8 +129,10 @@ class _Memory:
         # The host's page, not the GPU's: a kernel with 64 KiB pages refuses multiples of 4 KiB.
         page = os.sysconf("SC_PAGE_SIZE")
         offset = self.address % page
-        start, size = c_uint64(self.address - offset), c_size_t(-(-(offset + length) // page) * page)
-        fd, flags = c_int(-1), c_uint64(_MAPPING_FLAGS[mapping])
+        start = c_uint64(self.address - offset)
+        size = c_size_t(_round_up(offset + length, page))
+        fd = c_int(-1)
+        flags = c_uint64(_MAPPING_FLAGS[mapping])
         self._driver.call(
             "cuMemGetHandleForAddressRange", byref(fd), start, size, _HANDLE_TYPE_DMA_BUF_FD, flags
         )
@@ -130,7 +144,7 @@ class _Memory:
             os.close(fd.value)
 
     def staying_on_gpu(self) -> AbstractContextManager[None]:
-        """NVIDIA's driver refuses a NIC that cannot reach it."""
+        """Watch nothing, as NVIDIA's driver refuses a NIC that cannot reach the memory."""
         return nullcontext()
 
     def fill(self, data: bytes) -> None:
@@ -193,7 +207,8 @@ class Cuda:
 
     @contextmanager
     def context(self) -> Iterator[None]:
-        driver, context = self._driver, c_void_p()
+        driver = self._driver
+        context = c_void_p()
         driver.call("cuDevicePrimaryCtxRetain", byref(context), self._device)
         try:
             driver.call("cuCtxSetCurrent", context)
@@ -205,14 +220,14 @@ class Cuda:
             release = "cuDevicePrimaryCtxRelease"
             driver.attempt(f"{release}_v2" if driver.has(f"{release}_v2") else release, self._device)
 
-    def _memory(self, address: c_uint64) -> _Memory:
+    def _memory(self, address: c_uint64) -> _CudaMemory:
         ordering = self._attribute(_Attribute.GPU_DIRECT_RDMA_WRITES_ORDERING) or 0
         options = self._attribute(_Attribute.GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) or 0
         needs_flush = ordering < _ORDERED_FOR_OWNER and bool(options & _FLUSH_FROM_HOST)
-        return _Memory(self._driver, address.value, needs_flush=needs_flush)
+        return _CudaMemory(self._driver, address.value, needs_flush=needs_flush)
 
     @contextmanager
-    def allocate(self, size: int) -> Iterator[_Memory]:
+    def allocate(self, size: int) -> Iterator[_CudaMemory]:
         address = c_uint64()
         self._driver.call("cuMemAlloc_v2", byref(address), c_size_t(size))
         try:
@@ -220,21 +235,25 @@ class Cuda:
         finally:
             self._driver.attempt("cuMemFree_v2", address)
 
-    def allocate_vmm(self, size: int) -> AbstractContextManager[_Memory] | None:
+    def allocate_vmm(self, size: int) -> AbstractContextManager[_CudaMemory] | None:
         offered = self._driver.has("cuMemCreate") and self._attribute(
             _Attribute.VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
         )
         return self._created(size) if offered else None
 
     @contextmanager
-    def _created(self, wanted: int) -> Iterator[_Memory]:
-        """With the properties that NCCL asks for."""
-        driver, here, zero = self._driver, _Location(_ON_DEVICE, self._device), c_uint64(0)
+    def _created(self, wanted: int) -> Iterator[_CudaMemory]:
+        """Allocate with cuMemCreate, and with the properties that NCCL asks for."""
+        driver = self._driver
+        here = _Location(_ON_DEVICE, self._device)
+        zero = c_uint64(0)
         for_rdma = bool(self._attribute(_Attribute.GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED))
         properties = _AllocationProperties(_PINNED, _POSIX_FD, here, gpuDirectRDMACapable=for_rdma)
-        grain, handle, address = c_size_t(), c_uint64(), c_uint64()
+        grain = c_size_t()
+        handle = c_uint64()
+        address = c_uint64()
         driver.call("cuMemGetAllocationGranularity", byref(grain), byref(properties), 0)
-        size = c_size_t(-(-wanted // grain.value) * grain.value)
+        size = c_size_t(_round_up(wanted, grain.value))
         with ExitStack() as undo:
             driver.call("cuMemCreate", byref(handle), size, byref(properties), zero)
             undo.callback(driver.attempt, "cuMemRelease", handle)

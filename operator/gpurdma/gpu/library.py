@@ -25,7 +25,10 @@ class Library:
         return hasattr(self._library, function)
 
     def attempt(self, function: str, *arguments: object) -> bool:
-        """For what is optional, and for releasing. Pass anything wider than an int as a ctypes value."""
+        """Call a function that is optional or only releases, and say whether it worked.
+
+        Pass anything wider than an int as a ctypes value.
+        """
         return self.has(function) and not getattr(self._library, function)(*arguments)
 
     def call(self, function: str, *arguments: object) -> None:

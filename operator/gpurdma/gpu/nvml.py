@@ -18,7 +18,8 @@ _IDLE_BYTES_WITH_RESERVED = 1 << 30
 _LEAST_CONTEXT_BYTES = 200 << 20
 _IDLE_SLICE_BYTES = 40 << 20
 """An idle MIG instance shows about 36 MiB for each of its slices."""
-_VOLATILE, _UNCORRECTED = 0, 1
+_VOLATILE = 0
+_UNCORRECTED = 1
 _RECOVERY_ACTION = 230
 _NODE_REBOOT = 2
 _RECOVERIES_WITHOUT_RESET = (0, _NODE_REBOOT, 3, 5)
@@ -33,7 +34,7 @@ _BROKEN = ("NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_RESET_REQUIRED")
 
 
 def _ask(query: Callable[..., T], *arguments: object) -> T | None:
-    """Each GPU and each driver lacks some queries."""
+    """Give a query's answer, or None if it fails. Each GPU and each driver lacks some queries."""
     try:
         return query(*arguments)
     except pynvml.NVMLError:
@@ -79,14 +80,20 @@ def _describe(device: Any) -> Facts:
 
 
 def _is_mps_server(process: Any, *, exclusive: bool | None) -> bool:
-    """A process of another PID namespace has no name here. No job's context is as small as the server."""
+    """Say whether a process is the MPS server, and so no job.
+
+    A process of another PID namespace has no name here. No job's context is as small as the server.
+    """
     name = _ask(pynvml.nvmlSystemGetProcessName, process.pid) or ""
     small = 0 < (process.usedGpuMemory or 0) <= _IDLE_BYTES
     return name.endswith("nvidia-cuda-mps-server") or (bool(exclusive) and small)
 
 
 def _linux_holds(root: Path, node: int) -> int | None:
-    """On Grace the GPU's memory is a NUMA node, which Linux fills with what is no job's."""
+    """Count the bytes that Linux itself keeps in a NUMA node.
+
+    On Grace the GPU's memory is a NUMA node, which Linux fills with what is no job's.
+    """
     try:
         text = (root / f"sys/devices/system/node/node{node}/meminfo").read_text()
     except OSError:
@@ -95,7 +102,10 @@ def _linux_holds(root: Path, node: int) -> int | None:
 
 
 def _cuda_holds(root: Path, minor: str) -> bool:
-    """Monitors keep the device nodes open too, but only a CUDA context maps nvidia-uvm."""
+    """Say whether a visible process has a context on this GPU.
+
+    Monitors keep the device nodes open too, but only a CUDA context maps nvidia-uvm.
+    """
     for process in root.glob("proc/[0-9]*"):
         with suppress(OSError):
             mapped = {line.rpartition(b" ")[2] for line in (process / "maps").read_bytes().splitlines()}
@@ -109,7 +119,9 @@ class Monitor:
 
     def __init__(self, root: Path, pci: str, allowed: str | None) -> None:
         """`allowed` is the CUDA_VISIBLE_DEVICES that the probe was given, if any."""
-        self._root, self._pci, self._allowed = root, pci, allowed
+        self._root = root
+        self._pci = pci
+        self._allowed = allowed
         self.facts: Facts = {}
         self._doubt = "NVML does not show how much of its memory a job uses"
         self._has_no_memory = False
@@ -186,12 +198,14 @@ class Monitor:
     def _usage_of(self, device: Any, idle_bytes: int) -> Usage:
         memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
         if memory is None:
-            memory, idle_bytes = _ask(pynvml.nvmlDeviceGetMemoryInfo, device), _IDLE_BYTES_WITH_RESERVED
+            memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device)
+            idle_bytes = _IDLE_BYTES_WITH_RESERVED
         used = None if memory is None else memory.used
         node = _ask(pynvml.nvmlDeviceGetNumaNodeId, device) if self.facts.get("coherent") else None
         if used is not None and node is not None:
             linux = _linux_holds(self._root, node)
-            used, idle_bytes = None if linux is None else used - linux, max(idle_bytes, _LEAST_CONTEXT_BYTES)
+            used = None if linux is None else used - linux
+            idle_bytes = max(idle_bytes, _LEAST_CONTEXT_BYTES)
         mode = _ask(pynvml.nvmlDeviceGetComputeMode, device)
         exclusive = None if mode is None else mode != pynvml.NVML_COMPUTEMODE_DEFAULT
         listed = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device)

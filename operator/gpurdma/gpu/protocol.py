@@ -43,7 +43,7 @@ class Memory(Protocol):
     def export(self, length: int, mapping: Mapping) -> AbstractContextManager[Dmabuf]: ...
 
     def staying_on_gpu(self) -> AbstractContextManager[None]:
-        """Fails with MovedToHost if the kernel moves it out of the GPU meanwhile."""
+        """Watch the memory, and fail with MovedToHost if the kernel moves it out of the GPU meanwhile."""
 
     def fill(self, data: bytes) -> None: ...
 
@@ -74,4 +74,4 @@ class Runtime(Protocol):
     def allocate(self, size: int) -> AbstractContextManager[Memory]: ...
 
     def allocate_vmm(self, size: int) -> AbstractContextManager[Memory] | None:
-        """None where the GPU has no second allocator."""
+        """Allocate with the second allocator, or give None where the GPU has none."""

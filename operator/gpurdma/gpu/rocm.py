@@ -35,9 +35,18 @@ _ERRORS = {
     0x100B: "_NOT_INITIALIZED",
     0x1016: "_EXCEPTION",
 }
-_AGENT_DEVICE, _AGENT_BDFID, _AGENT_PRODUCT_NAME, _AGENT_DOMAIN, _GPU = 17, 0xA006, 0xA009, 0xA00F, 1
-_POOL_SEGMENT, _POOL_FLAGS, _POOL_ALLOC_ALLOWED, _POOL_LOCATION = 0, 1, 5, 17
-_GLOBAL, _COARSE_GRAINED, _ON_CPU = 0, 4, 0
+_AGENT_DEVICE = 17
+_AGENT_BDFID = 0xA006
+_AGENT_PRODUCT_NAME = 0xA009
+_AGENT_DOMAIN = 0xA00F
+_GPU = 1
+_POOL_SEGMENT = 0
+_POOL_FLAGS = 1
+_POOL_ALLOC_ALLOWED = 5
+_POOL_LOCATION = 17
+_GLOBAL = 0
+_COARSE_GRAINED = 4
+_ON_CPU = 0
 _DMABUF_SUPPORTED = 0x204
 _IDLE_BYTES = 1 << 30
 """The driver keeps a few hundred MiB for itself."""
@@ -67,12 +76,12 @@ def _read(path: Path) -> str:
 
 
 def _address(domain: int, bdf: int) -> str:
-    """Without the function: a partitioned GPU numbers its parts there."""
+    """Spell a PCI address without its function, where a partitioned GPU numbers its parts."""
     return f"{domain:04x}:{bdf >> 8 & 0xFF:02x}:{bdf >> 3 & 0x1F:02x}"
 
 
 def _kfd_nodes(root: Path, slot: str) -> list[dict[str, str]]:
-    """The properties and the `gpu_id` of each of this GPU's parts."""
+    """Read the properties and the `gpu_id` of each of this GPU's parts."""
     nodes = []
     for node in root.glob("sys/class/kfd/kfd/topology/nodes/*"):
         fields = dict(line.partition(" ")[::2] for line in _read(node / "properties").splitlines())
@@ -82,21 +91,24 @@ def _kfd_nodes(root: Path, slot: str) -> list[dict[str, str]]:
 
 
 def _own_bytes(root: Path, slot: str) -> tuple[int, int]:
-    """How much of this process's memory on this GPU is now in VRAM, and how much in the host's GTT."""
+    """Count this process's bytes on this GPU that are in VRAM, and those in the host's GTT."""
     files = [_read(file) for file in root.glob("proc/self/fdinfo/*")]
     ours = "\n".join(text for text in files if re.search(rf"^drm-pdev:\s*{slot}\.", text, re.M))
     vram, gtt = (re.findall(rf"^drm-memory-{place}:\s*(\d+) KiB", ours, re.M) for place in ("vram", "gtt"))
     return sum(map(int, vram)) << 10, sum(map(int, gtt)) << 10
 
 
-class _Memory:
+class _HsaMemory:
     def __init__(self, hsa: Library, address: int, own_bytes: Callable[[], tuple[int, int]]) -> None:
-        self._hsa, self._own_bytes = hsa, own_bytes
+        self._hsa = hsa
+        self._own_bytes = own_bytes
         self.address = address
 
     @contextmanager
     def staying_on_gpu(self) -> Iterator[None]:
-        """amdgpu moves a dma-buf that the NIC cannot reach, without an error.
+        """Fail if the memory leaves the GPU meanwhile.
+
+        amdgpu moves a dma-buf that the NIC cannot reach, without an error.
 
         The device's mem_info_gtt_used would move with any process's use. fdinfo counts this process alone.
         """
@@ -108,7 +120,8 @@ class _Memory:
 
     @contextmanager
     def export(self, length: int, mapping: Mapping) -> Iterator[Dmabuf]:
-        fd, offset = c_int(-1), c_uint64()
+        fd = c_int(-1)
+        offset = c_uint64()
         self._hsa.call(
             "hsa_amd_portable_export_dmabuf",
             c_void_p(self.address),
@@ -139,7 +152,9 @@ class Rocm:
     starts_without_memory = False
 
     def __init__(self, root: Path, pci: str) -> None:
-        self._root, self._pci, self._slot = root, pci, pci.rpartition(".")[0]
+        self._root = root
+        self._pci = pci
+        self._slot = pci.rpartition(".")[0]
         nodes = _kfd_nodes(root, self._slot)
         self._gpu_ids = {node["gpu_id"] for node in nodes} - {"", "0"}
         # Spelled as ROCR_VISIBLE_DEVICES takes it. A GPU that has none shows 0.
@@ -221,15 +236,16 @@ class Rocm:
         raise Failure(NOT_VRAM)
 
     @contextmanager
-    def allocate(self, size: int) -> Iterator[_Memory]:
-        address, info = c_void_p(), _PointerInfo(size=sizeof(_PointerInfo))
+    def allocate(self, size: int) -> Iterator[_HsaMemory]:
+        address = c_void_p()
+        info = _PointerInfo(size=sizeof(_PointerInfo))
         self._hsa.call("hsa_amd_memory_pool_allocate", self._vram_pool(), c_size_t(size), 0, byref(address))
         try:
             # Host memory mapped into the GPU would pass everything, and prove nothing.
             known = self._hsa.attempt("hsa_amd_pointer_info", address, byref(info), None, None, None)
             if known and info.agentOwner != self._agent.value:
                 raise Failure(NOT_VRAM)
-            yield _Memory(self._hsa, address.value or 0, partial(_own_bytes, self._root, self._slot))
+            yield _HsaMemory(self._hsa, address.value or 0, partial(_own_bytes, self._root, self._slot))
         finally:
             self._hsa.attempt("hsa_amd_memory_pool_free", address)
 

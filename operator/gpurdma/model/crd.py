@@ -25,7 +25,7 @@ WIDE_COLUMNS = [("Driver", ".status.gpus[*].driver"), ("Kernel", ".status.host.k
 
 
 def _structural(node: Schema, definitions: Schema) -> Schema:
-    """Kubernetes wants no references, no unions and no null: inline and collapse them."""
+    """Inline the references and collapse the unions, as Kubernetes takes neither those nor null."""
     node = {key: value for key, value in node.items() if key not in ("title", "default")}
     if reference := node.pop("$ref", None):
         return _structural(definitions[reference.rpartition("/")[2]] | node, definitions)
@@ -66,7 +66,7 @@ def schema() -> Schema:
 
 
 def defining(kind: str, plural: str, version: Schema, **more_names: object) -> Schema:
-    """A cluster-scoped kind with a status."""
+    """Define a cluster-scoped kind with a status."""
     names = {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
     served = {"name": VERSION, "served": True, "storage": True, "subresources": {"status": {}}}
     return {

@@ -1,13 +1,12 @@
-"""What the agent must remember across its own restarts, beyond the observations.
+"""What a report says of the agent's own progress. Its times are seconds since the node booted."""
 
-Times are seconds since the node booted: they end with the boot, and no change of its clock moves them.
-"""
-
-from typing import Annotated
+from typing import Annotated, Final
 
 from pydantic import Field
 
 from gpurdma.model.base import Count, Model, Word, at_most
+
+MOST_MEMORY_BYTES: Final = 64_000
 
 
 class Drop(Model):
@@ -26,8 +25,8 @@ class Kept(Model):
     since: int = Field(description="When a probe first could not test it, in seconds since boot.")
 
 
-class AgentMemory(Model):
-    """The clocks and counts that a new agent takes over."""
+class AgentState(Model):
+    """The GPUs that wait for a test. A report without `status.memory` has the agent's other clocks here too."""
 
     drops: Annotated[list[Drop], at_most(maxItems=256)] | None = Field(
         None, description="Ports that went down lately."

@@ -179,7 +179,10 @@ class Gpu(Model):
 
     @property
     def on_grace(self) -> bool:
-        """Older drivers cannot be asked, and their superchips are known by name."""
+        """Whether it is joined to a Grace CPU.
+
+        Older drivers cannot be asked, and their superchips are known by name.
+        """
         if self.coherent is None:
             return any(chip in (self.name or "") for chip in ("GH200", "GB200", "GB300"))
         return self.coherent
@@ -261,12 +264,15 @@ class Nic(Model):
 
     @property
     def down(self) -> bool:
-        """Its link is shown to be dead. A port that is switched off shows nothing about its cable."""
+        """Whether its link is shown to be dead. A port that is switched off shows nothing about its cable."""
         return self.active is False and not self.admin_down
 
     @property
     def testable(self) -> bool:
-        """A loopback passes on a dead link too, so only a port that is known to be up is tried."""
+        """Whether a probe may try it.
+
+        A loopback passes on a dead link too, so only a port that is known to be up is tried.
+        """
         return not (self.active is False or self.port_error or self.hidden or self.excluded)
 
 
@@ -360,7 +366,10 @@ class Observations(Model):
 
     @model_validator(mode="after")
     def _each_device_once(self) -> Self:
-        """Two entries for one device could disagree, and the verdict would hang on their order."""
+        """Refuse a device that is listed twice.
+
+        Two entries for one device could disagree, and the verdict would hang on their order.
+        """
         names = [f"GPU {gpu.pci}" for gpu in self.known_gpus]
         names += [f"NIC {nic.name}" for nic in self.known_nics]
         names += [f"the pair of {pair.gpu} and {pair.nic}" for pair in self.known_pairs]

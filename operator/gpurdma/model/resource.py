@@ -1,12 +1,12 @@
 """The GpuRdmaCapability resource. `gpurdma probe -o json` prints the same object."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from gpurdma.model.base import Line, Model, Time, Word
+from gpurdma.model.base import Line, Model, Time, Word, at_most
 from gpurdma.model.conclusions import Conclusions
-from gpurdma.model.memory import AgentMemory
+from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
 from gpurdma.model.observations import Observations
 from gpurdma.model.task import FailedCheck, Task, TaskAnswer
 from gpurdma.model.vocabulary import API_VERSION, KIND
@@ -38,11 +38,16 @@ class Status(Observations, Conclusions):
     observed_probe_request: Line | None = Field(
         None, description="The last spec.probeRequest that was served."
     )
-    agent: AgentMemory | None = Field(None, description="What the agent resumes from after a restart.")
+    agent: AgentState | None = Field(None, description="The GPUs that wait for a test.")
+    memory: Annotated[str, at_most(maxLength=MOST_MEMORY_BYTES)] | None = Field(
+        None, description="The agent's own, to resume from: JSON, compressed with zlib and in base64."
+    )
     check: TaskAnswer | None = Field(None, description="The agent's answer to spec.check.")
 
 
 class Capability(Model):
+    """A GpuRdmaCapability."""
+
     api_version: str = API_VERSION
     kind: Literal["GpuRdmaCapability"] = KIND
     metadata: dict[str, Any] = Field(default_factory=dict)

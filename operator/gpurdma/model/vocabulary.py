@@ -45,6 +45,8 @@ LIBRARY_MISSING: Final = "LibraryMissing"
 SYMBOL_MISSING: Final = "SymbolMissing"
 NOT_VISIBLE: Final = "NotVisible"
 """sysfs has the device, and its library does not list it."""
+NO_DEVICE_NODE: Final = (NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
+"""What opening a device gives in a container that has not been given it."""
 NO_PROVIDER: Final = "NoProvider"
 """The RDMA device's node opens, and libibverbs has no provider that accepts it."""
 NO_GID: Final = "NoGid"
@@ -73,5 +75,5 @@ TIMED_BYTES: Final = 16 << 20
 
 
 def is_interruption(error: str | None) -> bool:
-    """The worker hung or died, which shows nothing about the path."""
+    """Say whether the worker hung or died, which shows nothing about the path."""
     return error in (TIMEOUT, CRASHED, WORKER_STUCK) or (error or "").startswith("SIG")

@@ -17,11 +17,12 @@ class LinkWorker:
         self._orders: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._resting = threading.Condition()
         self._report: EndReport = {}
-        self._busy, self._gone = True, False
+        self._busy = True
+        self._gone = False
         threading.Thread(target=self._supervise, args=(supervisor, task), daemon=True).start()
 
-    def connect(self, card: str) -> None:
-        self._order(f"connect {card}")
+    def connect(self, peer_address: str) -> None:
+        self._order(f"connect {peer_address}")
 
     def send(self) -> None:
         self._order("send")
@@ -30,7 +31,7 @@ class LinkWorker:
         self._order(None)
 
     def wait(self) -> EndReport:
-        """The supervisor's deadline bounds this."""
+        """Wait until the worker rests or has ended, and give how far it is. The supervisor's deadline bounds this."""
         with self._resting:
             self._resting.wait_for(lambda: self._gone or not self._busy)
             return self._report

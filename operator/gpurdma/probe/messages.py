@@ -12,7 +12,7 @@ Allocation = Literal["free", "held", "unknown"]
 
 
 def slot(test: Test, nic: str = "") -> str:
-    """Names one attempt of one GPU's worker."""
+    """Name one attempt of one GPU's worker."""
     return f"{test} {nic}".strip()
 
 
@@ -53,7 +53,7 @@ class GpuTask(TypedDict):
     control_in_use: bool
     """Run its NICs' controls even if the GPU is left alone."""
     allocation: Allocation
-    patience: float
+    timeout: float
     """Seconds to wait for a transfer to complete."""
     settled: dict[str, Answer]
     """By slot, from a worker that died on the way. These are not tried again."""
@@ -94,13 +94,14 @@ class LinkTask(TypedDict):
     traffic_class: int
     own_seed: str
     peer_seed: str
-    patience: float
+    timeout: float
 
 
 class EndReport(TypedDict, total=False):
     """The fields of an `EndResult`."""
 
     card: str
+    """Its endpoint's address, under the name that the resource has for it."""
     stage: str
     error: str
     sent: bool

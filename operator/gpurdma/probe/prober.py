@@ -20,6 +20,7 @@ from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import ROUTES, SHARES_SWITCH, WORKER_STUCK
 from gpurdma.probe.messages import Allocation, Event, GpuTask, SurveyTask, Target
 from gpurdma.probe.occupancy import Occupancy
+from gpurdma.probe.restraint import Restraint
 from gpurdma.probe.results import Record, with_rates, with_records
 from gpurdma.probe.supervisor import Supervisor
 from gpurdma.probe.turns import Turns
@@ -53,18 +54,6 @@ class ProbeSettings:
     """The folder of the kubelet's socket, if not the usual one below `root`."""
 
 
-@dataclass(frozen=True)
-class Restraint:
-    """What the agent's memory adds to the settings, as the GPUs that each restraint holds for."""
-
-    spare: Collection[str] = ()
-    """Not to be opened while they are in use, even where that looks safe."""
-    spare_exclusive: Collection[str] = ()
-    """Not to be opened in exclusive mode."""
-    controlled: Collection[str] = ()
-    """While they are in use, their NICs need no control: these have just had one."""
-
-
 def _targets(planned: Status, gpu: Gpu, *, timed: bool) -> list[Target]:
     # On such a kernel a dma-buf lies in host memory, and its rate is not the rail's.
     routes = ROUTES[1:] if gpu.maker.migrates_dmabuf and planned.host.p2pdma is False else ROUTES
@@ -85,7 +74,10 @@ def _targets(planned: Status, gpu: Gpu, *, timed: bool) -> list[Target]:
 
 
 def _turns(planned: Status) -> Turns:
-    """The ports of one card are functions of one PCI slot, and share its link."""
+    """Make the turns in which rails are timed.
+
+    The ports of one card are functions of one PCI slot, and share its link.
+    """
     return Turns({nic.name: (nic.pci or "").rpartition(".")[0] or nic.name for nic in planned.known_nics})
 
 
@@ -118,7 +110,8 @@ class Prober:
         supervisor: Supervisor | None = None,
         find_claim: FindClaim | None = None,
     ) -> None:
-        self._settings, self.root = settings, settings.root
+        self._settings = settings
+        self.root = settings.root
         self.supervisor = supervisor or Supervisor(settings.timeout)
         folder = settings.pod_resources_path or settings.root / POD_RESOURCES_PATH.lstrip("/")
         self.kubelet = Kubelet(
@@ -132,7 +125,7 @@ class Prober:
         self.supervisor.close()
 
     def scan(self, root: Path) -> Status:
-        """A scan of sysfs. Where that shows no GPU, as in some sandboxes, the driver is asked."""
+        """Scan sysfs. Where that shows no GPU, as in some sandboxes, ask the driver."""
         seen = scanning.scan(root, read_timeout=self.read_timeout)
         if not seen.gpus and not seen.host.vfio_gpus:
             seen = scanning.scan(root, self._surveyed or self._survey(), self.read_timeout)
@@ -203,7 +196,10 @@ class Prober:
     def _repeat_slow_rails(
         self, timed: Status, tasks: Mapping[str, GpuTask], records: Mapping[str, Record], crew: _Crew
     ) -> dict[str, Record]:
-        """Each alone, in a new worker. Its first figure is taken out of `records`, whether or not it gets another."""
+        """Time each slow rail again, alone and in a new worker.
+
+        Its first figure is taken out of `records`, whether or not it gets another.
+        """
         repeats = {pci: Record() for pci in records}
         deadline = time.monotonic() + _REPEATS_SECONDS
         for pair in slow_rails(timed):
@@ -229,7 +225,7 @@ class Prober:
             spare_exclusive=gpu.pci in restraint.spare_exclusive,
             control_in_use=gpu.pci not in restraint.controlled,
             allocation=allocation,
-            patience=min(self._settings.timeout / 2, _LONGEST_TRANSFER_SECONDS),
+            timeout=min(self._settings.timeout / 2, _LONGEST_TRANSFER_SECONDS),
             settled={},
         )
 
@@ -256,7 +252,7 @@ class Prober:
             return self.supervisor.run(task, hear)
 
     def _examine(self, task: GpuTask, record: Record, crew: _Crew) -> None:
-        """A crash or a hang costs one result: another worker takes up the rest."""
+        """Test one GPU. A crash or a hang costs one result: another worker takes up the rest."""
         for _ in range(_MOST_WORKERS_FOR_A_GPU):
             error = self._work(record.resumed(task), record, crew)
             if not error or record.reached_timing or not record.blame(error) or error == WORKER_STUCK:

@@ -42,7 +42,8 @@ class Record:
         if "stage" in event:
             self.at = event["slot"], event["stage"]
         if "answer" in event:
-            self.answers[event["slot"]], self.at = event["answer"], None
+            self.answers[event["slot"]] = event["answer"]
+            self.at = None
 
     def note_allocation(self, pci: str, allocations: Allocations) -> Allocation:
         """Keep what the kubelet says of this GPU, and give it in a worker's words."""
@@ -56,7 +57,7 @@ class Record:
         return "free"
 
     def resumed(self, task: GpuTask) -> GpuTask:
-        """The task for a worker that takes up where the others left off."""
+        """Make the task for a worker that takes up where the others left off."""
         targets: list[Target] = [
             target | {"gid_index": self.nics.get(target["nic"], {}).get("gid_index", 0)}
             for target in task["targets"]
@@ -65,7 +66,8 @@ class Record:
 
     def blame(self, error: str) -> bool:
         """Charge a worker's death to the call that it was in. False if that has its answer already."""
-        at, self.at = self.at, None
+        at = self.at
+        self.at = None
         if at is None or at[0] in self.answers:
             return False
         self.answers[at[0]] = {"result": "failed", "stage": at[1], "error": error}
@@ -123,7 +125,7 @@ def _pair(pair: Pair, record: Record) -> Pair:
 
 
 def with_records(planned: Status, records: Mapping[str, Record], tried: Mapping[str, list[str]]) -> Status:
-    """`tried` names the NICs that each GPU's worker was given."""
+    """Add the workers' attempts to the plan. `tried` names the NICs that each GPU's worker was given."""
     host = {name: value for record in records.values() for name, value in record.host.items()}
     return planned.but(
         host=planned.host.but(**host),
@@ -138,14 +140,14 @@ def with_records(planned: Status, records: Mapping[str, Record], tried: Mapping[
 
 
 def _figure(gbps: float | None) -> float | None:
-    """Three digits are all that a fifth of a second can show."""
+    """Round a rate. Three digits are all that a fifth of a second can show."""
     if gbps is None:
         return None
     return round(gbps) if gbps >= 100 else float(f"{gbps:.3g}")
 
 
 def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) -> Status:
-    """A pair that was not timed keeps what it has."""
+    """Add the workers' rates to the pairs. A pair that was not timed keeps what it has."""
     nics = {nic.name: nic for nic in status.known_nics}
 
     def timed(pair: Pair) -> Pair:
@@ -157,7 +159,8 @@ def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) ->
             wrong = sorted({*routes, *(pair.wrong_bytes or ())})
             return pair.but(bandwidth=bandwidth.but(corrupted=True), wrong_bytes=wrong)
         rates = record.rates[pair.nic]
-        write, read = _figure(rates["write"]), _figure(rates["read"])
+        write = _figure(rates["write"])
+        read = _figure(rates["read"])
         return pair.but(bandwidth=bandwidth.but(write_gbps=write, read_gbps=read, alone=alone))
 
     return status.but(pairs=[timed(pair) for pair in status.known_pairs])

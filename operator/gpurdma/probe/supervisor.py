@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from gpurdma.model import vocabulary as words
 from gpurdma.model.text import printable
@@ -23,6 +23,58 @@ Listener = Callable[[Event], str | bool | None]
 
 _DYING_SECONDS = 5
 _MOST_OUTPUT_BYTES = 8192
+
+
+class _Pipes:
+    """A worker's three pipes. None of them can block, so the deadline holds for a worker that never reads its task."""
+
+    def __init__(self, worker: subprocess.Popen[bytes], task: bytes) -> None:
+        assert worker.stdin
+        assert worker.stdout
+        assert worker.stderr
+        self.remarks = b""
+        """The end of what the worker and its drivers have printed."""
+        self._input = worker.stdin.fileno()
+        self._errors = worker.stderr.fileno()
+        self._unsent = task
+        self._received = b""
+        os.set_blocking(self._input, False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._input, selectors.EVENT_WRITE)
+        self._selector.register(worker.stdout, selectors.EVENT_READ)
+        self._selector.register(self._errors, selectors.EVENT_READ)
+
+    @property
+    def are_open(self) -> bool:
+        return bool(self._selector.get_map())
+
+    def serve(self, timeout: float) -> bool:
+        """Write and read what can be, and say whether any pipe was ready within the time."""
+        ready = self._selector.select(timeout)
+        for pipe, _ in ready:
+            if pipe.fd == self._input:
+                self._unsent = _write(pipe.fd, self._unsent)
+                if not self._unsent:
+                    self._selector.unregister(pipe.fd)
+            elif not (data := os.read(pipe.fd, 65536)):
+                self._selector.unregister(pipe.fd)
+            elif pipe.fd == self._errors:
+                self.remarks = (self.remarks + data)[-_MOST_OUTPUT_BYTES:]
+            else:
+                self._received += data
+        return bool(ready)
+
+    def take_events(self) -> list[Event]:
+        """Give the events whose lines are whole."""
+        *lines, self._received = self._received.split(b"\n")
+        # Start-up hooks of the interpreter can print before the worker has taken the pipe.
+        return [json.loads(line) for line in lines if line.startswith(b'{"')]
+
+    def answer(self, reply: object) -> None:
+        _write(self._input, _line(reply))
+
+    def close(self) -> None:
+        self._selector.close()
 
 
 class Supervisor:
@@ -44,7 +96,7 @@ class Supervisor:
             self._waiting.append(_start())
 
     def run(self, task: Task, on_event: Listener) -> str | None:
-        """Gives None after a clean end, else the error that stands for what happened."""
+        """Run a worker on this task. Gives None after a clean end, and else the error that stands for what happened."""
         with self._lock:
             # A worker in an uninterruptible call holds the driver. More would only queue up behind it.
             self._stuck = [worker for worker in self._stuck if worker.poll() is None]
@@ -70,40 +122,23 @@ class Supervisor:
         return None if worker.returncode == 0 else words.CRASHED
 
     def _follow(self, worker: subprocess.Popen[bytes], task: bytes, on_event: Listener) -> bool:
-        assert worker.stdin
-        assert worker.stdout
-        assert worker.stderr
-        events, said = b"", b""
+        """Serve a worker until it ends or stays too long in a stage, and say whether it has ended."""
         deadline = time.monotonic() + self._timeout
-        # Pipes can outlive a worker, in a helper that a driver started. So wake now and then, and ask.
-        with selectors.DefaultSelector() as pipes:
-            # A task can be bigger than the pipe, and the deadline holds for a worker that never reads it.
-            os.set_blocking(worker.stdin.fileno(), False)
-            pipes.register(worker.stdin, selectors.EVENT_WRITE)
-            pipes.register(worker.stdout, selectors.EVENT_READ)
-            pipes.register(worker.stderr, selectors.EVENT_READ)
-            while pipes.get_map():
-                overdue, ended = time.monotonic() > deadline, worker.poll() is not None
-                ready = pipes.select(0 if overdue or ended else 0.1)
-                for pipe, _ in ready:
-                    if pipe.fileobj is worker.stdin:
-                        if not (task := _unsent(pipe.fd, task)):
-                            pipes.unregister(worker.stdin)
-                    elif not (data := os.read(pipe.fd, 65536)):
-                        pipes.unregister(pipe.fileobj)
-                    elif pipe.fileobj is worker.stderr:
-                        said = (said + data)[-_MOST_OUTPUT_BYTES:]
-                    else:
-                        *lines, events = (events + data).split(b"\n")
-                        # Start-up hooks of the interpreter can print before the worker has taken the pipe.
-                        for event in (json.loads(line) for line in lines if line.startswith(b'{"')):
-                            reply = on_event(event)
-                            if not event.keys().isdisjoint(QUESTIONS):
-                                _unsent(worker.stdin.fileno(), _line(reply))
-                        deadline, overdue = time.monotonic() + self._timeout, False
-                if overdue or (ended and not ready):
+        with closing(_Pipes(worker, task)) as pipes:
+            while pipes.are_open:
+                is_overdue = time.monotonic() > deadline
+                has_ended = worker.poll() is not None
+                # Pipes can outlive a worker, in a helper that a driver started. So wake now and then, and ask.
+                were_ready = pipes.serve(0 if is_overdue or has_ended else 0.1)
+                for event in pipes.take_events():
+                    reply = on_event(event)
+                    if not event.keys().isdisjoint(QUESTIONS):
+                        pipes.answer(reply)
+                    deadline = time.monotonic() + self._timeout
+                    is_overdue = False
+                if is_overdue or (has_ended and not were_ready):
                     break
-        for remark in said.decode(errors="replace").splitlines():
+        for remark in pipes.remarks.decode(errors="replace").splitlines():
             log.info("worker %d: %s", worker.pid, printable(remark))
         # Popen.wait would sleep in steps of up to 50 ms.
         while worker.poll() is None and time.monotonic() < deadline:
@@ -128,14 +163,16 @@ class Supervisor:
             self._closed = True
             for worker in self._running:
                 _kill(worker)
-            unused, self._waiting = self._waiting, []
+            unused = self._waiting
+            self._waiting = []
             self._running += unused
         for worker in unused:
             self._end(worker)
 
 
 def _start() -> subprocess.Popen[bytes]:
-    command, pipe = [sys.executable, "-P", "-m", "gpurdma.probe.worker"], subprocess.PIPE
+    command = [sys.executable, "-P", "-m", "gpurdma.probe.worker"]
+    pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
 
 
@@ -143,7 +180,8 @@ def _line(message: object) -> bytes:
     return json.dumps(message).encode() + b"\n"
 
 
-def _unsent(fd: int, data: bytes) -> bytes:
+def _write(fd: int, data: bytes) -> bytes:
+    """Write what the pipe takes, and give the rest."""
     try:
         return data[os.write(fd, data) :]
     except BrokenPipeError:

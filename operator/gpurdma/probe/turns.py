@@ -18,7 +18,9 @@ class Turns:
     def __init__(self, cards: Mapping[str, str], gather: float = 3, longest: float = 10) -> None:
         """`cards` names each NIC's card. A waiting worker holds a context, so the last two bound its wait, in seconds:
         for workers that are still testing, and for a turn to end."""
-        self._cards, self._gather, self._longest = cards, gather, longest
+        self._cards = cards
+        self._gather = gather
+        self._longest = longest
         self._changed = threading.Condition()
         self._testing: set[str] = set()
         self._waiting: dict[str, Sequence[str]] = {}
@@ -41,10 +43,11 @@ class Turns:
         self._changed.notify_all()
 
     def take(self, gpu: str, nics: Sequence[str]) -> str | None:
-        """Ends the GPU's last turn, and waits for its next. Gives the NIC to time now, or None to give up."""
+        """End the GPU's last turn, and wait for its next. Gives the NIC to time now, or None to give up."""
         with self._changed:
             self._step_back(gpu)
-            self._waiting[gpu], since = nics, time.monotonic()
+            self._waiting[gpu] = nics
+            since = time.monotonic()
             while gpu in self._waiting:
                 now = time.monotonic()
                 if self._timing and now > self._began + self._longest:

@@ -20,7 +20,7 @@ from gpurdma.verbs.port import Port, split_name
 
 
 def rdma_core_version() -> str | None:
-    """It ends the library's file name: libibverbs.so.1.14.56.1."""
+    """Read the version of rdma-core from the end of its library's name, as in libibverbs.so.1.14.56.1."""
     found = re.search(
         r"/libibverbs\.so\.1\.\d+\.(\d+\.\d+)", Path("/proc/self/maps").read_text(errors="replace")
     )
@@ -35,7 +35,10 @@ def _node_types() -> dict[str, int]:
 
 
 def _why_unlisted(root: Path, device: str) -> str:
-    """libibverbs drops a device alike when its node is missing and when no provider accepts it."""
+    """Find out why libibverbs does not list a device.
+
+    libibverbs drops a device alike when its node is missing and when no provider accepts it.
+    """
     try:
         for name in root.glob("sys/class/infiniband_verbs/*/ibdev"):
             if name.read_text().strip() == device:
@@ -64,14 +67,16 @@ class Adapter:
         if not address:
             # pyverbs would allocate host memory and register that.
             raise Failure("EFAULT")
-        domain, access = self.port.domain, self._access
+        domain = self.port.domain
+        access = self._access
         return self._registered(lambda: mr.MR(domain, length, access, address=address), address)
 
     def register_dmabuf(
         self, fd: int, offset: int, length: int, *, data_direct: bool = False
     ) -> AbstractContextManager[Region]:
-        """pyverbs makes iova equal the offset, so that is the region's address."""
-        domain, access = self.port.domain, self._access
+        """Register a dma-buf. pyverbs makes iova equal the offset, so that is the region's address."""
+        domain = self.port.domain
+        access = self._access
         if data_direct:
             try:
                 from pyverbs.providers.mlx5.mlx5dv_dmabuf import Mlx5DmaBufMR
@@ -88,7 +93,9 @@ class Adapter:
     def endpoint(
         self, region: Region, gid_index: int, *, queue_pairs: int = 1, depth: int = 1
     ) -> Iterator[Endpoint]:
-        """`gid_index` is one of `port.gid_indexes()`, and `depth` the requests that a queue pair holds.
+        """Make an endpoint.
+
+        `gid_index` is one of `port.gid_indexes()`, and `depth` the requests that a queue pair holds.
 
         Make a new one for each test, since one failed transfer puts a queue pair in the error state.
         """
@@ -99,7 +106,7 @@ class Adapter:
 
 @contextmanager
 def open_adapter(root: Path, name: str) -> Iterator[Adapter]:
-    """`name` is DEVICE or DEVICE:PORT."""
+    """Open the port that `name` gives, as DEVICE or DEVICE:PORT."""
     device, number = split_name(name)
     node_type = _node_types().get(device)
     if node_type is None:

@@ -1,6 +1,6 @@
 """One end of an RDMA connection.
 
-Each end gives a card, and connects to the other's. They share nothing else, so they can be on two nodes. Two on one
+Each end gives its address, and connects to the other's. They share nothing else, so they can be on two nodes. Two on one
 port are a loopback, which crosses PCIe and sends nothing over the fabric. An end that only serves needs no CPU, but
 must be connected before the other starts and must outlive its transfers.
 """
@@ -42,7 +42,7 @@ class Region(NamedTuple):
         return self._replace(address=self.address + offset)
 
 
-class Card(TypedDict):
+class EndpointAddress(TypedDict):
     """All that one end tells the other. It is plain JSON."""
 
     gid: str
@@ -73,15 +73,18 @@ class Endpoint(ABC):
     def __init__(
         self, port: Port, handles: ExitStack, region: Region, gid_index: int, queue_pairs: int, depth: int
     ) -> None:
-        self.port, self.depth = port, min(depth, port.deepest_queue)
-        self._handles, self._region, self._gid_index = handles, region, gid_index
+        self.port = port
+        self.depth = min(depth, port.deepest_queue)
+        self._handles = handles
+        self._region = region
+        self._gid_index = gid_index
         self._completions = handles.enter_context(CQ(port.context, queue_pairs * self.depth))
         capacity = QPCap(max_send_wr=self.depth, max_recv_wr=1, max_send_sge=1, max_recv_sge=1)
         self._pairs = [handles.enter_context(self._queue_pair(capacity)) for _ in range(queue_pairs)]
         self._signalled: list[Batch] = []
         """What a completion stands for, by its work request's id."""
         self._prepared: dict[Batch, Any] = {}
-        self.card = Card(
+        self.endpoint_address = EndpointAddress(
             gid=port.gid(gid_index),
             lid=port.lid,
             qpns=[pair.qp_num for pair in self._pairs],
@@ -104,12 +107,13 @@ class Endpoint(ABC):
     @abstractmethod
     def _post(self, batch: Batch, prepared: Any) -> None: ...
 
-    def connect(self, peer: Card, traffic_class: int = 0) -> None:
-        """Queue pairs are joined in order, as many as both ends have, with the lower of the two MTUs."""
-        port, self._peer = self.port, peer
+    def connect(self, peer: EndpointAddress, traffic_class: int = 0) -> None:
+        """Join the queue pairs in order, as many as both ends have, with the lower of the two MTUs."""
+        port = self.port
+        self._peer = peer
         del self._pairs[len(peer["qpns"]) :]
         with abi.as_failure():
-            if port.needs_gid or peer["gid"][_GID_PREFIX] != self.card["gid"][_GID_PREFIX]:
+            if port.needs_gid or peer["gid"][_GID_PREFIX] != self.endpoint_address["gid"][_GID_PREFIX]:
                 route = GlobalRoute(
                     GID(peer["gid"]), sgid_index=self._gid_index, hop_limit=255, traffic_class=traffic_class
                 )
@@ -122,7 +126,10 @@ class Endpoint(ABC):
         return len(self._pairs)
 
     def post(self, *batches: Batch) -> None:
-        """A batch's work requests are kept, since building one costs twenty times as much as posting it."""
+        """Queue these batches.
+
+        A batch's work requests are kept, since building one costs twenty times as much as posting it.
+        """
         with abi.as_failure():
             for batch in batches:
                 if batch not in self._prepared:
@@ -135,7 +142,7 @@ class Endpoint(ABC):
         return len(self._signalled) - 1
 
     def completed(self) -> list[Batch]:
-        """What has ended since the last call. A batch may end in parts, and a failed one raises."""
+        """Give what has ended since the last call. A batch may end in parts, and a failed one raises."""
         with abi.as_failure():
             completions = self._completions.poll(self.queue_pairs * self.depth)[1]
         for completion in completions:
@@ -143,10 +150,10 @@ class Endpoint(ABC):
                 raise Failure(abi.completion_symbol(int(completion.status)))
         return [self._signalled[completion.wr_id] for completion in completions]
 
-    def transfer(self, operation: Operation, length: int, patience: float, offset: int = 0) -> None:
-        """One request, to its end."""
+    def transfer(self, operation: Operation, length: int, timeout: float, offset: int = 0) -> None:
+        """Post one request, and wait for its end."""
         self.post(Batch(operation, length, offset))
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             # Read the clock first: a process that was not running must still look once more.
             overdue = time.monotonic() > deadline
@@ -166,23 +173,27 @@ class ReliableConnected(Endpoint):
         return QP(self.port.domain, shape)
 
     def _connect(self, path: AHAttr) -> None:
-        port, peer = self.port, self._peer
+        port = self.port
+        peer = self._peer
         # The verbs number an MTU from 1, for 256 bytes.
         settings = QPAttr(port_num=port.number, path_mtu=min(port.mtu, peer["mtu"]).bit_length() - 8)
         settings.ah_attr = path
         settings.pkey_index = port.pkey_index or 0
         settings.qp_access_flags = port.access
-        settings.sq_psn, settings.rq_psn = self.card["psn"], peer["psn"]
+        settings.sq_psn = self.endpoint_address["psn"]
+        settings.rq_psn = peer["psn"]
         settings.max_rd_atomic = min(port.reads_sent, peer["reads"])
         settings.max_dest_rd_atomic = port.reads_served
-        settings.timeout, settings.retry_cnt = _ACK_TIMEOUT, _RETRIES
-        settings.min_rnr_timer, settings.rnr_retry = 12, _RETRIES
+        settings.timeout = _ACK_TIMEOUT
+        settings.retry_cnt = _RETRIES
+        settings.min_rnr_timer = 12
+        settings.rnr_retry = _RETRIES
         for pair, number in zip(self._pairs, peer["qpns"], strict=False):
             settings.dest_qp_num = number
             pair.to_rts(settings)
 
     def _prepare(self, batch: Batch, local: SGE) -> list[SendWR]:
-        """A chain, from its signalled last request. Each points at the next without owning it, so all are kept."""
+        """Build a chain from its signalled last request. All are kept, as each points at the next without owning it."""
         chain: list[SendWR] = []
         for _ in range(batch.requests):
             request = SendWR(
@@ -207,7 +218,8 @@ class ScalableDatagram(Endpoint):
     def _queue_pair(self, capacity: QPCap) -> Any:
         from pyverbs.providers.efa.efadv import EfaQPInitAttr, SRDQPEx
 
-        port, kind = self.port, EfaQPInitAttr()
+        port = self.port
+        kind = EfaQPInitAttr()
         kind.driver_qp_type = abi.EFA_QP_SRD
         shape = QPInitAttrEx(
             qp_type=abi.QP_TYPE_DRIVER,
@@ -229,15 +241,17 @@ class ScalableDatagram(Endpoint):
             pair.to_rts(settings)
 
     def _prepare(self, batch: Batch, local: SGE) -> tuple[int, SGE]:
-        """EFA signals every request."""
+        """Give the id that each request carries, since EFA signals every one, and the local range."""
         return self._id_of(batch._replace(requests=1)), local
 
     def _post(self, batch: Batch, prepared: tuple[int, SGE]) -> None:
-        pair, peer = self._pairs[batch.queue_pair], self._peer
+        pair = self._pairs[batch.queue_pair]
+        peer = self._peer
         add = pair.wr_rdma_write if batch.operation == "write" else pair.wr_rdma_read
         pair.wr_start()
         for _ in range(batch.requests):
-            pair.wr_id, pair.wr_flags = prepared[0], abi.SEND_SIGNALED
+            pair.wr_id = prepared[0]
+            pair.wr_flags = abi.SEND_SIGNALED
             add(peer["rkey"], peer["address"] + batch.offset)
             pair.wr_set_ud_addr(self._path, peer["qpns"][batch.queue_pair], _QKEY)
             pair.wr_set_sge(prepared[1])

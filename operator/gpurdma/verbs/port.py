@@ -18,7 +18,7 @@ _MOST_READS = 128
 
 
 def split_name(name: str) -> tuple[str, int]:
-    """DEVICE or DEVICE:PORT."""
+    """Split DEVICE or DEVICE:PORT into the device and the port's number."""
     found = re.fullmatch(r"(.*):([0-9]+)", name)
     return (found[1], int(found[2])) if found else (name, 1)
 
@@ -27,8 +27,12 @@ class Port:
     """One port of an open device."""
 
     def __init__(self, context: Any, domain: Any, number: int, sysfs: Path, *, iwarp: bool) -> None:
-        self.context, self.domain, self.number, self.sysfs = context, domain, number, sysfs
-        device, state = context.query_device(), context.query_port(number)
+        self.context = context
+        self.domain = domain
+        self.number = number
+        self.sysfs = sysfs
+        device = context.query_device()
+        state = context.query_port(number)
         self.efa: bool = device.vendor_id == _AMAZON
         self.roce: bool = state.link_layer == abi.LINK_LAYER_ETHERNET and not (iwarp or self.efa)
         self.lid: int = state.lid
@@ -50,18 +54,22 @@ class Port:
         self._gid_table: int = state.gid_tbl_len
 
     def _narrow_to_efa(self) -> None:
-        """EFA refuses a registration that asks for any access that it lacks."""
+        """Keep to what this EFA can do. EFA refuses a registration that asks for any access that it lacks."""
         from pyverbs.providers.efa.efadv import EfaContext
 
         with EfaContext(name=self.context.name) as context:
             efa = context.query_efa_device()
-        self.longest_message, self.deepest_queue = efa.max_rdma_size, efa.max_sq_wr
+        self.longest_message = efa.max_rdma_size
+        self.deepest_queue = efa.max_sq_wr
         for ability, access in ((abi.EFA_CAN_READ, abi.REMOTE_READ), (abi.EFA_CAN_WRITE, abi.REMOTE_WRITE)):
             if not efa.device_caps & ability:
                 self.access &= ~access
 
     def _full_member(self, table_length: int) -> int:
-        """Two limited members of a partition cannot talk, so neither can one with itself."""
+        """Find the index of a partition key with full membership.
+
+        Two limited members of a partition cannot talk, so neither can one with itself.
+        """
         for index in range(table_length):
             with suppress(PyverbsError):
                 # pyverbs leaves the key in network order. The membership bit alone is an empty entry.
@@ -73,7 +81,10 @@ class Port:
         return str(self.context.query_gid(self.number, index).gid)
 
     def gid_indexes(self) -> Iterator[int]:
-        """Best first. On RoCE that is one which sysfs shows, then version 2, then IPv4, then a routable one."""
+        """Give the GIDs, the best first.
+
+        On RoCE that is one which sysfs shows, then version 2, then IPv4, then a routable one.
+        """
         if not self.roce:
             yield 0
             return
@@ -104,7 +115,10 @@ class Port:
         return entry.gid_type == abi.GID_TYPE_ROCE_V2 and not address.is_link_local
 
     def _shown(self, index: int) -> bool:
-        """With NVIDIA's OFED, a GID of another network namespace is zeros here, and cannot be connected."""
+        """Say whether sysfs shows this GID.
+
+        With NVIDIA's OFED, a GID of another network namespace is zeros here, and cannot be connected.
+        """
         try:
             return bool((self.sysfs / "gids" / str(index)).read_text().strip("0:\n"))
         except OSError:

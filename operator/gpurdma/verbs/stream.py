@@ -23,8 +23,11 @@ DEPTH = 512
 
 _QUEUE_SECONDS = 0.1
 _SHORTEST_MESSAGE = 32 << 10
-_FEWEST_BATCHES, _USUAL_BATCHES, _LONGEST_CHAIN = 8, 32, 16
-_STRETCH_SECONDS, _STRETCH_POINTS = 0.2, 24
+_FEWEST_BATCHES = 8
+_USUAL_BATCHES = 32
+_LONGEST_CHAIN = 16
+_STRETCH_SECONDS = 0.2
+_STRETCH_POINTS = 24
 _NAP_SECONDS = 0.008
 _SLOW_POLL_SECONDS = 0.002
 
@@ -46,7 +49,8 @@ class _Queues:
     """The work that an endpoint's queue pairs hold."""
 
     def __init__(self, endpoint: Endpoint, operation: Operation, room: int) -> None:
-        self._endpoint, self._operation = endpoint, operation
+        self._endpoint = endpoint
+        self._operation = operation
         self._room = min(room, endpoint.port.longest_message)
         self._requests = [0] * endpoint.queue_pairs
         self.queued = self.moved = self.longest = 0
@@ -60,14 +64,15 @@ class _Queues:
         return bool(ended)
 
     def top_up(self, wanted: float) -> int:
-        """Gives the bytes that it added. Sizes are powers of two, so that few kinds of batch are built.
+        """Fill the queues up to `wanted` bytes, and give how many that added.
 
-        pyverbs spends far longer on a completion than on a request, so a batch is as large as the queue allows.
+        Sizes are powers of two, so that few kinds of batch are built.
         """
         share = max(_SHORTEST_MESSAGE, 1 << int(wanted / _USUAL_BATCHES).bit_length() >> 1)
         length = min(share, self._room)
         chain = min(share // length, _LONGEST_CHAIN)
-        before, batches = self.queued, []
+        before = self.queued
+        batches = []
         while self.queued < max(wanted, _FEWEST_BATCHES * length):
             emptiest = self._requests.index(min(self._requests))
             if self._requests[emptiest] + chain > self._endpoint.depth:
@@ -91,21 +96,28 @@ def stream(
 
     The queues are empty when it returns. `should_stop` is asked at each poll, and True leaves no figure.
     """
-    queues, start = _Queues(endpoint, operation, room), time.monotonic()
+    queues = _Queues(endpoint, operation, room)
+    start = time.monotonic()
     times: list[float] = []
     moved: list[int] = []
-    gbps, wanted, added = None, 0.0, queues.top_up(0)
-    mean, ran_dry, first = 0.0, False, True
+    gbps = None
+    wanted = 0.0
+    added = queues.top_up(0)
+    mean = 0.0
+    ran_dry = False
+    first = True
     while gbps is None and time.monotonic() < start + seconds and not should_stop():
         time.sleep(_NAP_SECONDS)
         polled = time.monotonic()
         advanced = queues.collect()
         now = time.monotonic()
         mean = queues.moved * 8 / (now - start) / 1e9
-        ran_dry, first = ran_dry or queues.queued <= (0 if first else added), False
+        ran_dry = ran_dry or queues.queued <= (0 if first else added)
+        first = False
         if queues.queued <= added:
             # All that was queued before the last top-up has ended, perhaps before that top-up was made.
-            times, moved = [], []
+            times = []
+            moved = []
         elif advanced and now - polled < _SLOW_POLL_SECONDS:
             times.append(now)
             moved.append(queues.moved)
@@ -119,7 +131,10 @@ def stream(
 
 
 def _drain(queues: _Queues, seconds: float) -> None:
-    """A queue pair that is destroyed with work in flight leaves errors in the port's counters."""
+    """Wait until the queues are empty.
+
+    A queue pair that is destroyed with work in flight leaves errors in the port's counters.
+    """
     deadline = time.monotonic() + seconds
     while queues.queued:
         time.sleep(_NAP_SECONDS)

@@ -123,6 +123,27 @@ def test_refusals_and_an_outage_delay_a_change_and_lose_nothing(node, history, p
     assert history.paths(node.name) == [None, "dmabuf", "none", "dmabuf"]
 
 
+def test_a_report_that_the_server_refuses_goes_without_its_detail_and_says_so(node, history):
+    node.start("--heartbeat-interval=1s")
+    node.await_label("dmabuf")
+    node.tree.file("sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", str(2**63))
+    wait_for(lambda: "errorCounters" in node.status["nics"][0])
+    # No integer of the CRD holds this.
+    abi = (node.tree.sys / "class/infiniband_verbs/uverbs0").resolve() / "abi_version"
+    abi.write_text(str(2**64))
+    node.tree.port("mlx5_0", active=False)
+    node.await_label("none")
+    refused = node.status["findings"][-1]
+    assert (refused["code"], "verbsABI" in refused["message"], "nics" in node.status) == (
+        "ReportRefused",
+        True,
+        False,
+    )
+    abi.write_text("1")
+    wait_for(lambda: "nics" in node.status and "refusal" not in node.status)
+    assert history.paths(node.name) == [None, "dmabuf", "none"]
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [

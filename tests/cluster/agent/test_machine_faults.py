@@ -11,6 +11,7 @@ import pytest
 
 from tests.lab.api import NODES
 from tests.lab.pod_resources import StandInKubelet, describe_gpu
+from tests.lab.shapes import stalling
 from tests.lab.standins import play_rates
 from tests.lab.waiting import wait_for
 
@@ -61,6 +62,19 @@ def test_a_gpu_waits_for_the_end_of_its_pod_and_for_no_timer(node):
         assert (node.status["gpus"][0]["heldBy"], node.contexts_made) == (["ml/trainer"], 0)
         kubelet.take_back("ml/trainer")
         node.await_label("dmabuf")
+
+
+@pytest.mark.parametrize("node", [(2, 1)], indirect=True)
+def test_a_read_of_sysfs_that_hangs_fails_its_own_rail_and_stops_nothing(node):
+    node.start("--timeout=5s", "--heartbeat-interval=1s")
+    node.await_label("dmabuf")
+    with stalling(node.tree.sys / "class/infiniband/mlx5_0/ports/1/state"):
+        node.await_heartbeat()
+        node.await_label("partial")
+        assert [finding["code"] for finding in node.status["findings"]] == ["NicFaulty", "SysfsStalled"]
+        node.tree.port("mlx5_1", active=False)
+        node.await_label("none")
+    node.await_label("partial")
 
 
 def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(node, history):

@@ -43,7 +43,7 @@ def workers(node):
 
 
 def test_whatever_ends_a_task_frees_its_buffers(node):
-    assert node.status["check"] == {"protocol": 1}
+    assert node.status["check"] == {}
     for task, ending in (("withdrawn", {"check": None}), ("paused", {"paused": True})):
         assert "rkey" in take(node, task, "open", ON_GPU)["ends"][0]["card"]
         assert len(workers(node)) == 1

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gpurdma.agent.scanner import Scanner
+from gpurdma.agent.collectors.sysfs import Scanner
 from gpurdma.host.scanning import scan
 from gpurdma.model.expectations import Expect
 from gpurdma.model.resource import Spec
@@ -214,7 +214,7 @@ def test_a_far_nic_that_merely_came_up_first_is_no_rail(tmp_path):
 
 def test_a_look_scans_only_when_something_changed_or_the_scan_is_old(tmp_path):
     tree = server(tmp_path)
-    scanner = Scanner(tmp_path, scan, interval=600, now=0)
+    scanner = Scanner(tmp_path, scan, interval=600)
     scanner.look(0)
     snapshot = scanner.look(30)
     assert scanner.look(60) is snapshot
@@ -352,3 +352,11 @@ def test_in_a_flat_vm_a_rail_that_no_gpu_could_test_is_tried_again_soon(tmp_path
     assert node.run().path == "unknown"
     node.script = lambda *_: None
     assert node.run(10).path == "dmabuf"
+
+
+def test_a_look_that_fails_withdraws_the_verdict_and_forgets_nothing(node):
+    node.tracker.see_nothing("sysfs was not read within 90s")
+    status = node.tracker.report(node.wall).status
+    assert (status.path, status.reason) == ("unknown", "SysfsStalled")
+    assert node.tracker.due_probe(Spec(probe_request="1"), node.now) is None
+    assert (node.run().path, node.asked) == ("dmabuf", [])

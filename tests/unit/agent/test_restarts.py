@@ -17,8 +17,7 @@ def minutes_until_it_ends(node, most=24 * 60):
     for minutes in range(most):
         node.run(MINUTE if minutes else 0)
         if node.tracker.should_restart(node.now):
-            node.report = node.tracker.report(node.wall, restarting=True)
-            node.restart()
+            node.end_for_a_restart()
             return minutes
     return None
 

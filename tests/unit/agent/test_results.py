@@ -4,15 +4,15 @@ from copy import deepcopy
 
 import pytest
 
-from gpurdma.agent.api.report import is_news
-from gpurdma.agent.results.store import SCANNED
+from gpurdma.agent.publishing import is_news
 from gpurdma.diagnosis.rails import plan
 from gpurdma.host.scanning import scan
-from gpurdma.model.observations import Bandwidth
-from gpurdma.model.resource import Spec
+from gpurdma.model.base import Mark
+from gpurdma.model.observations import Attempts, Bandwidth
+from gpurdma.model.resource import Spec, Status
 from tests.lab import shapes
 from tests.lab.agent_simulation import HOUR, failure
-from tests.lab.reports import changed, healthy
+from tests.lab.reports import MOVED, changed, healthy
 
 
 def probe(node, **found):
@@ -30,16 +30,11 @@ def timed(node):
 
 
 def test_whatever_a_probe_finds_outlasts_looks_and_restarts(node):
-    def with_new_fields(fresh):
-        parts = ("gpus", "nics", "pairs")
-        return fresh.but(**{p: [d.model_copy(update={"novel": p}) for d in getattr(fresh, p)] for p in parts})
-
-    node.extras, node.spec = with_new_fields, Spec(probe_request="1")
-    node.run()
+    probe(node, gpu={"nvlink": True}, nic={"mtu": 1024}, pair={"vmm": Attempts(dmabuf=MOVED)})
     node.port("mlx5_0", up=False)
     node.restart()
     report = node.port("mlx5_0", up=True)
-    assert [d.novel for d in (report.gpus[0], report.nics[0], report.pairs[0])] == ["gpus", "nics", "pairs"]
+    assert (report.gpus[0].nvlink, report.nics[0].mtu, report.pairs[0].vmm.dmabuf) == (True, 1024, MOVED)
 
 
 @pytest.mark.parametrize("shape", [shapes.baseboard, shapes.data_direct_tray, shapes.flat_vm])
@@ -48,7 +43,7 @@ def test_each_field_that_a_scan_fills_is_known_not_to_be_a_result(tmp_path, shap
     planned = plan(scan(shape(tmp_path).root))
     told_by_both = {"driver", "bar1_mib"}
     for subject in (*planned.gpus, *planned.nics, *planned.pairs):
-        assert subject.model_fields_set - told_by_both <= SCANNED[type(subject)]
+        assert subject.model_fields_set - told_by_both <= subject.marked(Mark.SCANNED)
 
 
 def test_a_fact_that_the_next_probe_no_longer_finds_is_gone(node):
@@ -102,4 +97,4 @@ def test_counters_times_and_noise_are_no_reason_to_write(part, change, news):
     sent["pairs"][0]["bandwidth"] = {"writeGbps": 390, "measuredAt": "2030-01-01T00:00:00Z"}
     status = deepcopy(sent)
     status[part][0] |= change
-    assert is_news(status, sent) == news
+    assert is_news(Status.model_validate(status), Status.model_validate(sent)) == news

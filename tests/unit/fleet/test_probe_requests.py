@@ -5,7 +5,7 @@ from gpurdma.fleet import probe_requests
 from gpurdma.fleet.probe_requests import answer_in, ask
 from gpurdma.kube.api import ApiError
 from gpurdma.model.conclusions import Finding
-from gpurdma.model.memory import AgentMemory
+from gpurdma.model.memory import AgentState
 from gpurdma.model.task import FailedCheck
 from tests.lab.reports import example
 
@@ -25,7 +25,7 @@ def test_an_answer_names_the_faults_and_wrong_bytes_fail_it(path, fault, spared,
         path=path,
         healthy=False,
         findings=[Finding(code=fault, severity="warning", fault=True)],
-        agent=AgentMemory(spared=spared),
+        agent=AgentState(spared=spared),
         observed_probe_request="now",
     )
     answer = answer_in(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpurdma.probe.prober import Restraint
+from gpurdma.probe.restraint import Restraint
 from tests.lab.pod_resources import StandInKubelet, describe_gpu
 from tests.lab.reports import MOVED
 from tests.lab.rig import findings
@@ -159,6 +159,6 @@ def test_without_a_socket_the_report_says_that_only_the_driver_was_asked(rig):
 @pytest.mark.parametrize("exclusive", [0, 1])
 def test_a_gpu_that_would_refuse_a_job_meanwhile_can_be_spared(rig, prober, planned, exclusive):
     rig.standins.set(exclusive=exclusive)
-    (gpu,) = prober.run(planned, restraint=Restraint(spare_exclusive=[GPU])).gpus
+    (gpu,) = prober.run(planned, restraint=Restraint(spare_exclusive={GPU})).gpus
     assert gpu.export.error == ("GpuReserved" if exclusive else None)
     assert bool(rig.standins.journal("context")) != exclusive

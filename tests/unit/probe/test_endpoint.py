@@ -1,4 +1,4 @@
-"""Two endpoints that share nothing but their cards, as two nodes would."""
+"""Two endpoints that share nothing but their addresses, as two nodes would."""
 
 import json
 import os
@@ -19,10 +19,10 @@ with (
     one.endpoint(source, next(one.port.gid_indexes()), queue_pairs=3) as here,
     other.endpoint(target, next(other.port.gid_indexes()), queue_pairs=2) as there,
 ):
-    cards = json.loads(json.dumps([here.card, there.card]))
-    here.connect(cards[1], traffic_class=106)
-    there.connect(cards[0], traffic_class=106)
-    here.transfer("write", 4096, patience=5)
+    addresses = json.loads(json.dumps([here.endpoint_address, there.endpoint_address]))
+    here.connect(addresses[1], traffic_class=106)
+    there.connect(addresses[0], traffic_class=106)
+    here.transfer("write", 4096, timeout=5)
 print(json.dumps([received.value.decode(), here.queue_pairs]))
 """
 

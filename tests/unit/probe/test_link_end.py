@@ -12,7 +12,7 @@ from tests.lab.standins import play_rates
 from tests.lab.sysfs import gpu_address
 from tests.lab.tools import ROOT
 
-CARD = {
+ADDRESS = {
     "gid": "::ffff:192.0.2.1",
     "lid": 0,
     "qpns": [17],
@@ -74,8 +74,10 @@ def test_bytes_that_are_not_the_partners_are_a_mismatch(rig):
     ],
     ids=lambda wrong: str(wrong)[:30],
 )
-def test_a_card_that_no_port_could_have_is_refused(wrong):
-    card = pytest.importorskip("gpurdma.verbs.card", reason="needs the OS package python3-pyverbs")
-    assert card.parse_card(json.dumps(CARD)) == CARD | {"gid": "0000:0000:0000:0000:0000:ffff:c000:0201"}
+def test_an_address_that_no_port_could_have_is_refused(wrong):
+    address = pytest.importorskip("gpurdma.verbs.address", reason="needs the OS package python3-pyverbs")
+    assert address.parse_address(json.dumps(ADDRESS)) == ADDRESS | {
+        "gid": "0000:0000:0000:0000:0000:ffff:c000:0201"
+    }
     with pytest.raises(Failure, match="BadCard"):
-        card.parse_card(wrong if isinstance(wrong, str) else json.dumps(CARD | wrong))
+        address.parse_address(wrong if isinstance(wrong, str) else json.dumps(ADDRESS | wrong))

@@ -40,7 +40,7 @@ def task(rig, monkeypatch):
         spare_exclusive=False,
         control_in_use=True,
         allocation="free",
-        patience=1,
+        timeout=1,
         settled=HUGE,
     )
 

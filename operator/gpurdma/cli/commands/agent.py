@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gpurdma.agent.settings import Settings
+from gpurdma.agent.settings import AgentSettings
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.logs import LogFormat, LogLevel, configure_logging
 from gpurdma.cli.options import (
@@ -45,36 +44,38 @@ def agent(
     gpu_access: Annotated[
         str | None, typer.Option(metavar="NAME", help="The chart's agent.gpuAccess. Lets the agent restart.")
     ] = None,
-    timeout: TimeoutOption = Settings.timeout,
-    look_interval: Annotated[float, duration_option("How often to look at sysfs.")] = Settings.look_interval,
+    timeout: TimeoutOption = AgentSettings.timeout,
+    look_interval: Annotated[
+        float, duration_option("How often to look at sysfs.")
+    ] = AgentSettings.look_interval,
     heartbeat_interval: Annotated[
         float, duration_option("How often to show that the report still holds.")
-    ] = Settings.heartbeat_interval,
+    ] = AgentSettings.heartbeat_interval,
     reprobe_interval: Annotated[
         float, duration_option("How often to probe idle GPUs again.")
-    ] = Settings.reprobe_interval,
+    ] = AgentSettings.reprobe_interval,
     retry_min: Annotated[
         float, duration_option("The first wait after a probe could not test.")
-    ] = Settings.retry_min,
-    retry_max: Annotated[float, duration_option("The longest such wait.")] = Settings.retry_max,
+    ] = AgentSettings.retry_min,
+    retry_max: Annotated[float, duration_option("The longest such wait.")] = AgentSettings.retry_max,
     stale_after: Annotated[
         float, duration_option("How long results are kept while probes cannot test.")
-    ] = Settings.stale_after,
+    ] = AgentSettings.stale_after,
     boot_wait: Annotated[
         float, duration_option("How long after boot a NIC may be missing or down.", zero=True)
-    ] = Settings.boot_wait,
+    ] = AgentSettings.boot_wait,
     flap_window: Annotated[
         float, duration_option("A port that drops twice within this is flapping.", zero=True)
-    ] = Settings.flap_window,
+    ] = AgentSettings.flap_window,
     flap_hold: Annotated[
         float, duration_option("How long a flapping port must stay up.", zero=True)
-    ] = Settings.flap_hold,
+    ] = AgentSettings.flap_hold,
     restart_after: Annotated[
         float, duration_option("How long to run without the driver's libraries before a restart.")
-    ] = Settings.restart_after,
+    ] = AgentSettings.restart_after,
     watch_timeout: Annotated[
         float, duration_option("Renew the watch this often, which uncovers one that has gone silent.")
-    ] = Settings.watch_timeout,
+    ] = AgentSettings.watch_timeout,
     health_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Touch this file while the agent is at work.")
     ] = None,
@@ -85,7 +86,6 @@ def agent(
 ) -> None:
     """Probe this node and keep its report true. The chart runs this."""
     from gpurdma.agent.loop import Agent
-    from gpurdma.agent.scanner import Scanner
     from gpurdma.host.scanning import NoSysfs
     from gpurdma.kube.client import Client
     from gpurdma.kube.credentials import ClusterError, find_credentials
@@ -100,7 +100,7 @@ def agent(
         fail(
             "--heartbeat-interval must be shorter than --stale-after, or a healthy agent would count as silent"
         )
-    settings = Settings(
+    settings = AgentSettings(
         gpus=tuple(gpu or ()),
         nics=tuple(nic or ()),
         never_open_busy=busy_gpus is BusyGpus.NEVER,
@@ -133,8 +133,7 @@ def agent(
         # The loop does its own retrying, and must not wait long on any one call.
         client = Client(partial(find_credentials, kubeconfig, context), timeout=10, attempts=2)
         with closing(Prober(probe_settings, find_claim=claim_finder(client))) as prober:
-            scanner = Scanner(root, prober.scan, heartbeat_interval, time.monotonic())
-            Agent(client, node_name, scanner, prober, settings).run()
+            Agent(client, node_name, prober, settings).run()
     except (ClusterError, NoSysfs) as error:
         fail(str(error))
     except OSError as error:

@@ -55,7 +55,9 @@ class GpuProbe:
     """All that one worker tries on its GPU. It skips what the journal has an answer for."""
 
     def __init__(self, task: GpuTask, journal: Journal, handles: ExitStack) -> None:
-        self._task, self._journal, self._handles = task, journal, handles
+        self._task = task
+        self._journal = journal
+        self._handles = handles
         self._nics: dict[str, NicProbe] = {}
         self._context = ExitStack()
         self._rates: dict[str, Rates] = {}
@@ -121,15 +123,21 @@ class GpuProbe:
         if not rails or not self._may_be_timed():
             return []
         ports = {rail["nic"]: self._nics[rail["nic"]].port.sysfs for rail in rails}
-        quiet = quiet_ports(ports.values(), min(LONG_WATCH_SECONDS, self._task["patience"]))
+        quiet = quiet_ports(ports.values(), min(LONG_WATCH_SECONDS, self._task["timeout"]))
         return [rail for rail in rails if ports[rail["nic"]] in quiet]
 
     def _may_be_timed(self) -> bool:
-        """While the probe holds a GPU in exclusive mode, a job is refused. Under MIG, instances share the link."""
+        """Say whether the GPU is idle, and may be held for as long as a stream takes.
+
+        While the probe holds a GPU in exclusive mode, a job is refused. Under MIG, instances share the link.
+        """
         return self._usage.busy is False and self._usage.exclusive is False and not self._gpu.facts.get("mig")
 
     def _control(self, target: Target) -> None:
-        """A NIC that opens is offered GPU memory whatever its control says, unless that hung or crashed."""
+        """Open a NIC, and run its control.
+
+        A NIC that opens is offered GPU memory whatever its control says, unless that hung or crashed.
+        """
 
         def open_and_control() -> None:
             try:
@@ -138,14 +146,16 @@ class GpuProbe:
             except ImportError as error:
                 raise Failure(words.LIBRARY_MISSING) from error
             journal.tell({"host": {"rdma_core": rdma_core_version()}})
-            root, patience = Path(self._task["root"]), self._task["patience"]
+            root = Path(self._task["root"])
+            timeout = self._task["timeout"]
             coherent = bool(self._gpu.facts.get("coherent"))
-            nic = NicProbe(journal, self._handles, root, target, patience, coherent=coherent)
+            nic = NicProbe(journal, self._handles, root, target, timeout, coherent=coherent)
             self._nics[target["nic"]] = nic
             if name not in journal.answers:
                 journal.settle(name, nic.control())
 
-        journal, name = self._journal, slot("control", target["nic"])
+        journal = self._journal
+        name = slot("control", target["nic"])
         if name in journal.answers and words.is_interruption(journal.answers[name].get("error")):
             return
         journal.begin(name, "load")
@@ -174,12 +184,12 @@ class GpuProbe:
         self._allocate(self._gpu.allocate(_ALLOCATION_BYTES))
 
     def _allocate(self, allocation: AbstractContextManager[Memory]) -> None:
-        """The tests that follow use this memory."""
+        """Allocate the memory that the following tests use."""
         self._journal.reach("allocate")
         self._memory = self._context.enter_context(allocation)
 
     def _export(self, test: Test, allocate: Callable[[], None]) -> bool:
-        """True if there is memory, even if it does not export, for peer memory needs no dma-buf."""
+        """Allocate memory and try to export it. Says whether there is memory, since peer memory needs no dma-buf."""
         journal = self._journal
         earlier = journal.answers.get(test)
         if earlier and earlier.get("stage") != "export":
@@ -212,17 +222,20 @@ class GpuProbe:
             self._journal.settle(name, work())
 
     def _both_routes(self, nic: str, export: Test, dmabuf: Test, peermem: Test) -> None:
-        tests = self._nics[nic]
+        probe = self._nics[nic]
         if self._journal.passed(export):
-            self._once(dmabuf, nic, partial(self._dmabuf, tests))
+            self._once(dmabuf, nic, partial(self._dmabuf, probe))
         elif export == "export":
-            self._once("import", nic, tests.knows_dmabuf)
-        self._once(peermem, nic, partial(tests.peermem, self._memory))
+            self._once("import", nic, probe.knows_dmabuf)
+        self._once(peermem, nic, partial(probe.peermem, self._memory))
 
-    def _dmabuf(self, tests: NicProbe) -> Answer:
-        """A buffer that moved stays where it went, so it is replaced. A job can evict one too, but hardly two."""
+    def _dmabuf(self, probe: NicProbe) -> Answer:
+        """Test a NIC through dma-buf.
+
+        A buffer that moved stays where it went, so it is replaced. A job can evict one too, but hardly two.
+        """
         for _ in range(2):
-            answer = tests.dmabuf(self._memory, self._gpu.mappings)
+            answer = probe.dmabuf(self._memory, self._gpu.mappings)
             if answer.get("error") != words.MOVED_TO_HOST:
                 break
             replaced = self._journal.answer_of(partial(self._allocate, self._gpu.allocate(_ALLOCATION_BYTES)))
@@ -250,10 +263,10 @@ class GpuProbe:
         """Time these rails. This comes last, so that nothing which goes wrong here can cost a result."""
         if not quiet or not self._may_be_timed():
             return
-        from gpurdma.probe.worker.timing import Rail, Timing
+        from gpurdma.probe.worker.timing import TimedRail, Timing
 
         journal = self._journal
-        rails: dict[str, Rail] = {}
+        rails: dict[str, TimedRail] = {}
         for target in quiet:
             nic = target["nic"]
             passed = [route for route in target["timed_routes"] if journal.passed(slot(route, nic))]
@@ -261,9 +274,9 @@ class GpuProbe:
                 route: journal.answers[slot(route, nic)].get("mapping", "default") for route in passed
             }
             if mappings and journal.passed(slot("control", nic)):
-                rails[nic] = Rail(self._nics[nic], mappings)
+                rails[nic] = TimedRail(self._nics[nic], mappings)
         if rails:
             journal.begin(slot("bandwidth"), "allocate")
             allocated = journal.answer_of(partial(self._allocate, self._gpu.allocate(words.TIMED_BYTES)))
             if allocated["result"] == "ok":
-                self._rates = Timing(journal, self._gpu, self._memory, self._task["patience"]).run(rails)
+                self._rates = Timing(journal, self._gpu, self._memory, self._task["timeout"]).run(rails)

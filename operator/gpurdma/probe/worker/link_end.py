@@ -26,7 +26,7 @@ from gpurdma.probe.worker.traffic import (
     quiet_ports,
     retransmissions,
 )
-from gpurdma.verbs.card import card_text, parse_card
+from gpurdma.verbs.address import address_text, parse_address
 from gpurdma.verbs.endpoint import Operation, Region
 from gpurdma.verbs.stream import DEPTH, QUEUE_PAIRS, stream
 
@@ -49,7 +49,9 @@ class LinkEnd:
     ) -> None:
         """`is_free` asks whether every GPU that the NIC serves is still free of jobs."""
         self._is_free = is_free
-        self._task, self._journal, self._handles = task, journal, handles
+        self._task = task
+        self._journal = journal
+        self._handles = handles
         self._job: JobWatch | None = None
         self._stage = "local"
         self.report: EndReport = {}
@@ -60,10 +62,11 @@ class LinkEnd:
     def open(self) -> None:
         self._attempt(self._open)
 
-    def connect(self, card: str) -> None:
+    def connect(self, peer_address: str) -> None:
         def work() -> None:
-            peer = parse_card(card)
-            self._stage, self._mtu = "connect", min(self._nic.port.mtu, peer["mtu"])
+            peer = parse_address(peer_address)
+            self._stage = "connect"
+            self._mtu = min(self._nic.port.mtu, peer["mtu"])
             self._endpoint.connect(peer, self._task["traffic_class"])
 
         self._attempt(work)
@@ -72,7 +75,10 @@ class LinkEnd:
         self._attempt(self._send)
 
     def close(self) -> None:
-        """A job on either node may have lowered the figure, or taken the buffer's place."""
+        """Check that the GPU and the port have stayed idle.
+
+        A job on either node may have lowered the figure, or taken the buffer's place.
+        """
         self._attempt(self._require_idle)
 
     def _attempt(self, work: Callable[[], None]) -> None:
@@ -111,7 +117,8 @@ class LinkEnd:
         self._handles.enter_context(gpu.context())
 
     def _open(self) -> None:
-        task, keep = self._task, self._handles.enter_context
+        task = self._task
+        keep = self._handles.enter_context
         timed = task["gpu"]
         gpu = runtime_of(timed["runtime"])(Path(task["root"]), timed["pci"]) if timed else None
         coherent = bool(gpu and gpu.facts.get("coherent"))
@@ -120,7 +127,7 @@ class LinkEnd:
             self._handles,
             Path(task["root"]),
             task["target"],
-            task["patience"],
+            task["timeout"],
             coherent=coherent,
         )
         if not nic.port.can_read:
@@ -142,11 +149,13 @@ class LinkEnd:
             raise Failure(words.GPU_BUSY)
         shape = {"queue_pairs": QUEUE_PAIRS, "depth": DEPTH} if gpu else {}
         self._endpoint = keep(nic.endpoint(region, **shape))
-        self.report["card"] = card_text({**self._endpoint.card, "address": region.address + self._half})
+        self.report["card"] = address_text(
+            {**self._endpoint.endpoint_address, "address": region.address + self._half}
+        )
 
     def _move(self, stage: str, operation: Operation, length: int) -> None:
         self._stage = stage
-        self._endpoint.transfer(operation, length, self._task["patience"])
+        self._endpoint.transfer(operation, length, self._task["timeout"])
 
     def _compare(self, expected: bytes) -> None:
         self._stage = "compare"
@@ -172,11 +181,12 @@ class LinkEnd:
         self.report["sent"] = True
 
     def _time(self, operation: Operation) -> int:
-        """Gives the length of the longest message. Host memory is never timed."""
+        """Time a stream, and give the length of its longest message. Host memory is never timed."""
         if not self._job:
             return 0
         self._require_free()
-        self._stage, port = "stream", self._nic.port.sysfs
+        self._stage = "stream"
+        port = self._nic.port.sysfs
         before = retransmissions(port)
         rate = stream(self._endpoint, operation, self._half, _LONGEST_STREAM_SECONDS, self.job_arrived)
         resent = retransmissions(port) - before
@@ -190,7 +200,7 @@ class LinkEnd:
 
 
 def serve(task: LinkTask, journal: Journal, handles: ExitStack) -> None:
-    """Reports after each step, and waits for the next: a card to connect to, "send", or nothing for the end."""
+    """Report after each step, and wait for the next: an address to connect to, "send", or nothing for the end."""
     end = LinkEnd(task, journal, handles, lambda: journal.ask({"may_time": task["target"]["nic"]}))
     end.open()
     while "error" not in end.report or end.report["stage"] != "local":

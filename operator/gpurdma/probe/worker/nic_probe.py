@@ -54,12 +54,15 @@ class NicProbe:
         handles: ExitStack,
         root: Path,
         target: Target,
-        patience: float,
+        timeout: float,
         *,
         coherent: bool,
     ) -> None:
         self._coherent = coherent
-        self._journal, self._handles, self._target, self._patience = journal, handles, target, patience
+        self._journal = journal
+        self._handles = handles
+        self._target = target
+        self._timeout = timeout
         journal.reach("open")
         self._adapter = handles.enter_context(open_adapter(root, target["nic"]))
         self.port = self._adapter.port
@@ -90,31 +93,31 @@ class NicProbe:
     def loopback(
         self, near: Region, far: Region, *, queue_pairs: int = 1, depth: int = 1
     ) -> Iterator[tuple[Endpoint, Endpoint]]:
-        """Two endpoints on this port, connected to each other. `depth` is the near one's."""
+        """Connect two endpoints on this port to each other. `depth` is the near one's."""
         endpoint = partial(self.endpoint, queue_pairs=queue_pairs)
         self._journal.reach("open")
         with endpoint(near, depth=depth) as here, endpoint(far) as there:
             self._journal.reach("connect")
-            here.connect(there.card)
-            there.connect(here.card)
+            here.connect(there.endpoint_address)
+            there.connect(here.endpoint_address)
             yield here, there
 
     def _round_trip(self, buffer: Buffer, region: Region) -> None:
-        """The NIC writes the buffer's first half and reads its second. Then both sides must hold the same."""
+        """Have the NIC write the buffer's first half and read its second. Then both sides must hold the same."""
         inbound, outbound, poison = (os.urandom(_HALF) for _ in range(3))
         with self.loopback(self._host_region, region) as (host, other):
             self._journal.reach("write")
             self._host.fill(inbound + poison)
             buffer.fill(poison + outbound)
             if self.port.can_write:
-                host.transfer("write", _HALF, self._patience)
+                host.transfer("write", _HALF, self._timeout)
             else:
                 # The target pulls the bytes instead, and the NIC writes its memory all the same.
-                other.transfer("read", _HALF, self._patience)
+                other.transfer("read", _HALF, self._timeout)
             # A PCIe read does not overtake writes, so this also makes sure that they have landed.
             self._journal.reach("read")
             try:
-                host.transfer("read", _HALF, self._patience, offset=_HALF)
+                host.transfer("read", _HALF, self._timeout, offset=_HALF)
             except Failure:
                 # Failing at `read` says that writes work, so let it say that only if they did.
                 if buffer.read_back(_HALF) != inbound:
@@ -125,7 +128,7 @@ class NicProbe:
                 raise Failure(words.MISMATCH)
 
     def control(self) -> Answer:
-        """Between two host buffers. Raises where those cannot be registered."""
+        """Move bytes between two host buffers. Raises where those cannot be registered."""
         other = _HostMemory()
         self._journal.reach("register")
         _ = self._host_region
@@ -135,9 +138,12 @@ class NicProbe:
             return self._with_each_gid(other, region)
 
     def _with_each_gid(self, buffer: Buffer, region: Region) -> Answer:
-        """Stops at the first result that another address could not change. Else the best GID's failure stands."""
+        """Try each GID, up to the first result that another address could not change.
+
+        Else the best GID's failure stands.
+        """
         failures: dict[int, Answer] = {}
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         for index in self.port.gid_indexes():
             self._gid_index = index
             answer = self._journal.answer_of(partial(self._round_trip, buffer, region))
@@ -185,7 +191,10 @@ class NicProbe:
             yield region
 
     def _attempt(self, memory: Memory, route: Route, mapping: Mapping = "default") -> Answer:
-        """Where the control failed, a transfer would show nothing, so it ends with the registration."""
+        """Register GPU memory, and move bytes through it.
+
+        Where the control failed, a transfer would show nothing, so it ends with the registration.
+        """
 
         def work() -> None:
             with self.registered(memory, TESTED_BYTES, route, mapping) as region:
@@ -198,7 +207,10 @@ class NicProbe:
         return self._attempt(memory, "peermem")
 
     def dmabuf(self, memory: Memory, mappings: Sequence[Mapping]) -> Answer:
-        """The wrong mapping registers and then faults, so the likelier goes first, and the other if it fails."""
+        """Test GPU memory as a dma-buf.
+
+        The wrong mapping registers and then faults, so the likelier goes first, and the other if it fails.
+        """
         if self._target["data_direct"]:
             # NCCL takes no other way on such a NIC, so no other may pass for it.
             return self._attempt(memory, "dmabuf", "pcie") | {"mapping": "pcie"}
@@ -218,7 +230,10 @@ class NicProbe:
         return answers[mapping] | {"mapping": mapping} if coherent or mapping == "pcie" else answers[mapping]
 
     def knows_dmabuf(self) -> Answer:
-        """With no dma-buf at hand, offer a bad fd: a driver that knows the call objects to the fd."""
+        """Find out whether the NIC's driver knows dma-buf at all.
+
+        With no dma-buf at hand, offer a bad fd: a driver that knows the call objects to the fd.
+        """
 
         def work() -> None:
             self._journal.reach("register")

@@ -23,10 +23,10 @@ _LOOK_SECONDS = 0.05
 _JOB_BYTES = 64 << 20
 
 
-class Rail(NamedTuple):
+class TimedRail(NamedTuple):
     """A NIC, and the routes by which GPU memory has just passed on it, each with its mapping."""
 
-    tests: NicProbe
+    nic: NicProbe
     routes: Mapping[words.Route, words.Mapping]
 
 
@@ -34,7 +34,8 @@ class JobWatch:
     """Notices a job on a GPU that the probe itself is using, and that was idle before."""
 
     def __init__(self, gpu: Runtime) -> None:
-        self._gpu, self._ours = gpu, gpu.usage()
+        self._gpu = gpu
+        self._ours = gpu.usage()
         self._next_look = time.monotonic() + _LOOK_SECONDS
         self._arrived = self._ours.processes > 1
 
@@ -50,15 +51,17 @@ class JobWatch:
 class Timing:
     """Streams from the second half of one buffer into its first, on one rail after another."""
 
-    def __init__(self, journal: Journal, gpu: Runtime, memory: Memory, patience: float) -> None:
-        self._journal, self._memory = journal, memory
-        self._seconds = min(patience, _LONGEST_STREAM_SECONDS)
+    def __init__(self, journal: Journal, gpu: Runtime, memory: Memory, timeout: float) -> None:
+        self._journal = journal
+        self._memory = memory
+        self._seconds = min(timeout, _LONGEST_STREAM_SECONDS)
         self._job = JobWatch(gpu)
         self._pattern = os.urandom(_HALVES[0])
 
-    def run(self, rails: Mapping[str, Rail]) -> dict[str, Rates]:
-        """Each rail waits for its turn. One that cannot be timed is left out, and a job ends it all."""
-        waiting, timed = list(rails), {}
+    def run(self, rails: Mapping[str, TimedRail]) -> dict[str, Rates]:
+        """Time each rail in its turn. One that cannot be timed is left out, and a job ends it all."""
+        waiting = list(rails)
+        timed = {}
         while waiting and not self._job.arrived():
             if not (nic := self._journal.await_turn(waiting, self._job.arrived)):
                 break
@@ -70,9 +73,9 @@ class Timing:
                 self._journal.tell({"untimed": {nic: failure.symbol}})
         return {} if self._job.arrived() else timed
 
-    def _time(self, nic: str, rail: Rail) -> Rates:
+    def _time(self, nic: str, rail: TimedRail) -> Rates:
         """Time the first route. If its bytes arrive wrong, the next one must stand the same test."""
-        port = rail.tests.port.sysfs
+        port = rail.nic.port.sysfs
         if not quiet_ports([port], SHORT_WATCH_SECONDS):
             raise Failure(words.PORT_BUSY)
         for route in rail.routes:
@@ -90,17 +93,17 @@ class Timing:
             return rates
         raise Failure(words.MISMATCH)
 
-    def _time_route(self, rail: Rail, route: words.Route) -> Rates:
-        operations: tuple[Operation, ...] = ("write", "read") if rail.tests.port.can_write else ("read",)
+    def _time_route(self, rail: TimedRail, route: words.Route) -> Rates:
+        operations: tuple[Operation, ...] = ("write", "read") if rail.nic.port.can_write else ("read",)
         with ExitStack() as held:
             region, half = self._register(held, rail, route)
             self._memory.fill(bytes(half) + self._pattern[:half])
             rates = {operation: self._stream(rail, operation, region, half) for operation in operations}
         return Rates(write=rates.get("write"), read=rates["read"])
 
-    def _register(self, held: ExitStack, rail: Rail, route: words.Route) -> tuple[Region, int]:
+    def _register(self, held: ExitStack, rail: TimedRail, route: words.Route) -> tuple[Region, int]:
         for half in _HALVES:
-            registration = rail.tests.registered(self._memory, 2 * half, route, rail.routes[route])
+            registration = rail.nic.registered(self._memory, 2 * half, route, rail.routes[route])
             try:
                 return held.enter_context(registration), half
             except Failure as failure:
@@ -108,11 +111,11 @@ class Timing:
                     raise
         raise Failure("ENOMEM")
 
-    def _stream(self, rail: Rail, operation: Operation, target: Region, half: int) -> float:
+    def _stream(self, rail: TimedRail, operation: Operation, target: Region, half: int) -> float:
         source = target.at(half)
         near, far = (source, target) if operation == "write" else (target, source)
         self._memory.fill(bytes(half))
-        with rail.tests.loopback(near, far, queue_pairs=QUEUE_PAIRS, depth=DEPTH) as (endpoint, _):
+        with rail.nic.loopback(near, far, queue_pairs=QUEUE_PAIRS, depth=DEPTH) as (endpoint, _):
             self._journal.reach(operation)
             rate = stream(endpoint, operation, half, self._seconds, self._job.arrived)
         self._journal.reach("compare")

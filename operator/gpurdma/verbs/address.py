@@ -1,11 +1,11 @@
-"""A card as it travels between nodes. What a partner sends is input, and may be anything."""
+"""An endpoint's address as it travels between nodes. What a partner sends is input, and may be anything."""
 
 import ipaddress
 import json
 
 from gpurdma.model.failure import Failure
 from gpurdma.model.vocabulary import BAD_CARD
-from gpurdma.verbs.endpoint import Card
+from gpurdma.verbs.endpoint import EndpointAddress
 
 _MOST_QUEUE_PAIRS = 16
 _QUEUE_PAIR_NUMBERS = range(1 << 24)
@@ -19,15 +19,16 @@ _NUMBERS = {
 }
 
 
-def card_text(card: Card) -> str:
-    return json.dumps(card, separators=(",", ":"))
+def address_text(endpoint_address: EndpointAddress) -> str:
+    return json.dumps(endpoint_address, separators=(",", ":"))
 
 
-def parse_card(text: str) -> Card:
-    """Raises Failure unless every field is one that a single port could have."""
+def parse_address(text: str) -> EndpointAddress:
+    """Read a partner's address. Raises Failure unless every field is one that a single port could have."""
     try:
         given = json.loads(text)
-        gid, pairs = ipaddress.IPv6Address(str(given["gid"])), list(given["qpns"])
+        gid = ipaddress.IPv6Address(str(given["gid"]))
+        pairs = list(given["qpns"])
         numbers = [(given[name], allowed) for name, allowed in _NUMBERS.items()]
     except (ValueError, KeyError, TypeError) as error:
         raise Failure(BAD_CARD) from error
@@ -41,5 +42,5 @@ def parse_card(text: str) -> Card:
         or not all(type(number) is int and number in allowed for number, allowed in numbers)
     ):
         raise Failure(BAD_CARD)
-    card: Card = given | {"gid": gid.packed.hex(":", 2)}
-    return card
+    endpoint_address: EndpointAddress = given | {"gid": gid.packed.hex(":", 2)}
+    return endpoint_address

@@ -1,1 +1,0 @@
-"""Reading, writing and watching the node's own report."""
