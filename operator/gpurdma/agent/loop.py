@@ -16,6 +16,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from gpurdma.agent.collectors.collector import Collector, Failed, NotHere
+from gpurdma.agent.collectors.gpu_health import read_faulty_gpus
 from gpurdma.agent.collectors.kubelet import read_allocations
 from gpurdma.agent.collectors.sysfs import Scanner
 from gpurdma.agent.publishing import Publisher
@@ -78,6 +79,10 @@ class Agent:
         self._kubelet: Collector[Allocations] = Collector(
             "the kubelet's answer", partial(read_allocations, prober.kubelet), timeout, self._wake
         )
+        self._gpu_health: Collector[list[str]] = Collector(
+            "the GPUs' health", lambda: read_faulty_gpus(prober, self._tracker.gpus), timeout, self._wake
+        )
+        self._next_health_look = self._now() + settings.heartbeat_interval
         self._has_looked = False
         self._next_look = 0.0
 
@@ -160,6 +165,12 @@ class Agent:
             self._sysfs.ask()
         if self._tracker.held_gpus and not self._is_held_back:
             self._kubelet.ask()
+        if now >= self._next_health_look:
+            self._next_health_look = now + self._settings.heartbeat_interval
+            # Its worker holds the driver for a moment, so it must not start in an upgrade either.
+            self._publisher.refresh(now, node_too=True)
+            if not self._is_held_back:
+                self._gpu_health.ask()
 
     def _collect(self, now: float) -> bool:
         """Pass the collectors' answers on to the tracker, and say whether the machine has just been looked at."""
@@ -169,6 +180,13 @@ class Agent:
             self._tracker.see_allocations(
                 allocations if isinstance(allocations, Allocations) else Allocations()
             )
+        faulty = self._gpu_health.poll(now)
+        if isinstance(faulty, Failed):
+            # A driver that does not answer may have lost a GPU, which only a probe can tell.
+            log.warning("The GPUs are probed, as %s", faulty.why)
+            self._tracker.see_faulty_gpus([gpu.pci for gpu in self._tracker.gpus])
+        elif isinstance(faulty, list):
+            self._tracker.see_faulty_gpus(faulty)
         match self._sysfs.poll(now):
             case None:
                 return False
@@ -242,12 +260,8 @@ class Agent:
 
     def _next_time(self, now: float) -> float:
         """Give the time of the next turn, unless something is posted first."""
-        times = [
-            self._next_look,
-            self._publisher.next_time(now),
-            self._sysfs.deadline,
-            self._kubelet.deadline,
-        ]
+        times = [self._next_look, self._publisher.next_time(now)]
+        times += [collector.deadline for collector in (self._sysfs, self._kubelet, self._gpu_health)]
         could_probe = self._tracker.sees_the_node and self._sysfs.is_up_to_date
         if now < self._unknown_waits_until:
             times.append(self._unknown_waits_until)

@@ -1,5 +1,6 @@
 """The agent's decisions: when to probe, and what to report. It is told the time, and does no I/O."""
 
+from collections.abc import Collection
 from datetime import datetime
 from math import inf
 from random import Random
@@ -13,11 +14,12 @@ from gpurdma.agent.schedule import Schedule
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
 from gpurdma.diagnosis.judge import judge
+from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.shortening import shorten
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.conclusions import Condition
 from gpurdma.model.memory import AgentState, Kept
-from gpurdma.model.observations import MOST_HOLDERS, Host
+from gpurdma.model.observations import MOST_HOLDERS, Gpu, Host
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
 from gpurdma.probe.restraint import Restraint
@@ -104,6 +106,11 @@ class Tracker:
         return self._schedule.next_probe
 
     @property
+    def gpus(self) -> list[Gpu]:
+        """The GPUs of the last look."""
+        return self._planned.known_gpus
+
+    @property
     def held_gpus(self) -> list[str]:
         """The GPUs that wait for a test until their pods end."""
         busy = self._schedule.in_phase("busy")
@@ -160,6 +167,12 @@ class Tracker:
                 handed_on.append(gpu.but(held_by=holders))
         if handed_on:
             self._remember(self._memory.boot.with_results(handed_on))
+
+    def see_faulty_gpus(self, faulty: Collection[str]) -> None:
+        """Have a probe record each fault that the driver shows and the memory does not."""
+        machine = Machine(self._known)
+        news = [gpu.pci for gpu in machine.gpus if gpu.pci in faulty and not coverage.is_broken(machine, gpu)]
+        self._schedule.request(news, only_if_idle=True)
 
     def probe_all(self) -> None:
         self._schedule.request(gpu.seen.pci for gpu in self._memory.boot.gpus)

@@ -66,7 +66,7 @@ class SurveyTask(TypedDict):
 
 
 class UsageTask(TypedDict):
-    """Tell which of these GPUs their driver shows idle, and open none."""
+    """Tell which of these GPUs their driver shows idle and which faulty, and open none."""
 
     kind: Literal["usage"]
     root: str
@@ -127,6 +127,8 @@ class Event(TypedDict, total=False):
     host: dict[str, Any]
     nics: dict[str, dict[str, Any]]
     gpus: list[str]
+    idle: str
+    faulty: str
     turn: list[str]
     """The NICs that remain to be timed. The prober answers with a line: the one to time now, or null."""
     may_open: bool

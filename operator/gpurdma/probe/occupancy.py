@@ -14,8 +14,28 @@ from pathlib import Path
 
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.observations import Observations
-from gpurdma.probe.messages import UsageTask
+from gpurdma.probe.messages import Event, UsageTask
 from gpurdma.probe.supervisor import Supervisor
+
+
+@dataclass(frozen=True)
+class DriverAnswer:
+    """What the driver says of some GPUs, by their addresses."""
+
+    idle: list[str]
+    faulty: list[str]
+    error: str | None
+    """How the worker ended, if it did so before it had asked about all."""
+
+
+def ask_driver(supervisor: Supervisor, root: Path, runtimes: Mapping[str, str]) -> DriverAnswer:
+    """Have a worker look at these GPUs, each given with its runtime, and open none."""
+    events: list[Event] = []
+    task = UsageTask(kind="usage", root=str(root.absolute()), runtimes=dict(runtimes))
+    error = supervisor.run(task, events.append)
+    idle = [event["idle"] for event in events if "idle" in event]
+    faulty = [event["faulty"] for event in events if "faulty" in event]
+    return DriverAnswer(idle, faulty, error)
 
 
 @dataclass(frozen=True)
@@ -85,9 +105,5 @@ class Occupancy:
             return self._last
 
     def _idle(self, runtimes: Mapping[str, str]) -> list[str]:
-        """Ask the driver which of these GPUs are idle. A worker that fails or hangs names none."""
-        idle: list[str] = []
-        if runtimes:
-            task = UsageTask(kind="usage", root=str(self._root.absolute()), runtimes=dict(runtimes))
-            self._supervisor.run(task, lambda event: idle.extend(event.get("gpus", ())))
-        return idle
+        """Ask the driver which of these GPUs are idle. One that it gives no answer for is not."""
+        return ask_driver(self._supervisor, self._root, runtimes).idle if runtimes else []

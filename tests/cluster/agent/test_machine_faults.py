@@ -54,7 +54,7 @@ def test_a_restart_among_busy_gpus_opens_none_and_changes_nothing(node, history)
     assert history.paths(node.name) == [None, "dmabuf"]
 
 
-def test_a_gpu_waits_for_the_end_of_its_pod_and_for_no_timer(node):
+def test_a_gpu_waits_for_the_end_of_its_pod_and_for_no_timer(node, history):
     with StandInKubelet(node.tree.root / "var/lib/kubelet/pod-resources") as kubelet:
         kubelet.give("ml/trainer", describe_gpu(node.tree.root, "0000:13:00.0"))
         node.start(pace=("--look-interval=100ms", "--retry-max=1h"))
@@ -65,7 +65,7 @@ def test_a_gpu_waits_for_the_end_of_its_pod_and_for_no_timer(node):
 
 
 @pytest.mark.parametrize("node", [(2, 1)], indirect=True)
-def test_a_read_of_sysfs_that_hangs_fails_its_own_rail_and_stops_nothing(node):
+def test_a_read_of_sysfs_that_hangs_fails_its_own_rail_and_stops_nothing(node, history):
     node.start("--timeout=5s", "--heartbeat-interval=1s")
     node.await_label("dmabuf")
     with stalling(node.tree.sys / "class/infiniband/mlx5_0/ports/1/state"):
@@ -75,6 +75,14 @@ def test_a_read_of_sysfs_that_hangs_fails_its_own_rail_and_stops_nothing(node):
         node.tree.port("mlx5_1", active=False)
         node.await_label("none")
     node.await_label("partial")
+
+
+def test_an_ecc_error_reaches_the_label_between_two_probes_and_opens_no_gpu(node, history):
+    node.start("--heartbeat-interval=1s")
+    node.await_label("dmabuf")
+    node.standins.set(ecc_errors=1)
+    node.await_label("none")
+    assert (node.status["reason"], node.contexts_made) == ("GpuFaulty", 1)
 
 
 def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(node, history):

@@ -10,6 +10,7 @@ from gpurdma.agent.identity import DeviceId, match
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
 from tests.lab.shapes import fall_off, function
 from tests.lab.sysfs import gpu_address, server
+from tests.lab.tools import ROOT
 
 A, B = gpu_address(0), gpu_address(1)
 
@@ -94,6 +95,12 @@ def test_a_report_without_a_memory_is_made_into_one(tmp_path, gpus, nics_per_gpu
     node.busy = {gpu.pci for gpu in node.report.gpus}
     node.restart(stored)
     assert (node.run(HOUR).path, node.report.agent, len(node.opened)) == ("dmabuf", None, gpus)
+
+
+def test_a_released_report_of_another_boot_stops_no_agent_and_passes_nothing(fresh):
+    fresh.busy = {A, B}
+    fresh.restart(json.loads((ROOT / "tests/data/released/passing.json").read_text())["status"])
+    assert fresh.run().reason == "GpuBusy"
 
 
 def test_its_clocks_are_taken_over_too(node):

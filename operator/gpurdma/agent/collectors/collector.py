@@ -31,7 +31,7 @@ class Collector(Generic[T]):
     """Reads one source when it is asked to, one reading at a time. Only the agent's loop calls it."""
 
     def __init__(
-        self, source: str, read: Callable[[], T | NotHere], timeout: float, wake: Callable[[], None]
+        self, source: str, read: Callable[[], T | NotHere | Failed], timeout: float, wake: Callable[[], None]
     ) -> None:
         """`source` names what is read, for messages. `wake` tells the loop that an answer is ready."""
         self._source = source

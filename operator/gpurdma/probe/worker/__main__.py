@@ -35,10 +35,13 @@ def _survey(journal: Journal) -> None:
         journal.tell({"gpus": addresses()})
 
 
-def _tell_idle_gpus(task: UsageTask, journal: Journal) -> None:
+def _tell_usage(task: UsageTask, journal: Journal) -> None:
     for pci, runtime in task["runtimes"].items():
-        if runtime_of(runtime)(Path(task["root"]), pci).usage().busy is False:
-            journal.tell({"gpus": [pci]})
+        usage = runtime_of(runtime)(Path(task["root"]), pci).usage()
+        if usage.busy is False:
+            journal.tell({"idle": pci})
+        if usage.faulty:
+            journal.tell({"faulty": pci})
 
 
 def main() -> None:
@@ -59,7 +62,7 @@ def main() -> None:
     if task["kind"] == "survey":
         _survey(Journal(pipe, {}))
     elif task["kind"] == "usage":
-        _tell_idle_gpus(task, Journal(pipe, {}))
+        _tell_usage(task, Journal(pipe, {}))
     elif task["kind"] == "link":
         from gpurdma.probe.worker.link_end import serve
 
