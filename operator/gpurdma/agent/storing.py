@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from gpurdma.agent.identity import nic_id
 from gpurdma.agent.memory import AgentMemory, BootMemory, GpuRecord, LinkDrop, NicRecord, PairRecord, Waiting
+from gpurdma.agent.merge import with_wrong_bytes
 from gpurdma.model.base import Model
 from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
 from gpurdma.model.observations import Gpu, Pair
@@ -140,7 +141,7 @@ def _from_observations(stored: Status, booted_at: float) -> AgentMemory:
     memory = AgentMemory(
         served_request=stored.observed_probe_request, restarts=state.restarts or 0, waiting=waiting
     )
-    return memory.with_boot(boot)
+    return memory.with_boot(with_wrong_bytes(boot, stored))
 
 
 def _all_pairs(stored: Status, gpu: Gpu) -> list[Pair]:

@@ -103,6 +103,13 @@ def test_a_released_report_of_another_boot_stops_no_agent_and_passes_nothing(fre
     assert fresh.run().reason == "GpuBusy"
 
 
+def test_wrong_bytes_that_it_shows_are_remembered(node):
+    stored = node.report.to_json()
+    stored["pairs"][0] |= dict.fromkeys(("dmabuf", "peermem"), failure("compare", "Mismatch"))
+    node.restart(stored)
+    assert (node.run().reason, node.opened) == ("DataCorrupted", [(0, A)])
+
+
 def test_its_clocks_are_taken_over_too(node):
     drop = {"nic": "mlx5_0", "at": HOUR - 2 * MINUTE, "upSince": HOUR - MINUTE, "repeated": True}
     node.restart(node.report.to_json() | {"agent": {"drops": [drop]}})
