@@ -25,7 +25,7 @@ class FoundGpus:
 
 
 def _vendor(function: Function) -> Vendor | None:
-    """Where sysfs withholds the vendor or the class, the driver still shows a GPU."""
+    """Find the vendor of a function that is a GPU. Where sysfs withholds the vendor or the class, the driver tells."""
     vendor = _BY_DRIVER.get(function.driver or "") if function.vendor is None else _BY_ID.get(function.vendor)
     if not vendor or (vendor.integrated_on_root_bus and function.address.startswith("0000:00:")):
         return None
@@ -35,11 +35,11 @@ def _vendor(function: Function) -> Vendor | None:
         is_gpu = function.device_class in vendor.pci_classes
     if not is_gpu or function.device_id in _CONSOLE_ADAPTERS or function.driver == "radeon":
         return None
-    return vendor if function.physical == function.address else None
+    return None if function.is_virtual else vendor
 
 
 def _may_be_gpu(function: Function) -> bool:
-    """It has no driver to tell, and what can be read does not rule it out."""
+    """Say whether a function has no driver to tell what it is, and what can be read does not rule a GPU out."""
     if function.vendor is None:
         return function.device_class in (None, *NVIDIA.pci_classes) and not function.driver
     vendor = _BY_ID.get(function.vendor)
@@ -47,6 +47,7 @@ def _may_be_gpu(function: Function) -> bool:
 
 
 def _driver_facts(root: str, vendor: Vendor) -> dict[str, str | None]:
+    """Read the version of a vendor's kernel driver, and its flavour where it has one, as fields of a GPU."""
     version = read(f"{root}/sys/module/{vendor.kernel_drivers[0]}/version")
     banner = read(f"{root}/proc/driver/{vendor.kernel_drivers[0]}/version")
     if not banner:
@@ -60,12 +61,14 @@ def _driver_facts(root: str, vendor: Vendor) -> dict[str, str | None]:
 
 
 def _gpu(function: Function, vendor: Vendor, functions: Functions) -> Gpu:
+    """Describe one GPU by what sysfs says of its function."""
     lost = not function.answers()
+    holder = function.driver or "none"
     return Gpu(
         pci=function.address,
         vendor=vendor.name,
         device_id=function.device_id,
-        bound_to=None if function.driver in vendor.kernel_drivers else function.driver or "none",
+        bound_to=None if holder in vendor.kernel_drivers else holder,
         numa=function.numa,
         bar1_mib=function.largest_bar_mib(),
         degraded_link=None if lost else links.degraded(function, functions, slows_when_idle=True),
@@ -74,11 +77,14 @@ def _gpu(function: Function, vendor: Vendor, functions: Functions) -> Gpu:
 
 
 def find_gpus(root: str, functions: Functions, elsewhere: Iterable[str]) -> FoundGpus:
-    """`elsewhere` holds NVIDIA GPUs that only the driver knows of, as in a sandbox with no PCI tree."""
-    found, gpus = FoundGpus(), []
+    """Find the node's GPUs. `elsewhere` has NVIDIA GPUs that only the driver knows of, as in a sandbox."""
+    found = FoundGpus()
+    gpus = []
     for function in functions.values():
-        if not (vendor := _vendor(function)):
-            found.unreadable += [function.address] * _may_be_gpu(function)
+        vendor = _vendor(function)
+        if vendor is None:
+            if _may_be_gpu(function):
+                found.unreadable.append(function.address)
         elif "vfio" in (function.driver or "") or function.driver == "pci-stub":
             found.given_away.append(function.address)
         else:

@@ -19,39 +19,60 @@ class Trained:
 
 
 def _attribute(end: Function | None, which: str, what: str) -> float | None:
-    value = read_number(f"{end.path}/{which}_link_{what}") if end else None
+    """Read the current or the max speed or width at one end of a link, where it is a real value."""
+    if end is None:
+        return None
+    value = read_number(f"{end.path}/{which}_link_{what}")
     return None if value in _NO_REAL_VALUE[what] else value
 
 
+def _current(below: Function, port: Function | None, what: str) -> float | None:
+    """Read the speed or the width that a link has trained at, from whichever end tells."""
+    return _attribute(below, "current", what) or _attribute(port, "current", what)
+
+
+def _limit(below: Function, port: Function | None, what: str) -> float | None:
+    """Find the speed or the width that both ends support. A VM hides the upper end, which may be the lesser one."""
+    if port is None:
+        return None
+    own = _attribute(below, "max", what)
+    if own is None:
+        return None
+    return min(own, _attribute(port, "max", what) or own)
+
+
 def trained(below: Function, functions: Functions, *, slows_when_idle: bool) -> Trained | None:
-    """The link above a function."""
+    """Describe the link above a function. One that slows when idle is taken to run at its best speed under load."""
     below = functions.get(below.physical, below)
-    port = next(reversed(real_bridges(below, functions)), None)
-    speed, width = (
-        _attribute(below, "current", what) or _attribute(port, "current", what) for what in ("speed", "width")
-    )
+    bridges = real_bridges(below, functions)
+    port = bridges[-1] if bridges else None
+    speed = _current(below, port, "speed")
+    width = _current(below, port, "width")
     if not speed or not width:
         return None
+    max_speed = _limit(below, port, "speed") or speed
+    max_width = _limit(below, port, "width") or width
 
-    def limit(what: str, current: float) -> float:
-        # A VM hides the upper end, which may well be the slower one.
-        own = _attribute(below, "max", what) if port else None
-        return min(own, _attribute(port, "max", what) or own) if own else current
-
-    max_speed, max_width = limit("speed", speed), limit("width", width)
-    busy_speed = (
-        (max_speed if port else _attribute(below, "max", "speed") or speed) if slows_when_idle else speed
-    )
+    if not slows_when_idle:
+        busy_speed = speed
+    elif port:
+        busy_speed = max_speed
+    else:
+        busy_speed = _attribute(below, "max", "speed") or speed
+    gbps = int(busy_speed * width)
+    if width >= max_width and busy_speed >= max_speed:
+        return Trained(gbps, None)
     link = Link(
-        port=port and port.address,
+        port=port.address if port else None,
         speed=speed,
         width=int(width),
         max_speed=max_speed,
         max_width=int(max_width),
     )
-    return Trained(int(busy_speed * width), link if width < max_width or busy_speed < max_speed else None)
+    return Trained(gbps, link)
 
 
 def degraded(below: Function, functions: Functions, *, slows_when_idle: bool) -> Link | None:
+    """Describe the link above a function, if it runs below what both of its ends can do."""
     link = trained(below, functions, slows_when_idle=slows_when_idle)
     return link.degraded if link else None

@@ -15,6 +15,9 @@ from gpurdma.model.text import natural
 
 _RDMA_MODULES = {"mlx5_core": "mlx5_ib", "efa": "efa"}
 """PCI drivers whose every function is an RDMA device, once this module is loaded."""
+_NETWORK_CLASS = 0x02
+_SERIAL_BUS_CLASS = 0x0C
+"""Some InfiniBand adapters call themselves serial buses."""
 _MOST_PHYSICAL_PORTS = 4
 _CONNECTION_MANAGEMENT = 0x10000
 """The bit of a port's capabilities that mlx5 sets on Ethernet only where the port has RoCE."""
@@ -34,25 +37,27 @@ class _Device:
 
     @cached_property
     def is_switch(self) -> bool:
-        """In switchdev mode a PF has a port for each VF and no RoCE. With RoCE turned off it looks the same."""
+        """Whether it is a PF in switchdev mode, with a port for each VF and no RoCE. One with RoCE off looks the same."""
         port = f"{self.path}/ports/{self.ports[0]}"
         if not self.function or self.function.driver != "mlx5_core":
             return False
         if len(self.ports) > _MOST_PHYSICAL_PORTS:
             return True
-        capabilities = read_int(f"{port}/cap_mask") if read(f"{port}/link_layer") == "Ethernet" else None
+        if read(f"{port}/link_layer") != "Ethernet":
+            return False
+        capabilities = read_int(f"{port}/cap_mask")
         return capabilities is not None and not capabilities & _CONNECTION_MANAGEMENT
 
     def precedence(self) -> tuple[bool, bool, str, int]:
-        """The PF, else its lowest VF. A subfunction lies deeper than its parent's own device."""
+        """Rank the devices of one port: the PF, else its lowest VF. A subfunction lies deeper than its parent."""
         if self.function is None:
             return False, False, "", 0
-        is_virtual = self.function.physical != self.function.address
-        return self.is_switch, is_virtual, self.function.address, self.path.count("/")
+        return self.is_switch, self.function.is_virtual, self.function.address, self.path.count("/")
 
 
 def _software_driver(path: str) -> str | None:
-    # Older kernels hang rxe under the Ethernet card that carries it; `parent` names that interface.
+    """Name the driver of an RDMA device that is made in software, if this is one."""
+    # Older kernels hang rxe under the Ethernet NIC that carries it; `parent` names that interface.
     description = read(f"{path}/node_desc") or ""
     if description.startswith("Software iWARP"):
         return "siw"
@@ -62,7 +67,7 @@ def _software_driver(path: str) -> str | None:
 
 
 def _verbs_nodes(function: Function | None) -> dict[str | None, str]:
-    """The folders of a function's uverbs nodes, by the name of their RDMA device."""
+    """Find the folders of a function's uverbs nodes, by the name of their RDMA device."""
     if not function:
         return {}
     folder = f"{function.path}/infiniband_verbs"
@@ -73,43 +78,55 @@ class NicFinder:
     """Sorts a node's RDMA devices into NICs and others."""
 
     def __init__(self, root: str, functions: Functions, mellanox: Mellanox) -> None:
-        self._root, self._functions, self._mellanox = root, functions, mellanox
+        self._root = root
+        self._functions = functions
+        self._mellanox = mellanox
         self._subnets = subnets(root)
         self._groups = self._visible_devices()
         self.others: list[str] = []
         """After `find`, the RDMA devices that reach no network themselves."""
 
     def _visible_devices(self) -> dict[str, list[_Device]]:
-        """Grouped by physical function."""
+        """List the RDMA devices that sysfs shows, grouped by their physical function."""
         folder = f"{self._root}/sys/class/infiniband"
         groups = defaultdict(list)
         for name in entries(folder):
             path = link_target(f"{folder}/{name}") or f"{folder}/{name}"
-            below = (
-                path if "/devices/" in path.removeprefix(self._root) else os.path.realpath(f"{path}/device")
-            )
-            function = next(filter(None, map(self._functions.get, reversed(below.split("/")))), None)
+            function = self._function_of(path)
             groups[function.physical if function else name].append(_Device(name, path, function))
         return groups
 
+    def _function_of(self, path: str) -> Function | None:
+        """Find the nearest PCI function above an RDMA device's folder, or else above where its `device` leads."""
+        if "/devices/" not in path.removeprefix(self._root):
+            path = os.path.realpath(f"{path}/device")
+        for name in reversed(path.split("/")):
+            if name in self._functions:
+                return self._functions[name]
+        return None
+
     def find(self) -> list[Nic]:
+        """Describe one NIC for each physical port, with those that are out of sight."""
         hidden = self._hidden_functions()
         nics: dict[str, Nic] = {}
         for physical, devices in self._groups.items():
             chosen = self._standing_for_port(devices)
             if chosen and not chosen[0].is_switch:
                 hidden.pop(physical, None)
-            chosen = [] if physical in hidden else chosen
-            self.others += [d.name for d in devices if d not in chosen and self._is_no_nic(d)]
+            elif physical in hidden:
+                # A function that is out of sight stands for the port, rather than the switch that is in sight.
+                chosen = []
+            self.others += [one.name for one in devices if one not in chosen and self._is_no_nic(one)]
             nics |= {nic.name: nic for device in chosen for nic in self._ports(device)}
         for function in hidden.values():
             name = next(iter(_verbs_nodes(function)), None)
-            nic = Nic(name=name if name and name not in nics else function.address, hidden=True)
-            nics[nic.name] = self._on_bus(nic, function)
+            if not name or name in nics:
+                name = function.address
+            nics[name] = self._on_bus(Nic(name=name, hidden=True), function)
         return sorted(nics.values(), key=lambda nic: natural(nic.name))
 
     def _is_for_management(self, device: _Device) -> bool:
-        """NVSwitch management, or an SMI device: that has no uverbs node, unlike the NIC beside it."""
+        """Say whether it manages NVSwitches, or is an SMI device, which has no uverbs node unlike the NIC beside it."""
         if device.function and device.function.slot in self._mellanox.management_slots:
             return True
         if not device.function or len(entries(f"{device.function.path}/infiniband")) < 2:
@@ -121,57 +138,56 @@ class NicFinder:
         return device.is_switch or self._is_for_management(device)
 
     def _standing_for_port(self, devices: list[_Device]) -> list[_Device]:
-        """Of one PF's devices, those that are tested for all."""
+        """Choose those of one PF's devices that are tested for all."""
         usable = [device for device in devices if not self._is_for_management(device)]
         first = min((device.precedence() for device in usable), default=None)
         return [device for device in usable if device.precedence() == first]
 
     def _ports(self, device: _Device) -> list[Nic]:
+        """Describe each port of a device as a NIC."""
         software = _software_driver(device.path)
         function = None if software else device.function
         verbs = _verbs_nodes(function).get(device.name)
-        card = Nic(
+        of_device = Nic(
             name=device.name,
             driver=software,
             guid=read(f"{device.path}/node_guid") or None,
             firmware=read(f"{device.path}/fw_ver") or None,
             verbs_abi=read_int(f"{verbs}/abi_version") if verbs else None,
         )
-        card = self._on_bus(card, function) if function else card
-        nics = [
-            describe_port(
-                self._root,
-                card if number == "1" else card.but(name=f"{device.name}:{number}"),
-                f"{device.path}/ports/{number}",
-                function.path if function else None,
-                self._subnets,
-            )
-            for number in device.ports
-        ]
+        if function:
+            of_device = self._on_bus(of_device, function)
+        function_path = function.path if function else None
+        nics = []
+        for number in device.ports:
+            nic = of_device if number == "1" else of_device.but(name=f"{device.name}:{number}")
+            port_path = f"{device.path}/ports/{number}"
+            nics.append(describe_port(self._root, nic, port_path, function_path, self._subnets))
         if device.is_switch:
             # Which of its ports is the uplink depends on the kernel.
-            nics = [next((nic for nic in nics if nic.active), nics[0]).but(name=device.name)]
+            uplink = next((nic for nic in nics if nic.active), nics[0])
+            nics = [uplink.but(name=device.name)]
         if function and not function.answers():
             return [nic.but(active=None, gbps=None, admin_down=None, port_error="ENODEV") for nic in nics]
         return nics
 
     def _on_bus(self, nic: Nic, function: Function) -> Nic:
+        """Add to a NIC what sysfs says of its PCI function."""
         direct = self._mellanox.data_direct_of(function)
+        physical = self._functions.get(function.physical, function)
         return nic.but(
             pci=function.address,
             device_id=function.device_id,
             driver=function.driver,
             numa=function.numa,
             iommu=function.iommu(),
-            relaxed_ordering=config_space.relaxed_ordering(
-                self._functions.get(function.physical, function).path
-            ),
+            relaxed_ordering=config_space.relaxed_ordering(physical.path),
             degraded_link=links.degraded(function, self._functions, slows_when_idle=False),
             data_direct=direct.address if direct else None,
         )
 
     def _hidden_functions(self) -> dict[str, Function]:
-        """For each PF, the first of its functions that should have an RDMA device and shows none."""
+        """Find, for each PF, the first of its functions that should have an RDMA device and shows none."""
         visible = {d.function.address for devices in self._groups.values() for d in devices if d.function}
         hidden: dict[str, Function] = {}
         for function in self._functions.values():
@@ -182,20 +198,21 @@ class NicFinder:
         return hidden
 
     def _should_have_device(self, function: Function) -> bool:
-        if function.driver is None or (function.device_class or 0x0200) >> 8 not in (0x02, 0x0C):
+        """Say whether a function's driver gives it an RDMA device, in whatever namespace."""
+        if function.driver is None:
+            return False
+        if function.device_class and function.device_class >> 8 not in (_NETWORK_CLASS, _SERIAL_BUS_CLASS):
             return False
         if any(os.path.isdir(f"{function.path}/{folder}") for folder in ("infiniband", "infiniband_verbs")):
             return True
         if function.driver not in _RDMA_MODULES:
             return False
         modules = f"{self._root}/sys/module"
-        known_unloaded = os.path.isdir(f"{modules}/{function.driver}") and not os.path.isdir(
-            f"{modules}/{_RDMA_MODULES[function.driver]}"
-        )
-        return not known_unloaded
+        modules_are_listed = os.path.isdir(f"{modules}/{function.driver}")
+        return not modules_are_listed or os.path.isdir(f"{modules}/{_RDMA_MODULES[function.driver]}")
 
     def _served_by_sibling(self, function: Function) -> bool:
-        """A bond, or a device with several ports, is one RDMA device on the card's first function."""
+        """Say whether it belongs to a bond or a device with several ports, which lies on the adapter's first function."""
         if function.physical in self._groups:
             return False
         others = [f"{function.slot}.{number}" for number in range(8)]

@@ -8,8 +8,10 @@ from typing import Literal
 from gpurdma.host.files import entries, link_name, link_target, read, read_bytes, read_int
 
 ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+BRIDGE_CLASS = 0x0604
 _HOST_BRIDGE = re.compile(r"/pci[0-9a-f]{4,8}:[0-9a-f]{2}(?=/)")
 _MEMORY_RESOURCE = 0x200
+_BARS = 6
 _QEMU = 0x1B36
 
 
@@ -37,7 +39,7 @@ class Function:
 
     @property
     def slot(self) -> str:
-        """What the functions of one card share."""
+        """What the functions of one device share."""
         return self.address.rpartition(".")[0]
 
     @cached_property
@@ -48,6 +50,10 @@ class Function:
     def physical(self) -> str:
         """The address of a VF's PF, or this function's own."""
         return link_name(f"{self.path}/physfn") or self.address
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.physical != self.address
 
     @cached_property
     def numa(self) -> int | None:
@@ -66,18 +72,20 @@ class Function:
         return tuple(part for part in below_host.split("/")[:-1] if ADDRESS.fullmatch(part))
 
     def largest_bar_mib(self) -> int | None:
-        """Only a size leaves this function: `resource` holds physical addresses."""
-        try:
-            bars = [
-                [int(n, 16) for n in line.split()]
-                for line in (read(f"{self.path}/resource") or "").split("\n")
-            ]
-            sizes = [end - start + 1 for start, end, flags in bars[:6] if flags & _MEMORY_RESOURCE and end]
-        except ValueError:
-            return None
-        return max(sizes, default=0) >> 20 or None
+        """Measure the largest memory BAR. Only a size leaves this function: `resource` holds physical addresses."""
+        lines = (read(f"{self.path}/resource") or "").split("\n")
+        largest = 0
+        for line in lines[:_BARS]:
+            try:
+                start, end, flags = (int(word, 16) for word in line.split())
+            except ValueError:
+                return None
+            if flags & _MEMORY_RESOURCE and end:
+                largest = max(largest, end - start + 1)
+        return (largest >> 20) or None
 
     def iommu(self) -> Literal["none", "passthrough", "translating"] | None:
+        """Say what the IOMMU does to this function's DMA, where that is known."""
         if link_name(f"{self.path}/iommu_group") is None:
             return "none"
         match read(f"{self.path}/iommu_group/type"):
@@ -88,7 +96,7 @@ class Function:
         return None
 
     def answers(self) -> bool:
-        """A function that fell off the bus keeps its entry and its driver, and reads as all ones."""
+        """Say whether it is on the bus. One that fell off keeps its entry and its driver, and reads as all ones."""
         return read_bytes(f"{self.path}/config", 8) != b"\xff" * 8
 
 
@@ -96,11 +104,12 @@ Functions = dict[str, Function]
 
 
 def real_bridges(function: Function, functions: Functions) -> list[Function]:
-    """The bridges above it, without the root ports that QEMU makes up."""
+    """List the bridges above a function, without the root ports that QEMU makes up."""
     return [functions[at] for at in function.bridges if at in functions and functions[at].vendor != _QEMU]
 
 
 def functions(root: str) -> Functions:
+    """List every PCI function by its address."""
     folder = f"{root}/sys/bus/pci/devices"
     return {
         address: Function(address, link_target(f"{folder}/{address}") or f"{folder}/{address}")

@@ -18,7 +18,7 @@ from gpurdma.model.text import natural
 
 
 class NoSysfs(Exception):
-    """Without sysfs a machine would look as if it had no devices, which is not the same as not knowing."""
+    """There is no sysfs. The machine would look as if it had no devices, which is not the same as not knowing."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Survey:
 
 
 def _prefix(root: Path) -> str:
+    """Give the text that goes before /sys and /proc to reach this root's. Raises NoSysfs where it has none."""
     if not (root / "sys").is_dir() or not os.access(root / "sys", os.R_OK) or not os.listdir(root / "sys"):
         raise NoSysfs(f"{root / 'sys'} is missing, empty or unreadable: the root must hold a machine's sys/")
     return os.path.realpath(root).rstrip("/")
@@ -53,20 +54,24 @@ def _scan(root: Path, survey: Survey | None) -> Status:
     gpu_at = {gpu.pci: functions[gpu.pci] for gpu in found.gpus if gpu.pci in functions}
     nic_at = {nic.name: functions[nic.pci] for nic in nics if nic.pci in functions}
     topology = Topology(prefix, functions)
-    pairs = [
-        topology.pair(gpu_at[gpu.pci], nic.name, nic_at[nic.name], functions.get(nic.data_direct or ""))
-        if gpu.pci in gpu_at and nic.name in nic_at
-        else Pair(gpu=gpu.pci, nic=nic.name)
-        for gpu in found.gpus
-        for nic in nics
-    ]
+    pairs = []
+    for gpu in found.gpus:
+        for nic in nics:
+            if gpu.pci in gpu_at and nic.name in nic_at:
+                data_direct = functions.get(nic.data_direct or "")
+                pairs.append(topology.pair(gpu_at[gpu.pci], nic.name, nic_at[nic.name], data_direct))
+            else:
+                pairs.append(Pair(gpu=gpu.pci, nic=nic.name))
+
     slots = Slots(functions, mellanox, [*gpu_at.values(), *(functions[at] for at in found.given_away)])
     lacking = slots.lacking_nics()
     gpus = [gpu.but(empty_nic_slots=lacking.get(gpu.pci) or None) for gpu in found.gpus]
+    empty_gpu_slots = slots.lacking_gpus() if gpus else []
+    unreadable = found.unreadable + mellanox.unreadable()
     host = describe_host(prefix, p2pdma_matters=any(gpu.maker.migrates_dmabuf for gpu in gpus)).but(
         vfio_gpus=found.given_away or None,
-        empty_gpu_slots=(slots.lacking_gpus() or None) if gpus else None,
-        unreadable_functions=found.unreadable + mellanox.unreadable() or None,
+        empty_gpu_slots=empty_gpu_slots or None,
+        unreadable_functions=unreadable or None,
         other_rdma_devices=sorted(finder.others, key=natural) or None,
         virtual_topology=topology.is_virtual([*gpu_at.values()], [*nic_at.values()]) or None,
     )

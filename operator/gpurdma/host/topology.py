@@ -9,10 +9,14 @@ from gpurdma.host.pci import Function, Functions, real_bridges
 from gpurdma.model.observations import Pair
 from gpurdma.model.vocabulary import DISTANCES, Distance
 
-_REQUEST_REDIRECT, _COMPLETION_REDIRECT, _EGRESS_CONTROL, _DIRECT_TRANSLATED = 0x04, 0x08, 0x20, 0x40
+_REQUEST_REDIRECT = 0x04
+_COMPLETION_REDIRECT = 0x08
+_EGRESS_CONTROL = 0x20
+_DIRECT_TRANSLATED = 0x40
 
 
 def _shared_bridges(one: Function, other: Function) -> int:
+    """Count the bridges that lie above both functions."""
     count = 0
     for mine, theirs in zip(one.bridges, other.bridges, strict=False):
         if mine != theirs:
@@ -33,23 +37,27 @@ class Topology:
         self._links: dict[tuple[str, bool], links.Trained | None] = {}
 
     def pair(self, gpu: Function, name: str, nic: Function, data_direct: Function | None) -> Pair:
+        """Describe the way between a GPU and a NIC, which ends at the NIC's Data Direct function if that is nearer."""
         ways = [(self._distance(gpu, end), end) for end in (nic, data_direct) if end]
         distance, end = min(ways, key=lambda way: DISTANCES.index(way[0]))
         shared = _shared_bridges(gpu, end)
         # The GPU's and the NIC's own links are told with those devices.
-        own = [self._link(gpu, slows_when_idle=True), self._link(end, slows_when_idle=False)]
+        of_gpu = self._link(gpu, slows_when_idle=True)
+        of_end = self._link(end, slows_when_idle=False)
         between = self._uplinks(gpu, shared, gpu.vendor) + self._uplinks(end, shared, None)
-        between += own[1:] if end is data_direct else []
+        if end is data_direct:
+            between.append(of_end)
         return Pair(
             gpu=gpu.address,
             nic=name,
             distance=distance,
             acs_redirect=self._redirecting(gpu, end, shared),
             degraded_links=[link.degraded for link in between if link and link.degraded] or None,
-            pcie_gbps=min((link.gbps for link in own + between if link), default=None),
+            pcie_gbps=min((link.gbps for link in (of_gpu, of_end, *between) if link), default=None),
         )
 
     def _distance(self, one: Function, other: Function) -> Distance:
+        """Name what lies between two functions, as nvidia-smi does."""
         if shared := _shared_bridges(one, other):
             deepest = max(len(one.bridges), len(other.bridges))
             return "PIX" if deepest - shared <= 1 else "PXB"
@@ -62,39 +70,59 @@ class Topology:
         return "NODE" if one.numa == other.numa else "SYS"
 
     def _link(self, below: Function, *, slows_when_idle: bool) -> links.Trained | None:
+        """Describe the link above a function."""
         key = below.address, slows_when_idle
         if key not in self._links:
             self._links[key] = links.trained(below, self._functions, slows_when_idle=slows_when_idle)
         return self._links[key]
 
     def _uplinks(self, device: Function, shared: int, gpu_vendor: int | None) -> list[links.Trained | None]:
-        """The links of the switches above a device and below the shared one, whose own uplink is not crossed."""
-        upstream_ports = filter(None, map(self._functions.get, device.bridges[shared | 1 :: 2]))
-        # A switch on a GPU's own card slows down with the GPU.
+        """List the links of the switches above a device and below the shared one, whose own uplink is not crossed."""
+        # The root port comes first, and then each switch's upstream and downstream port, so upstream ones are odd.
+        first = shared if shared % 2 else shared + 1
+        addresses = device.bridges[first::2]
+        upstream_ports = [self._functions[address] for address in addresses if address in self._functions]
+        # A switch on a GPU's own board slows down with the GPU.
         return [self._link(port, slows_when_idle=port.vendor == gpu_vendor) for port in upstream_ports]
 
     def _control(self, bridges: Sequence[str]) -> int | None:
-        """The ACS of the first of these bridges."""
-        if not bridges or bridges[0] not in self._functions:
-            return None if bridges else 0
+        """Read the ACS of the first of these bridges: 0 if there is none, and None if it cannot be read."""
+        if not bridges:
+            return 0
+        if bridges[0] not in self._functions:
+            return None
         if bridges[0] not in self._acs:
             self._acs[bridges[0]] = config_space.acs_control(self._functions[bridges[0]].path)
         return self._acs[bridges[0]]
 
     def _redirecting(self, gpu: Function, nic: Function, shared: int) -> list[str] | None:
-        """Only the two ports where the paths part can turn traffic away: the NIC's requests, the GPU's answers."""
-        to_gpu, to_nic = gpu.bridges[shared:], nic.bridges[shared:]
-        at_gpu, at_nic = self._control(to_gpu), self._control(to_nic)
-        if (at_nic or 0) & _DIRECT_TRANSLATED and config_space.uses_ats(nic.path):
+        """Find the bridges that redirect a pair's traffic, or give None if that cannot be read.
+
+        Only the two ports where the paths part can: one turns away the NIC's requests, and the other the GPU's answers.
+        """
+        to_gpu = gpu.bridges[shared:]
+        to_nic = nic.bridges[shared:]
+        at_gpu = self._control(to_gpu)
+        at_nic = self._control(to_nic)
+        if at_nic and at_nic & _DIRECT_TRANSLATED and config_space.uses_ats(nic.path):
             return []
-        found = [to_gpu[0]] if (at_gpu or 0) & (_COMPLETION_REDIRECT | _EGRESS_CONTROL) else []
-        found += [to_nic[0]] if (at_nic or 0) & (_REQUEST_REDIRECT | _EGRESS_CONTROL) else []
-        return None if not found and None in (at_gpu, at_nic) else sorted(found)
+        found = []
+        if at_gpu and at_gpu & (_COMPLETION_REDIRECT | _EGRESS_CONTROL):
+            found.append(to_gpu[0])
+        if at_nic and at_nic & (_REQUEST_REDIRECT | _EGRESS_CONTROL):
+            found.append(to_nic[0])
+        if not found and None in (at_gpu, at_nic):
+            return None
+        return sorted(found)
 
     def is_virtual(self, gpus: Sequence[Function], nics: Sequence[Function]) -> bool:
-        """No device has a bridge, and the host bridges group nothing: each has one device, or one has all."""
+        """Say whether a VM hides the topology.
+
+        Then no device has a bridge, and the host bridges group nothing: each has one device, or one has all.
+        """
         devices = [*gpus, *nics]
         if not gpus or not nics or any(real_bridges(device, self._functions) for device in devices):
             return False
-        hosts, slots = {device.host_bridge for device in devices}, {device.slot for device in devices}
+        hosts = {device.host_bridge for device in devices}
+        slots = {device.slot for device in devices}
         return len(hosts) == len(slots) or (len(hosts) == 1 and len(gpus) > 1 and len(nics) > 1)
