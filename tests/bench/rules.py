@@ -3,6 +3,7 @@
     python -m tests.bench.rules [--nodes 5000] [--nics 4000] [--text 10000000]
 
 Each is run at a tenth of the size too, which is its baseline. The figures are CPU time, the median of several runs.
+One run of the baseline is the mean of ten, since Python's full garbage collections are too rare for one to show them.
 The check's fabric is imagined, and the time that it takes to answer is not counted.
 """
 
@@ -66,9 +67,14 @@ def with_long_kernel(length: int) -> Status:
     return changed(crowded.NODES["refusing"](32), host={"kernel": "6" * length})
 
 
+def mean_of_ten(measure: Callable[[int], Seconds], size: int) -> Seconds:
+    runs = [measure(size) for _ in range(10)]
+    return {name: statistics.mean(run[name] for run in runs) for name in runs[0]}
+
+
 def compare(title: str, measure: Callable[[int], Seconds], size: int) -> bool:
     """Print each figure beside its baseline, and say whether all grow within the limit."""
-    runs = [(measure(size // 10), measure(size)) for _ in range(RUNS)]
+    runs = [(mean_of_ten(measure, size // 10), measure(size)) for _ in range(RUNS)]
     met = True
     for name in runs[0][0]:
         small = statistics.median(baseline[name] for baseline, _ in runs)

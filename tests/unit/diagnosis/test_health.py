@@ -79,6 +79,12 @@ def test_where_exactly_half_of_the_gpus_have_more_rails_only_a_nic_that_is_there
     assert [finding.code for finding in judge(status.but(gpus=gpus)).findings] == codes
 
 
+@pytest.mark.parametrize(("gbps", "codes"), [(400, []), (200, ["RailMissing"])])
+def test_a_rail_of_another_model_counts_if_it_is_as_fast(gbps, codes):
+    status = changed(healthy(4), nic={"device_id": "15b3:a2dc", "gbps": gbps}, only=0)
+    assert [finding.code for finding in judge(status).findings] == codes
+
+
 def test_a_verified_node_with_a_fault_says_so():
     assert judge(SLOW_PORT).message.endswith("But the node is not healthy: SlowRail.")
 
