@@ -15,6 +15,8 @@ def test_two_nodes_pass_at_their_rate_and_the_third_is_blamed_for_its_black_hole
             code, status = fabric.check()
         assert "Traceback" not in fabric.logs()
     assert (code, blame(status)) == (1, [("PeerUnreachable", ["node-1"], ["n1r0"])])
+    # Three rounds join each pair of three nodes. A guest that loses the CPU may need one repeat.
+    assert status["rounds"] <= 4
     rate = pytest.approx(MBPS / 1000, rel=0.15)
     assert [(node["result"], node["rails"][0].get("gbps")) for node in status["results"]] == [
         ("Passed", rate),
