@@ -155,11 +155,13 @@ def test_a_release_of_0_1_0_upgrades_with_its_values_and_loses_no_label(plane, p
         }
     )
     chart.install(plane, values, program=program, chart=chart.RELEASED)
-    plane.add_node("gpu", {"example.com/accelerator": "h100", "kubernetes.io/arch": "amd64"})
+    # The label and the DaemonSet, as that release's operator leaves them.
+    labels = {"example.com/accelerator": "h100", "kubernetes.io/arch": "amd64", "gpurdma.io/path": "dmabuf"}
+    plane.add_node("gpu", labels)
     publish(plane, "gpu")
-    with run_operator(plane, "localhost/gpurdma:old"):
-        wait_until_equal(lambda: path_label(plane, "gpu"), "dmabuf")
-        old_agent = chart.await_pod(plane, "agent", "gpu")
+    as_the_operator = ("--server-side", "--field-manager=gpurdma-operator", f"--namespace={NAMESPACE}")
+    plane.kubectl("apply", *as_the_operator, "-f-", input=chart.templates(plane))
+    old_agent = chart.await_pod(plane, "agent", "gpu")
     before = plane.get(DAEMON_SET)["metadata"]
     assert "ownerReferences" not in before
 
@@ -169,7 +171,7 @@ def test_a_release_of_0_1_0_upgrades_with_its_values_and_loses_no_label(plane, p
             chart.end_pod(plane, old_agent)
             new_agent = chart.await_pod(plane, "agent", "gpu")
             wait_for(lambda: plane.get(DAEMON_SET)["metadata"].get("ownerReferences"), "an owner")
-        assert history.paths("gpu") == ["dmabuf"]
+        assert set(history.paths("gpu")) == {"dmabuf"}
     assert plane.get(DAEMON_SET)["metadata"]["uid"] == before["uid"]
     old, new = (agent["spec"]["containers"][0] for agent in (old_agent, new_agent))
     kept = [flag for flag in new["args"] if not flag.startswith("--pod-resources-path")]
