@@ -45,17 +45,19 @@ def this_machine() -> str:
 
 
 def start_gpurdma(plane: ControlPlane, stack: ExitStack) -> list[Process]:
+    """Install the chart, and run the operator and this machine's agent as processes."""
     machine = this_machine()
     plane.add_node(machine, boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip())
     say("helm install gpurdma charts/gpurdma")
-    agent = {"nodeSelector": {"kubernetes.io/hostname": machine}, "bootWait": "0s"}
-    chart.install(plane, {"agent": agent, "metrics": {"port": free_port()}})
-    daemons: list[Process] = []
+    agent_values = {"nodeSelector": {"kubernetes.io/hostname": machine}, "bootWait": "0s"}
+    chart.install(plane, {"agent": agent_values, "metrics": {"port": free_port()}})
     say("Running the operator under the chart's service account (there is no kubelet, so pods are processes)")
-    daemons.append(stack.enter_context(chart.run_locally(plane, chart.await_pod(plane, "operator"))))
+    operator_pod = chart.await_pod(plane, "operator")
+    operator = stack.enter_context(chart.run_locally(plane, operator_pod))
     say(f"Running the agent for this machine, {machine}")
-    daemons.append(stack.enter_context(chart.run_locally(plane, chart.await_pod(plane, "agent", machine))))
-    return daemons
+    agent_pod = chart.await_pod(plane, "agent", machine)
+    agent = stack.enter_context(chart.run_locally(plane, agent_pod))
+    return [operator, agent]
 
 
 def publish_slow_rail(plane: ControlPlane) -> None:

@@ -11,7 +11,7 @@ _COMMAND = "check -l rack=r9 --expect gpus=8,gbps=400"
 
 
 def add_rack(plane: ControlPlane) -> ImaginedAgents:
-    """Its agents answer for as long as the result is entered."""
+    """Add the rack's nodes. Their agents answer for as long as the result is entered."""
     for name in RACK:
         plane.add_node(name, {"rack": "r9"})
         publish(plane, name, gpus=8)

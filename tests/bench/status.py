@@ -38,7 +38,7 @@ async def fetch(fleet: BenchFleet, path: str) -> None:
 
 
 def run_status(plane: ControlPlane, size: int) -> tuple[float, float]:
-    """Seconds and peak MiB."""
+    """Run the command, and return its seconds and its peak MiB."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "gpurdma", "status"]
     with subprocess.Popen(command, env=os.environ | plane.env, stdout=subprocess.PIPE, text=True) as process:
@@ -57,13 +57,15 @@ async def measure(plane: ControlPlane, size: int) -> float:
             status = example(kind, boot_id="boot").to_json()
             await each(fleet.names[offset::100], lambda name, status=status: fleet.report(name, status))
         sizes = [len(json.dumps(plane.get(f"{path}/{fleet.names[-1]}"))) for path in (NODES, REPORTS)]
-        bare, whole = [], []
+        bare = []
+        whole = []
         for _ in range(ROUNDS):
             began = time.perf_counter()
             await asyncio.gather(fetch(fleet, NODES), fetch(fleet, REPORTS))
             bare.append(time.perf_counter() - began)
             whole.append(run_status(plane, size))
-    baseline, seconds = statistics.median(bare), statistics.median(time for time, _ in whole)
+    baseline = statistics.median(bare)
+    seconds = statistics.median(time for time, _ in whole)
     print(
         f"{size:,} Nodes of {sizes[0] / 1000:.0f} KB, reports of {sizes[1] / 1000:.0f} KB; median of {ROUNDS}"
     )

@@ -28,7 +28,8 @@ def main() -> None:
         for output in ("table", "json"):
             rounds = [[seconds(root, output) for root in roots] for _ in range(ROUNDS)]
             start_up, small, large = map(min, zip(*rounds, strict=True))
-            more, most = small - start_up, large - start_up
+            more = small - start_up
+            most = large - start_up
             print(
                 f"{output:8} {start_up:10.3f} {more:+8.3f} {small / start_up:6.2f} {most:+9.3f} {most / more:7.1f}"
             )

@@ -18,9 +18,12 @@ _DAEMONS = ("agent", "operator")
 
 def main() -> None:
     try:
-        sys.exit(_run())
-    except Exception as error:
+        code = _run()
+    except KeyboardInterrupt:
+        code = exit_codes.INTERRUPTED
+    except BaseException as error:  # A panic in pydantic's core, as for lack of memory, is no Exception.
         _end_with(error)
+    sys.exit(code)
 
 
 def complete_for_kubectl() -> None:
@@ -53,7 +56,7 @@ def _run() -> int | str | None:
     return code
 
 
-def _end_with(error: Exception) -> NoReturn:
+def _end_with(error: BaseException) -> NoReturn:
     """Tell of a crash in one line, and exit. A daemon's log gets the traceback too."""
     with suppress(OSError, MemoryError):
         if sys.argv[1:2] and sys.argv[1] in _DAEMONS:
@@ -68,7 +71,7 @@ def _end_with(error: Exception) -> NoReturn:
     sys.exit(exit_codes.ERROR)
 
 
-def _described(error: Exception) -> str:
+def _described(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "there is not enough memory"
     if isinstance(error, OSError) and error.errno == errno.EPIPE:
@@ -79,7 +82,7 @@ def _described(error: Exception) -> str:
     return f"gpurdma crashed{_place_of(error)} with {type(error).__name__}: {clipped(str(error), 300)}"
 
 
-def _place_of(error: Exception) -> str:
+def _place_of(error: BaseException) -> str:
     """Name the last line of our own that the error passed through, for a bug report."""
     place = ""
     step = error.__traceback__

@@ -5,6 +5,7 @@ A parser holds many times the size of its input, so `check_text` counts a file's
 """
 
 import math
+import mmap
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ MAX_ENTRIES = 65_536
 
 _MAX_API_VERSIONS = 16 * MAX_OBJECTS
 """An object names its own apiVersion, and one for each of its owners and field managers."""
+
+_SPARE_BYTES = 16 << 20
 
 TOO_LARGE = f"it is larger than {MAX_BYTES >> 20} MiB: save fewer nodes in one file"
 TOO_MANY_OBJECTS = f"it holds more than {MAX_OBJECTS:,} objects"
@@ -119,6 +122,14 @@ def check_report(report: dict[str, object]) -> None:
     # The matrix has a cell for each GPU with each NIC, listed as a pair or not.
     if gpus * nics > MAX_ENTRIES:
         raise UnreadableError(f"{gpus:,} GPUs and {nics:,} NICs make more than {MAX_ENTRIES:,} pairs")
+
+
+def require_spare_memory() -> None:
+    """Raise MemoryError unless there is room to validate a report. pydantic's core would abort the process."""
+    try:
+        mmap.mmap(-1, _SPARE_BYTES).close()
+    except OSError as error:
+        raise MemoryError from error
 
 
 def location(steps: Steps) -> str:

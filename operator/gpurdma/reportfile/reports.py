@@ -129,6 +129,7 @@ def _report(document: object, on_unknown_verdict: OnUnknownVerdict) -> Capabilit
     if api_version and not api_version.startswith(f"{GROUP}/"):
         raise UnreadableError(f"its apiVersion is not in the group {GROUP}")
     limits.check_report(document)
+    limits.require_spare_memory()
     return _validated(document, on_unknown_verdict)
 
 

@@ -45,6 +45,7 @@ def test_a_closed_pipe(words):
     ("error", "line"),
     [
         ("MemoryError", "error: there is not enough memory"),
+        ("BaseException('panic')", "error: gpurdma crashed in "),
         ("KeyError('a')", "error: gpurdma crashed in gpurdma.fleet.rejudging, line "),
     ],
 )
@@ -62,3 +63,20 @@ def test_a_crash(error, line):
 def test_a_small_report_needs_little_memory():
     limited = ["sh", "-c", 'ulimit -v 500000 && exec "$@"', "sh"]
     assert run([*limited, *GPURDMA, "explain", "-"]) == (0, "")
+
+
+def test_memory_that_runs_out_while_reports_are_validated(tmp_path):
+    (fleet := tmp_path / "fleet.json").write_text(saved(*[example("dmabuf")] * 1000))
+    program = (
+        "import resource, runpy, gpurdma.reportfile.reports as module\n"
+        "def then_limit(stream, read=module.read_documents):\n"
+        "    documents = read(stream)\n"
+        "    pages = int(open('/proc/self/statm').read().split()[0])\n"
+        "    limit = pages * resource.getpagesize() + (20 << 20)\n"
+        "    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))\n"
+        "    return documents\n"
+        "module.read_documents = then_limit\n"
+        "runpy.run_module('gpurdma')"
+    )
+    ending = run(["timeout", "60", sys.executable, "-c", program, "explain", fleet])
+    assert ending == (2, "error: there is not enough memory\n")
