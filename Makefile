@@ -16,9 +16,8 @@ help: ## List the targets
 demo: $(VENV) ## Run the chart on a local control plane; KEEP=1 leaves it up until Ctrl-C
 	@$(BIN)/python -m demo $(if $(KEEP),--keep)
 
-# What is left out needs pyverbs, downloads Helm or packages, or is slow. `make test` runs it.
 test-unit: $(VENV) ## The quick tests, which need no root and no Debian package; ARGS go to pytest
-	$(BIN)/pytest --numprocesses auto tests/unit $(addprefix --ignore=tests/unit/,probe chart project/test_release.py diagnosis/test_properties.py) $(ARGS)
+	$(BIN)/pytest --numprocesses auto tests/unit -m "not pyverbs and not downloads and not slow" $(ARGS)
 
 test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
 	@$(MAKE) --no-print-directory venv

@@ -128,7 +128,9 @@ def _ports(snapshot: Snapshot, boot: BootMemory) -> list[_Port]:
 
     rails = {rail for gpu in boot.gpus for rail in gpu.rails}
     for known, record in unmatched.items():
-        if record.id in rails:
+        # A device that the scan lists, and takes for no NIC, has not left the bus.
+        is_there = record.seen.name.partition(":")[0] in (snapshot.status.host.other_rdma_devices or ())
+        if record.id in rails and not is_there:
             dead = without_results(record.seen).but(
                 active=False, hidden=None, admin_down=None, port_error=None
             )

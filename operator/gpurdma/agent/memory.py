@@ -82,7 +82,7 @@ class GpuRecord(Model):
     pairs: list[PairRecord] = Field(default_factory=list)
 
 
-class Waiting(Model):
+class PendingGpu(Model):
     """A GPU that is not tested as it should be, so that a new agent must carry on with it."""
 
     gpu: str
@@ -148,7 +148,7 @@ class AgentMemory(Model):
     served_request: str | None = None
     restarts: Count = 0
     """How often the agent has ended itself in vain, to be given the driver's libraries."""
-    waiting: list[Waiting] = Field(default_factory=list)
+    waiting: list[PendingGpu] = Field(default_factory=list)
     boot: BootMemory = Field(default_factory=BootMemory)
 
     def with_boot(self, boot: BootMemory) -> Self:

@@ -21,7 +21,7 @@ from random import Random
 from typing import Literal
 
 from gpurdma.agent import coverage
-from gpurdma.agent.memory import Waiting
+from gpurdma.agent.memory import PendingGpu
 from gpurdma.agent.merge import Merge
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.diagnosis.outcomes import Machine
@@ -53,7 +53,7 @@ class Schedule:
     """The places of all of a node's GPUs, by their addresses."""
 
     def __init__(
-        self, settings: AgentSettings, gpus: Iterable[str], waiting: Iterable[Waiting], random: Random
+        self, settings: AgentSettings, gpus: Iterable[str], waiting: Iterable[PendingGpu], random: Random
     ) -> None:
         self._settings = settings
         self._random = random
@@ -62,7 +62,7 @@ class Schedule:
             kept_since = gpu.kept_since.timestamp() if gpu.kept_since else None
             self._states[gpu.gpu] = _GpuState("busy" if gpu.in_use else "new", kept_since=kept_since)
 
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[PendingGpu]:
         """List what a new agent could not tell from the results alone."""
         waiting = []
         for pci, state in self._states.items():
@@ -70,7 +70,7 @@ class Schedule:
                 None if state.kept_since is None else datetime.fromtimestamp(int(state.kept_since), UTC)
             )
             if kept_since or state.phase == "busy":
-                waiting.append(Waiting(gpu=pci, in_use=state.phase == "busy", kept_since=kept_since))
+                waiting.append(PendingGpu(gpu=pci, in_use=state.phase == "busy", kept_since=kept_since))
         return waiting
 
     def in_phase(self, phase: Phase) -> list[str]:

@@ -14,7 +14,15 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from gpurdma.agent.identity import nic_id
-from gpurdma.agent.memory import AgentMemory, BootMemory, GpuRecord, LinkDrop, NicRecord, PairRecord, Waiting
+from gpurdma.agent.memory import (
+    AgentMemory,
+    BootMemory,
+    GpuRecord,
+    LinkDrop,
+    NicRecord,
+    PairRecord,
+    PendingGpu,
+)
 from gpurdma.agent.merge import with_wrong_bytes
 from gpurdma.model.base import Model
 from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
@@ -129,7 +137,8 @@ def _from_observations(stored: Status, booted_at: float) -> AgentMemory:
     kept = {entry.gpu: moment(entry.since) for entry in state.kept or ()}
     spared = set(state.spared or ())
     waiting = [
-        Waiting(gpu=pci, in_use=pci in spared, kept_since=kept.get(pci)) for pci in sorted({*kept, *spared})
+        PendingGpu(gpu=pci, in_use=pci in spared, kept_since=kept.get(pci))
+        for pci in sorted({*kept, *spared})
     ]
     boot = BootMemory(
         host=stored.host,

@@ -15,9 +15,11 @@ POOL_LABEL: Final = f"{PREFIX}pool"
 
 
 def driver_is_changing(labels: Mapping[str, str]) -> bool:
-    """Tells by the labels of NVIDIA's operators. The chart takes the agent off the node by the same three."""
+    """Tells by the labels of NVIDIA's operators. The chart takes the agent off the node by the same ones."""
     return (
         labels.get("nvidia.com/gpu.deploy.client", "true") != "true"
+        # Before 26.7 the GPU Operator sets only this label.
+        or labels.get("nvidia.com/gpu-driver-upgrade-state") == "pod-restart-required"
         # With its DRA driver the GPU Operator sets no client label. Without it, this one is left empty.
         or labels.get("nvidia.com/gpu.deploy.dra-validator") == "paused-for-driver-upgrade"
         or labels.get("network.nvidia.com/operator.mofed.wait") == "true"

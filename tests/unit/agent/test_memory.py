@@ -8,7 +8,7 @@ import pytest
 
 from gpurdma.agent.identity import DeviceId, match
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
-from tests.lab.shapes import fall_off, function
+from tests.lab.shapes import data_direct_tray, fall_off, function
 from tests.lab.sysfs import gpu_address, server
 from tests.lab.tools import ROOT
 
@@ -108,6 +108,18 @@ def test_wrong_bytes_that_it_shows_are_remembered(node):
     stored["pairs"][0] |= dict.fromkeys(("dmabuf", "peermem"), failure("compare", "Mismatch"))
     node.restart(stored)
     assert (node.run().reason, node.opened) == ("DataCorrupted", [(0, A)])
+
+
+def test_a_stored_rail_that_turns_out_to_be_no_nic_is_no_dead_rail(tmp_path):
+    node = Simulation(data_direct_tray(tmp_path))
+    stored = node.run().to_json()
+    pair = stored["pairs"][0]
+    nic = next(nic for nic in stored["nics"] if nic["name"] == pair["nic"])
+    smi = nic["name"].replace("mlx5_", "smi")
+    stored["nics"].append(nic | {"name": smi, "pci": "0000:fe:00.0"})
+    stored["gpus"][0]["rails"].append(smi)
+    node.restart(stored)
+    assert (node.run().gpus[0].rails, node.paths) == ([nic["name"]], ["dmabuf"])
 
 
 def test_its_clocks_are_taken_over_too(node):

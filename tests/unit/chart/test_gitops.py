@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 
+import pytest
 import yaml
 
 from gpurdma import __version__
@@ -12,6 +13,8 @@ from gpurdma.kube.placement import runs_on
 from tests.lab.chart import CHART
 from tests.lab.rendering import agent_pods, helm_template, objects_in, render
 from tests.lab.tools import ROOT, tool
+
+pytestmark = pytest.mark.downloads
 
 
 def test_the_manuals_command_keeps_nvidias_runtime_off_other_nodes():

@@ -8,6 +8,8 @@ from gpurdma.kube.placement import runs_on
 from gpurdma.model.labels import driver_is_changing
 from tests.lab.rendering import agent_pods, helm_template, render
 
+pytestmark = pytest.mark.downloads
+
 GPU_OPERATOR = "--api-versions=nvidia.com/v1/ClusterPolicy"
 NVIDIA = {"nvidia.com/gpu.present": "true"}
 AMD = {"feature.node.kubernetes.io/amd-gpu": "true"}
@@ -65,6 +67,8 @@ def test_fargate_gets_no_agent_and_other_kinds_of_eks_node_do():
         ("nvidia.com/gpu.deploy.dra-validator", "paused-for-driver-upgrade", True),
         # What a driver upgrade leaves on a node that never had the validator.
         ("nvidia.com/gpu.deploy.dra-validator", "", False),
+        ("nvidia.com/gpu-driver-upgrade-state", "pod-restart-required", True),
+        ("nvidia.com/gpu-driver-upgrade-state", "upgrade-done", False),
         ("network.nvidia.com/operator.mofed.wait", "false", False),
         ("network.nvidia.com/operator.mofed.wait", "true", True),
     ],

@@ -15,6 +15,8 @@ from tests.lab.chart import BEFORE_0_2_0, CHART, RELEASED
 from tests.lab.rendering import helm_template, render
 from tests.lab.tools import ROOT, tool
 
+pytestmark = pytest.mark.downloads
+
 
 def agent_pod(agent, *flags):
     return render({"agent": agent}, *flags)["DaemonSet", "gpurdma-agent"]["spec"]["template"]

@@ -14,6 +14,8 @@ from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import DISTANCES
 from tests.lab.reports import EXPORTED, MOVED, REGISTERED, failed
 
+pytestmark = pytest.mark.slow
+
 STAGES = [
     None,
     "load",

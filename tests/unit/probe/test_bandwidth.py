@@ -13,6 +13,8 @@ from tests.lab.shapes import function
 from tests.lab.standins import live_file, play_rates
 from tests.lab.sysfs import Tree, gpu_address
 
+pytestmark = pytest.mark.pyverbs
+
 GPU = gpu_address(0)
 
 

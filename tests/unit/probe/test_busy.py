@@ -9,6 +9,8 @@ from tests.lab.rig import findings
 from tests.lab.standins import live_file
 from tests.lab.sysfs import gpu_address
 
+pytestmark = pytest.mark.pyverbs
+
 GPU = gpu_address(0)
 WHEN_SAFE = ["--busy-gpus", "when-safe"]
 

@@ -8,6 +8,8 @@ from tests.lab.standins import play_rates
 from tests.lab.sysfs import gpu_address
 from tests.lab.tools import ROOT
 
+pytestmark = pytest.mark.pyverbs
+
 
 def crosscheck(rig, *arguments, perftest=""):
     program = ROOT / "tests/standins/ib_write_bw"

@@ -5,6 +5,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.pyverbs
+
 MEET = """
 import ctypes, json, sys
 from pathlib import Path

@@ -9,6 +9,8 @@ from tests.lab.reports import EXPORTED, MOVED, SKIPPED, failed
 from tests.lab.rig import findings
 from tests.lab.sysfs import gpu_address
 
+pytestmark = pytest.mark.pyverbs
+
 GPU = gpu_address(0)
 
 

@@ -12,6 +12,8 @@ from tests.lab.standins import play_rates
 from tests.lab.sysfs import gpu_address
 from tests.lab.tools import ROOT
 
+pytestmark = pytest.mark.pyverbs
+
 ADDRESS = {
     "gid": "::ffff:192.0.2.1",
     "lid": 0,

@@ -7,6 +7,8 @@ import pytest
 from tests.lab.reports import MOVED, REGISTERED, failed
 from tests.lab.rig import findings
 
+pytestmark = pytest.mark.pyverbs
+
 
 @pytest.mark.parametrize(("required", "gid"), [(0, -1), (1, 0)])
 def test_infiniband_is_addressed_by_lid_and_by_gid_where_the_port_requires_it(rig, required, gid):

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+pytestmark = pytest.mark.pyverbs
+
 streams = pytest.importorskip("gpurdma.verbs.stream", reason="needs the OS package python3-pyverbs")
 
 

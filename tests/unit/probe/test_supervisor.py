@@ -11,6 +11,8 @@ from gpurdma.probe.messages import GpuTask
 from gpurdma.probe.supervisor import Supervisor
 from tests.lab.waiting import wait_for
 
+pytestmark = pytest.mark.pyverbs
+
 HUGE = {f"dmabuf mlx5_{number}": {"result": "ok", "stage": "compare"} for number in range(10_000)}
 
 

@@ -12,6 +12,8 @@ from tests.lab.rig import GPURDMA, findings
 from tests.lab.sysfs import gpu_address
 from tests.lab.waiting import wait_for
 
+pytestmark = pytest.mark.pyverbs
+
 
 def test_a_crash_on_one_nic_leaves_the_other_results(make_rig):
     rig = make_rig(1, 2)

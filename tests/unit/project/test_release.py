@@ -13,6 +13,8 @@ from gpurdma import __version__
 from tests.lab.sysfs import Tree
 from tests.lab.tools import ROOT
 
+pytestmark = pytest.mark.downloads
+
 
 def run(*command, cwd, check=True):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
