@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from gpurdma.check.marks import is_as_strict
+from gpurdma.check.marks import is_as_strict, recorded_expectations
 from gpurdma.kube.api import Json
 from gpurdma.model.check import CheckSpec
-from gpurdma.model.expectations import Expect
 from gpurdma.model.task import Blame
 
 
@@ -39,15 +38,12 @@ class CheckDigest:
             return False
         if self.spec is None or earlier.spec is None:
             return False
-        expect = earlier.spec.expect
-        if expect and any(fault["code"] == "NotAsExpected" for fault in earlier.faults):
-            # One of them may be mistyped, and nobody should have to type it again. Only the rate bears on links.
-            expect = Expect(bandwidth_gbps=expect.bandwidth_gbps)
+        missed_one = any(fault["code"] == "NotAsExpected" for fault in earlier.faults)
         blame = Blame(
             check=earlier.name,
             mode=earlier.spec.mode,
             traffic_class=earlier.spec.traffic_class,
-            expect=expect,
+            expect=recorded_expectations(earlier.spec, missed_one=missed_one),
             code=code,
         )
         return is_as_strict(self.spec, blame)

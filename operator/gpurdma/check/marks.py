@@ -68,6 +68,17 @@ def is_as_strict(spec: CheckSpec, blame: Blame) -> bool:
     )
 
 
+def recorded_expectations(spec: CheckSpec, *, missed_one: bool) -> Expect | None:
+    """Give the expectations that a later check must have too, in order to clear this one's blame.
+
+    Where a node has missed one, that may be mistyped, and nobody should have to type it again.
+    Only the rate bears on links.
+    """
+    if spec.expect is None or not missed_one:
+        return spec.expect
+    return Expect(bandwidth_gbps=spec.expect.bandwidth_gbps) if spec.expect.bandwidth_gbps else None
+
+
 def _demands(key: str, expected: str | float, recorded: str | float) -> bool:
     """Say whether a node that meets the expectation `expected` meets `recorded` too."""
     if key == "distance":
@@ -89,15 +100,12 @@ def _blame(check: Check, conclusion: Conclusion, node: str, down: Collection[str
     ]
     if not marking or not check.spec.mark_nodes:
         return None
-    expect = check.spec.expect
-    if expect and any(notice.code == "NotAsExpected" for notice in notices):
-        # One of them may be mistyped, and nobody should have to type it again. Only the rate bears on links.
-        expect = Expect(bandwidth_gbps=expect.bandwidth_gbps) if expect.bandwidth_gbps else None
+    missed_one = any(notice.code == "NotAsExpected" for notice in notices)
     return Blame(
         check=check.name,
         mode=check.spec.mode,
         traffic_class=check.spec.traffic_class,
-        expect=expect,
+        expect=recorded_expectations(check.spec, missed_one=missed_one),
         code=marking[0].code,
         message=clipped(marking[0].message, _LONGEST_MESSAGE),
         devices=[nic for notice in marking for nic in notice.devices][:MOST_BLAMED_DEVICES],

@@ -11,6 +11,9 @@ def judge_again(stored: Status) -> Status:
 
     The findings stay, as they are the last that is known of the node.
     """
+    if stored.refusal:
+        # The API server took only its conclusions, so there is nothing to judge.
+        return stored
     judged = judge(stored)
     reason = why_withdrawn(ReportGrounds(reason=stored.reason or ""), node=None)
     if reason is None:

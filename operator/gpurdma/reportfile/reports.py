@@ -134,8 +134,13 @@ def _report(document: object, on_unknown_verdict: OnUnknownVerdict) -> Capabilit
 
 
 def _has_observations(report: Capability) -> bool:
+    """Say whether the report lists devices, or says itself why it does not."""
     status = report.status
-    return status is not None and (status.gpus is not None or status.nics is not None)
+    if status is None:
+        return False
+    return (
+        status.gpus is not None or status.nics is not None or bool(status.refusal or status.host.scan_error)
+    )
 
 
 def _validated(document: dict[str, Any], on_unknown_verdict: OnUnknownVerdict) -> Capability:

@@ -105,6 +105,7 @@ def test_no_gpu_is_free_while_the_kubelet_restarts(tree):
         assert client.allocations() == before == Allocations(True, {FIRST: ["ml/trainer"]})
 
 
+@pytest.mark.downloads
 def test_a_driver_that_blocks_is_given_up_on(kubelet, tree, standins, monkeypatch):
     monkeypatch.setattr(client_module, "_OWN_SECONDS", 0)
     standins.set(nvml="hang")
@@ -113,6 +114,7 @@ def test_a_driver_that_blocks_is_given_up_on(kubelet, tree, standins, monkeypatc
     assert problem == "the kubelet's devices were not identified within 2s"
 
 
+@pytest.mark.downloads
 def test_a_driver_that_crashes_the_process_is_a_problem(kubelet, client, standins):
     standins.set(nvml="crash")
     kubelet.give("ml/trainer", "MIG-0")

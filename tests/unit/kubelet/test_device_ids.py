@@ -34,6 +34,7 @@ def test_every_way_to_hold_an_nvidia_gpu_names_that_gpu(kubelet, client):
     assert client.allocations() == Allocations(True, {SECOND: pods})
 
 
+@pytest.mark.downloads
 def test_a_mig_instance_holds_its_gpu_and_nvml_is_asked_once(kubelet, client, standins):
     standins.set(SECOND, mig="iii")
     kubelet.give("ml/a", f"MIG-{SECOND}-2", resource="nvidia.com/mig-1g.10gb")
