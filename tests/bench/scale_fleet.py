@@ -10,6 +10,7 @@ from typing import Any
 
 import aiohttp
 
+from gpurdma.agent.storing import encode, recall
 from gpurdma.controller.labels.reconciler import WORKERS
 from gpurdma.kube.api import METADATA
 from gpurdma.kube.async_client import MANAGER
@@ -20,7 +21,8 @@ from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import ControlPlane
 from tests.lab.reports import example
 
-STATUS = example("dmabuf", gpus=8, boot_id="boot")
+_JUDGED = example("dmabuf", gpus=8, boot_id="boot")
+STATUS = _JUDGED.but(memory=encode(recall(_JUDGED, now().timestamp(), booted_at=0)))
 LABELS = labels_for(STATUS)
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
