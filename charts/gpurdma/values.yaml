@@ -70,7 +70,7 @@ agent:
   # Choose rails only among these NICs, as for `gpurdma probe --nic`.
   # @type strings
   nics: []
-  # Whether to open a GPU that is in use. `when-safe` does if it has no result, has 4 GiB free and is not exclusive. That can kill a job: on an H100, one that needs nearly all memory at its peak ran out of it 9 times in 101 probes.
+  # Whether to open a GPU that is in use. `when-safe` does if it has no result, has 4 GiB free and is not exclusive. That can kill a job: on an H100, one that needs nearly all memory at its peak ran out of it 6 times in 117 probes.
   # @type never | when-safe
   busyGpus: never
   # The host's folder with the kubelet's `kubelet.sock`, which tells [which GPUs pods hold](platforms.md#which-gpus-pods-hold). Empty for `/var/lib/kubelet/pod-resources`, or on k0s for its own.
