@@ -19,7 +19,7 @@ from gpurdma.diagnosis.shortening import shorten
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.conclusions import Condition
 from gpurdma.model.memory import AgentState, Kept
-from gpurdma.model.observations import MOST_HOLDERS, Gpu, Host
+from gpurdma.model.observations import Gpu, Host
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
 from gpurdma.probe.restraint import Restraint
@@ -160,7 +160,7 @@ class Tracker:
         held = self.held_gpus
         handed_on = []
         for gpu in (record.seen for record in self._memory.boot.gpus if record.seen.pci in held):
-            holders = sorted(allocations.holders.get(gpu.pci, ()))[:MOST_HOLDERS]
+            holders = allocations.first_holders(gpu.pci)
             if not holders:
                 self._schedule.release(gpu.pci)
             elif holders != gpu.held_by:

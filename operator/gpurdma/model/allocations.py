@@ -6,6 +6,8 @@ from typing import Final
 
 POD_RESOURCES_PATH: Final = "/var/lib/kubelet/pod-resources"
 """The folder in which a kubelet with its default root keeps the socket of its PodResources API."""
+MOST_HOLDERS: Final = 4
+"""Time-slicing can give one GPU to dozens of pods."""
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,7 @@ class Allocations:
     def is_free(self, pci: str) -> bool:
         """Say whether the kubelet leaves this GPU to the probe. Its driver may still show it in use."""
         return self.problem is None and not self.holders.get(pci)
+
+    def first_holders(self, pci: str) -> list[str]:
+        """Name the pods that hold this GPU, as many as a report has room for."""
+        return sorted(self.holders.get(pci, ()))[:MOST_HOLDERS]

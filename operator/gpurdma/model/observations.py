@@ -2,18 +2,16 @@
 
 import re
 from collections import Counter
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gpurdma.model.allocations import MOST_HOLDERS
 from gpurdma.model.base import Line, Model, Noisy, Scanned, Text, Time, Unimportant, Word, at_most
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.vendors import Vendor, vendor_named
 from gpurdma.model.vocabulary import Distance, Mapping, NodePath, Result, Route, Stage
-
-MOST_HOLDERS: Final = 4
-"""Time-slicing can give one GPU to dozens of pods."""
 
 
 class Attempt(Model):

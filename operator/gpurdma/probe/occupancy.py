@@ -7,13 +7,13 @@ back. Both are asked from processes that end.
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpurdma.model.allocations import Allocations
-from gpurdma.model.observations import Observations
+from gpurdma.model.observations import Gpu, Observations
 from gpurdma.probe.messages import Event, UsageTask
 from gpurdma.probe.supervisor import Supervisor
 
@@ -26,6 +26,11 @@ class DriverAnswer:
     faulty: list[str]
     error: str | None
     """How the worker ended, if it did so before it had asked about all."""
+
+
+def runtimes_of(gpus: Iterable[Gpu]) -> dict[str, str]:
+    """Give the runtime of each GPU that a worker can be started for, by its address."""
+    return {gpu.pci: gpu.maker.runtime for gpu in gpus if gpu.maker.runtime and not gpu.lost}
 
 
 def ask_driver(supervisor: Supervisor, root: Path, runtimes: Mapping[str, str]) -> DriverAnswer:
@@ -58,11 +63,10 @@ class Occupancy:
         self._ask_kubelet = ask_kubelet
         self._supervisor = supervisor
         self._root = root
-        self._runtimes: dict[str, str] = {}
+        self._runtimes = runtimes_of(whole.known_gpus)
         self._served: dict[str, set[str]] = defaultdict(set)
         for gpu in whole.known_gpus:
-            if gpu.maker.runtime and not gpu.lost:
-                self._runtimes[gpu.pci] = gpu.maker.runtime
+            if gpu.pci in self._runtimes:
                 for nic in gpu.rail_names:
                     self._served[nic].add(gpu.pci)
         self._lock = threading.Lock()

@@ -19,7 +19,7 @@ from gpurdma.model.observations import Gpu
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import ROUTES, SHARES_SWITCH, WORKER_STUCK
 from gpurdma.probe.messages import Allocation, Event, GpuTask, SurveyTask, Target
-from gpurdma.probe.occupancy import Occupancy
+from gpurdma.probe.occupancy import Occupancy, runtimes_of
 from gpurdma.probe.restraint import Restraint
 from gpurdma.probe.results import Record, with_rates, with_records
 from gpurdma.probe.supervisor import Supervisor
@@ -163,7 +163,7 @@ class Prober:
         Figures that `planned` has stand where no new one is made, and new ones are compared with them.
         """
         gpus = [gpu for gpu in planned.known_gpus if only is None or gpu.pci in only]
-        runtimes = {gpu.pci: runtime for gpu in gpus if (runtime := gpu.maker.runtime) and not gpu.lost}
+        runtimes = runtimes_of(gpus)
         records = {pci: Record() for pci in runtimes}
         occupancy = self.occupancy(planned)
         allocations = occupancy.allocations() if runtimes else Allocations()

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.base import now
-from gpurdma.model.observations import MOST_HOLDERS, Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
+from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import MISMATCH, Route, Stage
 from gpurdma.probe.messages import Allocation, Answer, Event, GpuTask, Rates, Target, Test, slot
@@ -48,8 +48,8 @@ class Record:
     def note_allocation(self, pci: str, allocations: Allocations) -> Allocation:
         """Keep what the kubelet says of this GPU, and give it in a worker's words."""
         self.host["kubelet_asked"] = allocations.asked
-        if holders := allocations.holders.get(pci):
-            self.gpu["held_by"] = sorted(holders)[:MOST_HOLDERS]
+        if holders := allocations.first_holders(pci):
+            self.gpu["held_by"] = holders
             return "held"
         if allocations.problem:
             self.gpu["usage_error"] = allocations.problem

@@ -2,13 +2,13 @@
 
 from gpurdma.agent.collectors.collector import Failed, NotHere
 from gpurdma.model.observations import Gpu
-from gpurdma.probe.occupancy import ask_driver
+from gpurdma.probe.occupancy import ask_driver, runtimes_of
 from gpurdma.probe.prober import Prober
 
 
 def read_faulty_gpus(prober: Prober, gpus: list[Gpu]) -> list[str] | NotHere | Failed:
     """Ask the driver about these GPUs, and give the addresses of the faulty ones."""
-    runtimes = {gpu.pci: gpu.maker.runtime for gpu in gpus if gpu.maker.runtime and not gpu.lost}
+    runtimes = runtimes_of(gpus)
     if not runtimes:
         return NotHere("there is no GPU to ask about")
     answer = ask_driver(prober.supervisor, prober.root, runtimes)

@@ -15,8 +15,6 @@ from gpurdma.diagnosis.outcomes import Machine, Outcome, interrupted
 from gpurdma.model import vocabulary as words
 from gpurdma.model.text import plural
 
-_OUT_OF_REACH = (words.NOT_VISIBLE, "ENOENT", "EPERM", "EACCES", "ENODEV", "ENXIO")
-
 
 def _activity(problem: RouteProblem) -> str:
     """Say what was being tested, as a part of a sentence."""
@@ -183,7 +181,11 @@ def _provider_mismatch(problem: RouteProblem) -> str | None:
 def _nic_hidden(problem: RouteProblem) -> str | None:
     if problem.grounds.source == "untested" and problem.nic and problem.nic.hidden:
         return f"The driver of {problem.nic.name} is bound, and its RDMA device is out of the probe's sight."
-    if problem.grounds.source == "control" and problem.stage == "open" and problem.error in _OUT_OF_REACH:
+    if (
+        problem.grounds.source == "control"
+        and problem.stage == "open"
+        and problem.error in words.NO_DEVICE_NODE
+    ):
         return (
             f"{problem.nic_name} is listed in sysfs, and its device node cannot be opened ({problem.error})."
         )
