@@ -67,6 +67,23 @@ spec:
                 description: Any new value asks for a probe now.
                 maxLength: 256
                 type: string
+              relearnRequest:
+                maxLength: 256
+                type: string
+                description: Any new value starts the baseline anew.
+              clearRequest:
+                description: Written by `verify`, to end lasting faults.
+                properties:
+                  id:
+                    description: Any new value is a new request.
+                    maxLength: 256
+                    type: string
+                  force:
+                    description: They end although no test has passed.
+                    type: boolean
+                required:
+                - id
+                type: object
               paused:
                 description: Stops probing. The verdict stays as long as its grounds do.
                 type: boolean
@@ -123,6 +140,11 @@ spec:
                         trafficClass:
                           description: The traffic class of its packets.
                           maximum: 255
+                          minimum: 0
+                          type: integer
+                        serviceLevel:
+                          description: Their service level, on InfiniBand.
+                          maximum: 15
                           minimum: 0
                           type: integer
                         peer:
@@ -350,6 +372,18 @@ spec:
               healthy:
                 type: boolean
                 description: True on a capable node with no fault, and false with a fault. Otherwise absent.
+              fault:
+                maxLength: 72
+                type: string
+                description: The code of the first fault of a node that is not healthy.
+              network:
+                enum:
+                - infiniband
+                - roce
+                - efa
+                type: string
+                description: The kind of the node's rails, where they are of one kind.
+                maxLength: 10
               findings:
                 description: What is wrong or worth knowing, the root cause first.
                 items:
@@ -370,6 +404,11 @@ spec:
                     fault:
                       type: boolean
                       description: It says that something is broken, so the node is not healthy.
+                    since:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When a fault began, where an agent has followed it.
                     message:
                       description: The cause.
                       maxLength: 1024
@@ -474,6 +513,10 @@ spec:
                     maxLength: 72
                     type: string
                     description: The CPU's vendor, family and model, as GenuineIntel-6-207.
+                  serial:
+                    maxLength: 72
+                    type: string
+                    description: The chassis' serial number.
                   bootID:
                     maxLength: 72
                     type: string
@@ -516,6 +559,13 @@ spec:
                     maxItems: 128
                     type: array
                     description: GPUs given to virtual machines. They are no part of the verdict.
+                  vfioNics:
+                    items:
+                      maxLength: 72
+                      type: string
+                    maxItems: 256
+                    type: array
+                    description: NICs given to virtual machines. They are no rails, and are not missing.
                   excludedGpus:
                     items:
                       maxLength: 72
@@ -622,6 +672,9 @@ spec:
                       maxLength: 72
                       type: string
                       description: The kernel driver that holds the GPU (or none), where it is not the vendor's.
+                    rebinding:
+                      type: boolean
+                      description: It lost its kernel driver a moment ago, and may be on its way to another.
                     numa:
                       type: integer
                       description: The NUMA node.
@@ -655,7 +708,7 @@ spec:
                       type: object
                     lost:
                       type: boolean
-                      description: It does not answer on the bus, or left it during this boot.
+                      description: It does not answer on the bus, or is in the baseline and not on it.
                     nvmlError:
                       maxLength: 72
                       type: string
@@ -723,6 +776,49 @@ spec:
                       maxLength: 40
                       type: string
                       description: When this GPU was last tested.
+                    retest:
+                      description: How the last probe ended, where it could not test and the earlier results are kept.
+                      properties:
+                        result:
+                          description: Whether the attempt worked, failed or was not made.
+                          enum:
+                          - ok
+                          - failed
+                          - skipped
+                          type: string
+                          maxLength: 7
+                        stage:
+                          enum:
+                          - load
+                          - init
+                          - allocate
+                          - export
+                          - open
+                          - register
+                          - connect
+                          - write
+                          - read
+                          - compare
+                          type: string
+                          description: The last stage reached.
+                          maxLength: 8
+                        error:
+                          maxLength: 72
+                          type: string
+                          description: An errno, a signal, a vendor's status or a reason to skip.
+                        mapping:
+                          enum:
+                          - default
+                          - pcie
+                          type: string
+                          description: The dma-buf mapping type of this result, where the GPU offers two.
+                          maxLength: 7
+                      required:
+                      - result
+                      type: object
+                    hangs:
+                      type: integer
+                      description: How many probes in a row have hung on it.
                     export:
                       description: Allocating GPU memory and exporting it as a dma-buf.
                       properties:
@@ -837,6 +933,18 @@ spec:
                       maxLength: 72
                       type: string
                       description: The firmware's version.
+                    serial:
+                      maxLength: 72
+                      type: string
+                      description: The card's serial number.
+                    partNumber:
+                      maxLength: 72
+                      type: string
+                      description: The card's part number.
+                    slot:
+                      maxLength: 72
+                      type: string
+                      description: The name of its PCIe slot.
                     verbsABI:
                       type: integer
                       description: The version of its driver's verbs ABI.
@@ -847,6 +955,12 @@ spec:
                     active:
                       type: boolean
                       description: Whether the port is up.
+                    awaitsSubnetManager:
+                      type: boolean
+                      description: Its link has trained, and no subnet manager has made the port active.
+                    lost:
+                      type: boolean
+                      description: It is in the baseline, and not on the bus.
                     adminDown:
                       type: boolean
                       description: Its network interface is switched off, so the port is not tested.
@@ -876,6 +990,13 @@ spec:
                       maxLength: 72
                       type: string
                       description: The IPv4 subnet of its network interface.
+                    subnetPrefix:
+                      maxLength: 72
+                      type: string
+                      description: The prefix of its InfiniBand subnet.
+                    forcedTrafficClass:
+                      type: integer
+                      description: The traffic class that its driver gives all packets, whatever a job asks for.
                     answersAnyArp:
                       type: boolean
                       description: Its interface answers ARP for the addresses of other interfaces too.
@@ -1289,6 +1410,205 @@ spec:
                 maxItems: 1024
                 type: array
                 description: Each GPU with its rails, and with the other NICs that explain those.
+              baseline:
+                description: What the node has been seen to have.
+                properties:
+                  since:
+                    description: When it was begun.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  firstBootID:
+                    maxLength: 72
+                    type: string
+                    description: The boot in which it was begun.
+                  gpus:
+                    description: Every GPU.
+                    items:
+                      description: A GPU that has been on the bus.
+                      properties:
+                        pci:
+                          description: Its PCI address at the last look.
+                          maxLength: 72
+                          type: string
+                        uuid:
+                          maxLength: 72
+                          type: string
+                          description: The identifier that its driver gives it.
+                        vendor:
+                          maxLength: 72
+                          type: string
+                          description: nvidia or amd.
+                        name:
+                          maxLength: 256
+                          type: string
+                          description: The product name.
+                        serial:
+                          maxLength: 72
+                          type: string
+                          description: The board's serial number.
+                        rails:
+                          description: Its rails that have been up.
+                          items:
+                            description: One of a GPU's rails.
+                            properties:
+                              nic:
+                                description: Its name among the baseline's rails.
+                                maxLength: 72
+                                type: string
+                              distance:
+                                enum:
+                                - PIX
+                                - PXB
+                                - PHB
+                                - NODE
+                                - SYS
+                                type: string
+                                description: What lies between the two.
+                                maxLength: 4
+                            required:
+                            - nic
+                            type: object
+                          maxItems: 256
+                          type: array
+                      required:
+                      - pci
+                      type: object
+                    maxItems: 128
+                    type: array
+                  rails:
+                    description: Every rail that has been up.
+                    items:
+                      description: A port that has been up while it was a GPU's rail.
+                      properties:
+                        nic:
+                          description: Its name at the last look.
+                          maxLength: 72
+                          type: string
+                        guid:
+                          maxLength: 72
+                          type: string
+                          description: The node GUID, where it has one of its own.
+                        pci:
+                          maxLength: 72
+                          type: string
+                          description: The address of its physical function.
+                        port:
+                          maxLength: 72
+                          type: string
+                          description: The number of its port, for all but the first.
+                        deviceID:
+                          maxLength: 72
+                          type: string
+                          description: PCI vendor and device.
+                        driver:
+                          maxLength: 72
+                          type: string
+                          description: The kernel driver.
+                        linkLayer:
+                          maxLength: 72
+                          type: string
+                          description: InfiniBand, Ethernet or Unknown (EFA).
+                        gbps:
+                          exclusiveMinimum: 0
+                          type: number
+                          description: The highest rate that its port has had.
+                        firstGbps:
+                          items:
+                            exclusiveMinimum: 0
+                            type: number
+                          maxItems: 3
+                          type: array
+                          description: Its first three measured rates, each in the slower direction.
+                        usualGbps:
+                          exclusiveMinimum: 0
+                          type: number
+                          description: The median of those.
+                        lastTried:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: When a check last joined it with another node.
+                        lastPassed:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: When it last passed with another node.
+                      required:
+                      - nic
+                      type: object
+                    maxItems: 256
+                    type: array
+                required:
+                - since
+                type: object
+              baselineSetAside:
+                description: Why a stored baseline was not used, if that happened during this boot.
+                properties:
+                  reason:
+                    description: Why, in one word.
+                    enum:
+                    - Damaged
+                    - OtherMachine
+                    type: string
+                    maxLength: 12
+                  message:
+                    description: What was wrong with it.
+                    maxLength: 1024
+                    type: string
+                required:
+                - reason
+                type: object
+              faults:
+                items:
+                  description: A fault that is there, or that keeps returning and so still counts.
+                  properties:
+                    code:
+                      description: The finding's code.
+                      maxLength: 72
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    goneSince:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When it last went away. Absent while it is there.
+                    message:
+                      maxLength: 1024
+                      type: string
+                      description: What it said last, while it is gone.
+                    devices:
+                      items:
+                        maxLength: 72
+                        type: string
+                      maxItems: 384
+                      type: array
+                      description: What it concerned last, while it is gone.
+                  required:
+                  - code
+                  - since
+                  type: object
+                maxItems: 32
+                type: array
+                description: Since when each fault has stood, and which ones are gone and still count.
+              watched:
+                items:
+                  description: What counters and the kernel log hold against one rail.
+                  properties:
+                    nic:
+                      description: The NIC.
+                      maxLength: 72
+                      type: string
+                  required:
+                  - nic
+                  type: object
+                maxItems: 256
+                type: array
+                description: The rails against which their counters or the kernel log speak.
               acceptRegistration:
                 type: boolean
                 description: Registration alone passes on a NIC whose control registers and then fails.
@@ -1524,6 +1844,87 @@ spec:
                 maxLength: 256
                 type: string
                 description: The last spec.probeRequest that was served.
+              observedClearRequest:
+                maxLength: 256
+                type: string
+                description: The id of the last spec.clearRequest that was served.
+              checkRequest:
+                description: The agent asks for a link check.
+                properties:
+                  id:
+                    description: Each new request has another.
+                    maxLength: 72
+                    type: string
+                  time:
+                    description: When it was made.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  reason:
+                    description: What makes the agent ask.
+                    enum:
+                    - Boot
+                    - RailUp
+                    - LinkErrors
+                    - TransportErrors
+                    type: string
+                    maxLength: 15
+                  nics:
+                    description: The rails that it is about.
+                    items:
+                      maxLength: 72
+                      type: string
+                    maxItems: 256
+                    type: array
+                required:
+                - id
+                - time
+                - reason
+                type: object
+              history:
+                items:
+                  description: One thing that happened, with its repeats.
+                  properties:
+                    time:
+                      description: When it happened.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    kind:
+                      description: What kind of thing it was.
+                      enum:
+                      - Boot
+                      - Changed
+                      - FaultBegan
+                      - FaultEnded
+                      - LinkDown
+                      - LinkErrors
+                      - TransportErrors
+                      - Kernel
+                      - Check
+                      - Cleared
+                      type: string
+                      maxLength: 15
+                    device:
+                      maxLength: 72
+                      type: string
+                      description: The GPU or the NIC concerned.
+                    count:
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                      description: How often it happened, if more than once.
+                    message:
+                      description: What happened.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - time
+                  - kind
+                  type: object
+                maxItems: 100
+                type: array
+                description: What has happened on the node, oldest first.
               agent:
                 description: The GPUs that wait for a test.
                 properties:
@@ -1632,6 +2033,12 @@ spec:
                         resentPpm:
                           type: integer
                           description: Retransmissions in a million packets of that stream.
+                        linkErrors:
+                          additionalProperties:
+                            type: integer
+                          maxProperties: 16
+                          type: object
+                          description: How much each of the link's own error counters grew during that stream.
                       type: object
                     maxItems: 8
                     type: array

@@ -172,6 +172,22 @@ spec:
                 minimum: 0
                 type: integer
                 default: 0
+              serviceLevel:
+                description: The jobs' service level on InfiniBand (NCCL_IB_SL).
+                maximum: 15
+                minimum: 0
+                type: integer
+                default: 0
+              crossRails:
+                description: Unlike rails are joined too, as prefill and decode do.
+                type: boolean
+                default: false
+              parallel:
+                maximum: 5000
+                minimum: 1
+                type: integer
+                description: The most pairs that a bandwidth check loads at once. Without it, 16 while other nodes are busy,
+                  and else all.
               groupBy:
                 maxLength: 320
                 type: string
@@ -274,6 +290,11 @@ spec:
                     fault:
                       type: boolean
                       description: It says that something is broken, so the node is not healthy.
+                    since:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When a fault began, where an agent has followed it.
                     message:
                       description: The cause.
                       maxLength: 1024

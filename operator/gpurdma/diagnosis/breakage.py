@@ -1,12 +1,13 @@
 """What shows a device to be broken, as against busy, out of reach or built without a feature."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Attempt, Gpu, Host, Nic, Pair
 from gpurdma.model.vocabulary import Route
 
 _GRACE_BEARS_PASSTHROUGH_FROM = (6, 11)
+_HANGS_OF_A_FAULTY_GPU = 2
 _NOT_ALLOWED_TO_READ = ("ENOENT", "EACCES", "EPERM")
 _BROKEN_NIC_ERRORS = {
     "open": ("ENOMEM", "EIO", "EFAULT", "EREMOTEIO", "ETIMEDOUT"),
@@ -61,6 +62,33 @@ def passthrough_stops_cuda(host: Host, gpu: Gpu) -> bool:
     return gpu.on_grace and (host.kernel_version or (0, 0)) < _GRACE_BEARS_PASSTHROUGH_FROM
 
 
+def stopped_by_passthrough(host: Host, gpu: Gpu, nics: Iterable[Nic]) -> bool:
+    """Say whether the GPU refuses a context because the IOMMU does not translate."""
+    at_risk = passthrough_stops_cuda(host, gpu) and refuses_a_context(gpu)
+    return at_risk and not any(nic.iommu == "translating" for nic in nics)
+
+
+def faulty_gpus(
+    host: Host, gpus: Collection[Gpu], pairs: Mapping[str, Mapping[str, Pair]], nics: Collection[Nic]
+) -> dict[str, str]:
+    """Say what is wrong with each faulty GPU, as the rest of a sentence that starts with the GPU."""
+    bound_models = {(gpu.vendor, gpu.device_id) for gpu in gpus if not gpu.bound_to and not gpu.lost}
+    siblings_pass = any(gpu.export and gpu.export.result == "ok" and not gpu.hangs for gpu in gpus)
+    faults = {}
+    for gpu in gpus:
+        siblings_are_bound = (gpu.vendor, gpu.device_id) in bound_models
+        if why := why_faulty(gpu, pairs[gpu.pci].values()):
+            faults[gpu.pci] = why
+        elif gpu.export and refuses_a_context(gpu) and not stopped_by_passthrough(host, gpu, nics):
+            error = gpu.export.error
+            faults[gpu.pci] = f"is idle and not in an exclusive mode, and yet refuses a context ({error})"
+        elif gpu.bound_to == "none" and siblings_are_bound and not (host.starting or gpu.rebinding):
+            faults[gpu.pci] = "has no driver, although its siblings have"
+        elif (gpu.hangs or 0) >= _HANGS_OF_A_FAULTY_GPU and siblings_pass:
+            faults[gpu.pci] = f"has hung in {gpu.hangs} probes in a row, while its siblings pass"
+    return faults
+
+
 def answers_as_after_a_fatal_error(gpu: Gpu) -> bool:
     """Say whether the GPU answers as all do once another one's fatal error has stopped the driver."""
     return _export_error(gpu) in gpu.maker.errors.after_fatal_error
@@ -112,11 +140,12 @@ def firmware_is_silent(nic: Nic) -> bool:
     return nic.port_error is not None and nic.port_error not in _NOT_ALLOWED_TO_READ
 
 
-def refuses_host_memory(host: Host, nic: Nic, *, beside_a_job: bool) -> bool:
+def refuses_host_memory(host: Host, nic: Nic, gpus: Iterable[Gpu]) -> bool:
     """Say whether it cannot make a queue or a key, and neither a limit of ours nor a job's use is the cause."""
     control = nic.control
     if not control or control.result != "failed" or nic.software:
         return False
+    beside_a_job = any(gpu.busy or gpu.held_by for gpu in gpus)
     if beside_a_job and control.error == "ENOMEM":
         return False
     broken = control.error in _BROKEN_NIC_ERRORS.get(control.stage or "", ())

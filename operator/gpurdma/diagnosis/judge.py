@@ -3,7 +3,7 @@
 from gpurdma.diagnosis.advice import advice
 from gpurdma.diagnosis.findings.collecting import findings
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.diagnosis.verdict import gpu_path, healthy, verdict
+from gpurdma.diagnosis.verdict import first_fault, gpu_path, healthy, network, verdict
 from gpurdma.model.conclusions import Condition, Finding, Verdict
 from gpurdma.model.resource import Status
 
@@ -66,7 +66,14 @@ def judge(status: Status) -> Status:
         # A view of the topology, or a report before its first probe: that is no fault of the node.
         found = [finding for finding in found if finding.code != _NOT_PROBED]
     reason, message = _reason(machine, decided, found)
-    decided = decided.but(reason=reason, message=message, healthy=healthy(machine, decided.path, found))
+    is_healthy = healthy(machine, decided.path, found)
+    decided = decided.but(
+        reason=reason,
+        message=message,
+        healthy=is_healthy,
+        fault=first_fault(found) if is_healthy is False else None,
+        network=network(machine),
+    )
     return status.but(
         **{name: getattr(decided, name) for name in Verdict.model_fields},
         gpus=status.gpus and [gpu.but(path=gpu_path(machine, gpu)) for gpu in status.gpus],

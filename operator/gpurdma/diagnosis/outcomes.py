@@ -134,18 +134,7 @@ class Machine:
     @cached_property
     def faulty_gpus(self) -> dict[str, str]:
         """What is wrong with each faulty GPU, as the rest of a sentence that starts with the GPU."""
-        bound_models = {(gpu.vendor, gpu.device_id) for gpu in self.gpus if not gpu.bound_to and not gpu.lost}
-        faults = {}
-        for gpu in self.gpus:
-            siblings_are_bound = (gpu.vendor, gpu.device_id) in bound_models
-            if why := breakage.why_faulty(gpu, self.pairs[gpu.pci].values()):
-                faults[gpu.pci] = why
-            elif gpu.export and breakage.refuses_a_context(gpu) and not self.stopped_by_passthrough(gpu):
-                error = gpu.export.error
-                faults[gpu.pci] = f"is idle and not in an exclusive mode, and yet refuses a context ({error})"
-            elif gpu.bound_to == "none" and siblings_are_bound and not self.host.starting:
-                faults[gpu.pci] = "has no driver, although its siblings have"
-        return faults
+        return breakage.faulty_gpus(self.host, self.gpus, self.pairs, self.nics.values())
 
     @cached_property
     def gpus_awaiting_reboot(self) -> set[str]:
@@ -158,20 +147,11 @@ class Machine:
 
     def stopped_by_passthrough(self, gpu: Gpu) -> bool:
         """Say whether the GPU refuses a context because the IOMMU does not translate."""
-        at_risk = breakage.passthrough_stops_cuda(self.host, gpu)
-        return at_risk and breakage.refuses_a_context(gpu) and not self._iommu_translates
-
-    @cached_property
-    def _iommu_translates(self) -> bool:
-        return any(nic.iommu == "translating" for nic in self.nics.values())
+        return breakage.stopped_by_passthrough(self.host, gpu, self.nics.values())
 
     def refuses_host_memory(self, nic: Nic) -> bool:
         """Say whether a NIC is so broken that it cannot serve even host memory."""
-        return breakage.refuses_host_memory(self.host, nic, beside_a_job=self._runs_a_job)
-
-    @cached_property
-    def _runs_a_job(self) -> bool:
-        return any(gpu.busy or gpu.held_by for gpu in self.gpus)
+        return breakage.refuses_host_memory(self.host, nic, self.gpus)
 
     @cached_property
     def without_port(self) -> bool:

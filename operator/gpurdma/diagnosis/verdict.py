@@ -3,7 +3,7 @@
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model.conclusions import Finding, Verdict
 from gpurdma.model.observations import Gpu
-from gpurdma.model.vocabulary import CAPABLE_PATHS, DISTANCES, ROUTES, NodePath, Route
+from gpurdma.model.vocabulary import CAPABLE_PATHS, DISTANCES, ROUTES, Network, NodePath, Route
 
 
 def _all_pass(outcomes: list[Outcome]) -> bool | None:
@@ -45,8 +45,20 @@ def healthy(machine: Machine, path: NodePath, findings: list[Finding]) -> bool |
     return None
 
 
+def first_fault(findings: list[Finding]) -> str | None:
+    """Name what makes a node unhealthy. On a `partial` node with no fault, that is why some GPUs fail."""
+    faults = [finding for finding in findings if finding.fault]
+    return next((finding.code for finding in faults or findings), None)
+
+
+def network(machine: Machine) -> Network | None:
+    """Name the kind of the node's rails, where all that tell theirs are of one kind."""
+    kinds = {machine.nic(pair).network for pair in machine.rail_pairs} - {None}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
 def verdict(machine: Machine) -> Verdict:
-    """Decide the node's path. `reason`, `message` and `healthy` are left out, since they come from the findings."""
+    """Decide the node's path. What comes from the findings, such as `reason` and `healthy`, is left out."""
     if not machine.gpus:
         if machine.observed.gpus is None or machine.host.excluded_gpus or machine.host.unreadable_functions:
             return Verdict()

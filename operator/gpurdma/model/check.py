@@ -57,6 +57,17 @@ class CheckSpec(Model):
     traffic_class: int = Field(
         0, ge=0, le=255, description="The jobs' traffic class: DSCP times 4, plus ECN."
     )
+    service_level: int = Field(
+        0, ge=0, le=15, description="The jobs' service level on InfiniBand (NCCL_IB_SL)."
+    )
+    cross_rails: bool = Field(False, description="Unlike rails are joined too, as prefill and decode do.")
+    parallel: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_NODES,
+        description="The most pairs that a bandwidth check loads at once. "
+        "Without it, 16 while other nodes are busy, and else all.",
+    )
     group_by: Annotated[str, at_most(maxLength=320)] | None = Field(
         None, description="A node label. Nodes are paired within each of its values, and then across them."
     )

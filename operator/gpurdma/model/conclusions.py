@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gpurdma.model.base import Count, Line, Model, Text, Time, Word, at_most
-from gpurdma.model.vocabulary import Distance, Evidence, NodePath, Severity
+from gpurdma.model.vocabulary import Distance, Evidence, Network, NodePath, Severity
 
 
 class Finding(Model):
@@ -16,6 +16,7 @@ class Finding(Model):
     fault: bool | None = Field(
         None, description="It says that something is broken, so the node is not healthy."
     )
+    since: Time | None = Field(None, description="When a fault began, where an agent has followed it.")
     message: Text = Field("", description="The cause.")
     fix: Text = Field("", description="What to do about it.")
     devices: Annotated[list[Word], at_most(maxItems=384)] = Field(
@@ -60,6 +61,10 @@ class Verdict(Model):
     gpus_capable: Count | None = Field(None, description="How many GPUs pass.")
     healthy: bool | None = Field(
         None, description="True on a capable node with no fault, and false with a fault. Otherwise absent."
+    )
+    fault: Word | None = Field(None, description="The code of the first fault of a node that is not healthy.")
+    network: Network | None = Field(
+        None, description="The kind of the node's rails, where they are of one kind."
     )
 
 

@@ -6,16 +6,22 @@ from pydantic import Field
 
 from gpurdma.model.base import Line, Model, Time, Word, at_most
 from gpurdma.model.conclusions import Conclusions
+from gpurdma.model.history import MOST_ENTRIES, Entry
 from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
 from gpurdma.model.observations import Observations
 from gpurdma.model.task import FailedCheck, Task, TaskAnswer
 from gpurdma.model.vocabulary import API_VERSION, KIND
+from gpurdma.model.watching import CheckRequest, ClearRequest
 
 
 class Spec(Model):
     """What a user asks of a node's agent."""
 
     probe_request: Line = Field("", description="Any new value asks for a probe now.")
+    relearn_request: Line | None = Field(None, description="Any new value starts the baseline anew.")
+    clear_request: ClearRequest | None = Field(
+        None, description="Written by `verify`, to end lasting faults."
+    )
     paused: bool = Field(False, description="Stops probing. The verdict stays as long as its grounds do.")
     check: Task | None = Field(
         None, description="The operator's: this node's part in a running GpuRdmaCheck."
@@ -37,6 +43,13 @@ class Status(Observations, Conclusions):
     )
     observed_probe_request: Line | None = Field(
         None, description="The last spec.probeRequest that was served."
+    )
+    observed_clear_request: Line | None = Field(
+        None, description="The id of the last spec.clearRequest that was served."
+    )
+    check_request: CheckRequest | None = Field(None, description="The agent asks for a link check.")
+    history: Annotated[list[Entry], at_most(maxItems=MOST_ENTRIES)] | None = Field(
+        None, description="What has happened on the node, oldest first."
     )
     agent: AgentState | None = Field(None, description="The GPUs that wait for a test.")
     memory: Annotated[str, at_most(maxLength=MOST_MEMORY_BYTES)] | None = Field(

@@ -40,6 +40,7 @@ class End(Model):
     route: Route | None = Field(None, description="How the GPU's memory is registered.")
     mapping: Mapping | None = Field(None, description="The dma-buf mapping type.")
     traffic_class: int = Field(0, ge=0, le=255, description="The traffic class of its packets.")
+    service_level: int = Field(0, ge=0, le=15, description="Their service level, on InfiniBand.")
     peer: _EndpointAddress | None = Field(None, description="The other end's card, as its agent gave it.")
 
 
@@ -71,6 +72,9 @@ class EndResult(Model):
     gbps: int | float | None = Field(None, description="The rate at which it sent.")
     starved: bool | None = Field(None, description="It lost the CPU, so the link may be faster than that.")
     resent_ppm: int | None = Field(None, description="Retransmissions in a million packets of that stream.")
+    link_errors: Annotated[dict[str, int], at_most(maxProperties=16)] | None = Field(
+        None, description="How much each of the link's own error counters grew during that stream."
+    )
 
 
 class TaskAnswer(Model):

@@ -6,6 +6,7 @@ from gpurdma.diagnosis.judge import judge
 from gpurdma.model.expectations import parse_expect
 from gpurdma.model.labels import labels_for
 from gpurdma.model.observations import Bandwidth, Nic, Pair
+from tests.lab.cases import FAULTS
 from tests.lab.reports import SKIPPED, changed, example, failed, healthy
 from tests.lab.shapes import flat_vm, probed, summary
 
@@ -16,11 +17,7 @@ ECC = {"export": failed("init", "CUDA_ERROR_ECC_UNCORRECTABLE")}
 
 
 def test_the_faults_are_those_that_say_broken():
-    assert {rule.code for rule in RULES if rule.fault} == {
-        *("GpuLost", "GpuFaulty", "NicFaulty", "RailMissing", "SlowRail", "LinkDegraded", "LowBandwidth"),
-        *("NotAsExpected", "RailPortDown", "DataCorrupted", "AcsRedirect", "FailedCheck"),
-        *("RebootRequired", "IommuPassthrough"),
-    }
+    assert {rule.code for rule in RULES if rule.fault} == FAULTS
 
 
 @pytest.mark.parametrize(

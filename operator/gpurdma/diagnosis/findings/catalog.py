@@ -6,9 +6,12 @@ from gpurdma.diagnosis.findings import (
     expectations,
     faults,
     missing_hardware,
+    rails,
     registration,
+    speed,
     transfer,
     warnings,
+    watching,
 )
 
 GROUPS = {
@@ -19,7 +22,8 @@ GROUPS = {
     "dma-buf": registration.DMABUF_RULES,
     "Peer memory": registration.PEERMEM_RULES,
     "Registers, does not move": transfer.RULES,
-    "Falls short": faults.SHORTFALL_RULES + expectations.RULES,
+    "Falls short": rails.RULES + speed.RULES + expectations.RULES,
+    "Seen while watching": watching.RULES,
     "Works, with a catch": warnings.RULES,
     "Cause not found": transfer.LAST_RESORT_RULES,
 }

@@ -1,8 +1,8 @@
-"""A device is lost or broken, or falls short of its siblings."""
+"""A device is lost or broken."""
 
 from collections.abc import Iterator
 
-from gpurdma.diagnosis import bandwidth, breakage, siblings
+from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.findings.rule import (
     Notice,
     RouteProblem,
@@ -12,7 +12,7 @@ from gpurdma.diagnosis.findings.rule import (
     nics_concerned,
 )
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.model.observations import Gpu, Link
+from gpurdma.model.observations import Gpu
 
 
 def _named(gpu: Gpu) -> str:
@@ -81,65 +81,6 @@ def _faulty_nics_that_pass(machine: Machine) -> Iterator[Notice]:
             yield Notice("warning", message, [pair.nic])
 
 
-def _missing_rails(machine: Machine) -> Iterator[Notice]:
-    for shortage in siblings.shortages(machine):
-        gpu = shortage.gpu
-        devices = [nic.name for nic in shortage.down + shortage.slower]
-        if gpu.empty_nic_slots:
-            why = f"PCIe port {', '.join(gpu.empty_nic_slots)} has no NIC"
-            devices = gpu.empty_nic_slots
-        elif shortage.down and not shortage.has:
-            continue  # RailPortDown says it all.
-        elif shortage.down:
-            why = f"{', '.join(nic.name for nic in shortage.down)} is down"
-        elif shortage.slower:
-            why = f"{shortage.slower[0].name} is slower, at {shortage.slower[0].gbps:g} Gb/s"
-        else:
-            why = "a NIC is not on the bus"
-        message = (
-            f"GPU {gpu.pci} has {shortage.has} of the {shortage.usual} rails that its siblings have: {why}."
-        )
-        yield Notice("error" if gpu.empty_nic_slots else "warning", message, [gpu.pci, *devices])
-
-
-def _slow_ports(machine: Machine) -> Iterator[Notice]:
-    for nic, usual in siblings.slow_ports(machine):
-        yield Notice(
-            "warning", f"{nic.name} runs at {nic.gbps:g} Gb/s, and its siblings at {usual:g}.", [nic.name]
-        )
-
-
-def _link_notice(link: Link, what: str, devices: list[str]) -> Notice:
-    message = (
-        f"The PCIe link {what} runs at {link.speed:g} GT/s x{link.width}, "
-        f"and could do {link.max_speed:g} GT/s x{link.max_width}."
-    )
-    return Notice("warning", message, devices)
-
-
-def _degraded_links(machine: Machine) -> Iterator[Notice]:
-    links = {gpu.pci: gpu.degraded_link for gpu in machine.gpus}
-    links |= {nic.name: nic.degraded_link for nics in siblings.own_rails(machine).values() for nic in nics}
-    for device, link in links.items():
-        if link:
-            yield _link_notice(link, f"of {device}", [device])
-    for pair in machine.rail_pairs:
-        for link in pair.degraded_links or []:
-            what = f"below {link.port or 'a bridge'}, between GPU {pair.gpu} and {pair.nic},"
-            yield _link_notice(link, what, [pair.gpu, pair.nic, *filter(None, [link.port])])
-
-
-def _low_bandwidth(machine: Machine) -> Iterator[Notice]:
-    for short in bandwidth.shortfalls(machine):
-        pair = short.pair
-        if pair.bandwidth and pair.bandwidth.alone is not False:
-            message = (
-                f"{pair.nic} {short.direction} the memory of GPU {pair.gpu} at {short.gbps:g} Gb/s, "
-                f"and {short.yardstick}."
-            )
-            yield Notice("warning", message, [pair.gpu, pair.nic])
-
-
 DEVICE_RULES = [
     Rule(
         "GpuLost",
@@ -187,43 +128,5 @@ DEVICE_RULES = [
         devices=nics_concerned,
         fault=True,
         settles_after_boot=True,
-    ),
-]
-
-SHORTFALL_RULES = [
-    Rule(
-        "RailMissing",
-        "A GPU has fewer rails than most of its siblings. It fails if the NIC's own PCIe port is empty.",
-        "If the NIC is not in `lspci`, power-cycle the node, and then have it reseated or replaced. If it is down "
-        "or slower, check its cable and its switch port. On a node that is built so, use --ignore-finding "
-        "RailMissing (the chart's agent.ignoreFindings), and leave an empty port out with --nic '^ADDRESS' (agent.nics).",
-        notices=_missing_rails,
-        fault=True,
-        settles_after_boot=True,
-    ),
-    Rule(
-        "SlowRail",
-        "A rail's port rate is below that of at least half of the node's rails of the same model.",
-        "Reseat or replace its cable and transceivers, and check the speed of its switch port (`mlxlink`, `ethtool`).",
-        notices=_slow_ports,
-        fault=True,
-        settles_after_boot=True,
-    ),
-    Rule(
-        "LinkDegraded",
-        "A PCIe link between a GPU and its rail trained below what both of its ends support. A GPU's speed does not "
-        "count, as it drops at idle.",
-        "Reseat the card, its riser and its cables, and check the slot's bifurcation and speed in the firmware.",
-        notices=_degraded_links,
-        fault=True,
-    ),
-    Rule(
-        "LowBandwidth",
-        "Twice, the second time alone, a rail reached under 80% of the median of the node's like rails. Or it is an "
-        "mlx5 on its GPU's switch or in a virtual topology, and reached under 60% of `expectedGbps`.",
-        "Mend any LinkDegraded or AcsRedirect first. Then compare its firmware and its settings (relaxed ordering, "
-        "and ATS in a VM) with a good rail's, and read the kernel log for AER errors.",
-        notices=_low_bandwidth,
-        fault=True,
     ),
 ]

@@ -1,0 +1,53 @@
+"""What is seen of a GPU with a NIC."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gpurdma.model.base import Model, Noisy, Scanned, Time, Word, at_most
+from gpurdma.model.observations.attempt import Attempts
+from gpurdma.model.observations.link import Link
+from gpurdma.model.vocabulary import Distance, Route
+
+
+class Bandwidth(Model):
+    """The rate from GPU memory to GPU memory through one rail."""
+
+    write_gbps: Noisy[int | float | None] = Field(None, description="The rate of RDMA writes.")
+    read_gbps: Noisy[int | float | None] = Field(None, description="The rate of RDMA reads.")
+    expected_gbps: int | float | None = Field(
+        None, description="The lesser of the port's rate and 0.88 of the narrowest PCIe link on the way."
+    )
+    alone: bool | None = Field(
+        None,
+        description="True if it was slow and was timed again alone. False if it was timed once.",
+    )
+    corrupted: bool | None = Field(
+        None, description="The stream's bytes arrived wrong, so it has no figures."
+    )
+    measured_at: Time | None = Field(None, description="When it was timed.")
+
+
+class Pair(Attempts):
+    """One GPU with one NIC."""
+
+    gpu: Scanned[Word] = Field(description="The GPU's PCI address.")
+    nic: Scanned[Word] = Field(description="The NIC's name.")
+    distance: Scanned[Distance | None] = Field(
+        None, description="What lies between them, as nvidia-smi names it."
+    )
+    acs_redirect: Scanned[Annotated[list[Word], at_most(maxItems=32)] | None] = Field(
+        None, description="The bridges that redirect their traffic. Absent where one could not be read."
+    )
+    degraded_links: Scanned[Annotated[list[Link], at_most(maxItems=16)] | None] = Field(
+        None, description="The links between bridges on their way that are below their capability."
+    )
+    pcie_gbps: Scanned[int | None] = Field(
+        None, description="The raw rate of the narrowest PCIe link on their way."
+    )
+    vmm: Attempts | None = Field(None, description="The same attempts on memory from cuMemCreate.")
+    wrong_bytes: Annotated[list[Route], at_most(maxItems=2)] | None = Field(
+        None,
+        description="The paths on which bytes have arrived wrong during this boot. A good retry clears none.",
+    )
+    bandwidth: Bandwidth | None = Field(None, description="The last rate that was timed on an idle GPU.")

@@ -1,0 +1,4 @@
+"""What counters and the kernel log show."""
+
+FAULTS = set()
+CASES = {}
