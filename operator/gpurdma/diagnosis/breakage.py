@@ -101,7 +101,7 @@ def gpu_is_broken(gpu: Gpu) -> bool:
 
 def wrong_bytes(nic: Nic, pair: Pair) -> dict[Route, str]:
     """Find the paths on which bytes arrived wrong, each with a phrase for the test that saw it."""
-    seen: dict[Route, str] = dict.fromkeys(pair.wrong_bytes or [], "during this boot")
+    seen: dict[Route, str] = dict.fromkeys(pair.wrong_bytes or [], "in a test that no `verify` has cleared")
     if pair.bandwidth and pair.bandwidth.corrupted and not seen:
         # The report does not name the stream's path, which is the first that passed.
         passed = pair.dmabuf is not None and pair.dmabuf.result == "ok"

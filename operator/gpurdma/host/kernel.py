@@ -16,6 +16,11 @@ _MODULES_OF_NOTE = _GPU_MEMORY_MODULES | _RDMA_CORE_MODULES | _NIC_MODULES
 _MODULES_FOR_PODS = {"ib_umad", "rdma_ucm"}
 _PEER_CLIENT_FOLDERS = ("sys/kernel/mm/memory_peers", "sys/kernel/memory_peers", "sys/memory_peers")
 _CAP_IPC_LOCK = 14
+_NO_SERIAL = re.compile(
+    r"o\.?e\.?m\b|serial|default|not |unknown|invalid|unspecified|^(none|null|empty|n/?a)$|^0?1234567|^(.)\2*$",
+    re.IGNORECASE,
+)
+"""What firmware holds where nobody has entered a number, such as "To be filled by O.E.M." or a row of zeros."""
 
 
 def _loaded_modules(root: str) -> set[str]:
@@ -29,6 +34,15 @@ def _cpu(root: str) -> str | None:
     # The kernel describes the CPUs one by one as they are read, and the first is enough.
     text = read_bytes(f"{root}/proc/cpuinfo", 256).decode(errors="replace")
     return "-".join(re.findall(r"^(?:vendor_id|cpu family|model)\s*: (\w+)$", text, re.MULTILINE)) or None
+
+
+def _serial(root: str) -> str | None:
+    """Read the serial number of the chassis, or else that of the system. Only root may."""
+    for file in ("chassis_serial", "product_serial"):
+        serial = read(f"{root}/sys/class/dmi/id/{file}")
+        if serial and not _NO_SERIAL.search(serial):
+            return serial
+    return None
 
 
 def _peer_mapping_override(root: str) -> bool | None:
@@ -90,6 +104,7 @@ def describe_host(root: str, *, p2pdma_matters: bool) -> Host:
         kernel=release,
         arch=read(f"{root}/proc/sys/kernel/arch") or os.uname().machine,
         cpu=_cpu(root),
+        serial=_serial(root),
         boot_id=boot_id(root),
         modules=sorted(_MODULES_OF_NOTE & loaded),
         unloaded_modules=sorted(unloaded) or None,

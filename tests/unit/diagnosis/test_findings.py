@@ -66,7 +66,7 @@ def test_the_fix_says_what_to_do(case, words):
 
 
 def test_a_fix_that_names_a_flag_names_its_chart_value():
-    fixes = [fix for rule in RULES for fix in (rule.fix, rule.special_fix and rule.special_fix[1]) if fix]
+    fixes = [rule.fix for rule in RULES]
     fixes = [fix for fix in fixes if not fix.startswith("A job's pod")]
     values = {"gpu": "gpus", "nic": "nics", "timeout": "timeout", "expect": "expect"}
     values |= {"accept-registration": "acceptRegistration", "ignore-finding": "ignoreFindings"}

@@ -157,7 +157,7 @@ def _finding(machine: Machine, verdict: Verdict, rule: Rule, notices: Sequence[N
         devices,
         code=rule.code,
         fault=rule.fault and severity != "info" and not may_settle,
-        fix=rule.fix_for(machine),
+        fix=rule.fix_for(machine, devices),
     )
     return merged.to_finding()
 

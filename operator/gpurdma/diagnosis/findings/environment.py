@@ -1,6 +1,6 @@
 """The probe's own surroundings kept it from testing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis.breakage import memlock_refused
 from gpurdma.diagnosis.findings.rule import (
@@ -240,6 +240,28 @@ def _in_chart(machine: Machine) -> bool:
 _GPU_ACCESS = "Set the chart's agent.gpuAccess to the way in which this cluster hands out GPUs."
 _INSTALL_DRIVER = "Install the GPU driver, and for AMD the HSA runtime."
 
+
+def _show_gpu(machine: Machine, _: Sequence[str]) -> str | None:
+    if not _in_chart(machine):
+        return None
+    return f"{_GPU_ACCESS} Or leave the GPU out with agent.gpus."
+
+
+def _tell_use(machine: Machine, _: Sequence[str]) -> str | None:
+    if not _use_is_not_known(machine):
+        return None
+    return (
+        "Mend what the message names: until then no such GPU is opened. NVML needs the driver capability "
+        "`utility`, and the kubelet's socket needs root (its folder is the chart's agent.podResourcesPath)."
+    )
+
+
+def _provide_driver(machine: Machine, _: Sequence[str]) -> str | None:
+    if not _in_chart(machine):
+        return None
+    return f"{_INSTALL_DRIVER} {_GPU_ACCESS}"
+
+
 RULES = [
     Rule(
         "NodeStarting",
@@ -290,7 +312,7 @@ RULES = [
         "sysfs lists the GPU and its runtime does not.",
         "A job's pod sees only the GPUs that it was given: test just those with --gpu, or run "
         "`kubectl gpurdma explain pod/NAME`. Elsewhere, unset CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES.",
-        special_fix=(_in_chart, f"{_GPU_ACCESS} Or leave the GPU out with agent.gpus."),
+        first_step=_show_gpu,
         cause=_gpu_hidden,
         devices=gpus_concerned,
     ),
@@ -305,11 +327,7 @@ RULES = [
         "GpuBusy",
         "The GPU is in use or given to a pod, which is information. Or that could not be told, which is not.",
         "Probe again when the GPU is free; the agent does so by itself.",
-        special_fix=(
-            _use_is_not_known,
-            "Mend what the message names: until then no such GPU is opened. NVML needs the driver capability "
-            "`utility`, and the kubelet's socket needs root (its folder is the chart's agent.podResourcesPath).",
-        ),
+        first_step=_tell_use,
         cause=_busy,
         notices=_use_not_known_with_result,
         informs=lambda problem: bool(problem.gpu.busy),
@@ -326,7 +344,7 @@ RULES = [
         "GpuDriverUnavailable",
         "The GPU's driver is not bound, or its library cannot be loaded or started.",
         f"{_INSTALL_DRIVER} A job's pod gets the driver's libraries only if it asks for a GPU.",
-        special_fix=(_in_chart, f"{_INSTALL_DRIVER} {_GPU_ACCESS}"),
+        first_step=_provide_driver,
         cause=_driver_unavailable,
         devices=gpus_concerned,
     ),

@@ -84,8 +84,7 @@ RULES = [
     Rule(
         "FailedCheck",
         "A [check](accept-a-rack.md#marks) has blamed the node's links, and none as strict has passed them since.",
-        "Mend the cause, and run `kubectl gpurdma check` with those options on the node and two good ones. To lift "
-        "the blame without a check, remove spec.failedCheck from the node's GpuRdmaCapability.",
+        "Mend the cause, and run `kubectl gpurdma verify NODE`, which lifts the mark on a pass.",
         notices=_blamed,
         fault=True,
     ),

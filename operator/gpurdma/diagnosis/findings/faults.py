@@ -84,9 +84,11 @@ def _faulty_nics_that_pass(machine: Machine) -> Iterator[Notice]:
 DEVICE_RULES = [
     Rule(
         "GpuLost",
-        "A GPU is off the bus, left it during this boot, or its place on a whole baseboard is empty.",
-        "Look for Xid 79 in the kernel log, and power-cycle the node. If the GPU stays away, have it reseated or "
-        "replaced. To run without it, leave it out with --gpu '^ADDRESS' (the chart's agent.gpus).",
+        "A GPU does not answer, or it is in the node's baseline and not on the bus. An empty place on a whole "
+        "baseboard is a guess at one, which does not change the path.",
+        "Power-cycle the node, once. If that does not bring the GPU back, have it reseated or replaced. "
+        "`kubectl gpurdma reprobe NODE --relearn` accepts a GPU that was taken out on purpose, and "
+        "--gpu '^ADDRESS' (the chart's agent.gpus) leaves out one that is still there, or an empty place.",
         cause=_gpu_lost,
         notices=_empty_gpu_slots,
         devices=gpus_concerned,

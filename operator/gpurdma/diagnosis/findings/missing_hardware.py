@@ -51,7 +51,7 @@ def _software_only(problem: RouteProblem) -> str | None:
 
 
 def _rail_down(problem: RouteProblem) -> str | None:
-    if problem.grounds.source != "port" or not problem.nic:
+    if problem.grounds.source != "port" or not problem.nic or problem.nic.lost:
         return None
     state = "keeps dropping, and counts as down until it has stayed up" if problem.nic.flapping else "is down"
     return f"{problem.nic.name}, a rail of GPU {problem.gpu.pci}, {state}."
@@ -120,8 +120,9 @@ RULES = [
     Rule(
         "RailPortDown",
         "A rail is down. As a warning: a GPU has no NIC on its switch, and a nearer one than its rail is down.",
-        "Bring the port up: check its cable, its switch port and `rdma link`. "
-        "If it is unused on purpose, leave it out with --nic '^NAME' (the chart's agent.nics).",
+        "Reseat its cable, and check its switch port. If it stays down, replace the cable and its transceivers. "
+        "`kubectl gpurdma reprobe NODE --relearn` accepts a port that was unplugged on purpose, and "
+        "--nic '^NAME' (the chart's agent.nics) leaves one out for good.",
         cause=_rail_down,
         notices=_better_port_down,
         fault=True,

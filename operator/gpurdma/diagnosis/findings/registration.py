@@ -1,6 +1,7 @@
 """GPU memory could not be exported or registered."""
 
 import re
+from collections.abc import Sequence
 
 from gpurdma.diagnosis.findings.rule import (
     RouteProblem,
@@ -10,6 +11,7 @@ from gpurdma.diagnosis.findings.rule import (
     nics_concerned,
     quoted,
 )
+from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model import vocabulary as words
 
 _FIRST_RDMA_CORE = 34
@@ -137,6 +139,15 @@ def _peermem_not_loaded(problem: RouteProblem) -> str | None:
     return None
 
 
+def _load_peermem(machine: Machine, _: Sequence[str]) -> str | None:
+    if not has_efa(machine):
+        return None
+    return (
+        "Nothing, if your libraries use dma-buf. Otherwise `modprobe efa_nv_peermem`, which comes with the EFA "
+        "installer and is for NVIDIA's open kernel module. nvidia-peermem does not serve EFA."
+    )
+
+
 DMABUF_RULES = [
     Rule(
         "GpuDriverTooOld",
@@ -203,11 +214,7 @@ PEERMEM_RULES = [
         "Nothing, if your libraries use dma-buf. Otherwise `modprobe nvidia-peermem` (AMD: the DKMS amdgpu). "
         "It needs DOCA or MLNX_OFED and must be built against them: it cannot load on inbox RDMA drivers.",
         cause=_peermem_not_loaded,
-        special_fix=(
-            has_efa,
-            "Nothing, if your libraries use dma-buf. Otherwise `modprobe efa_nv_peermem`, which comes with the EFA "
-            "installer and is for NVIDIA's open kernel module. nvidia-peermem does not serve EFA.",
-        ),
+        first_step=_load_peermem,
         devices=gpus_concerned,
     ),
 ]

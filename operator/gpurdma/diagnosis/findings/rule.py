@@ -7,6 +7,7 @@ A rule's *notices* look at the whole machine, and need no failure.
 Either way the result is a `Notice`, as it is in a check and for a job's pod. Notices become findings.
 """
 
+import shlex
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from gpurdma.model.vocabulary import ROUTES, Route, Severity, Stage
 ROUTE_NAMES: dict[Route, str] = {"dmabuf": "dma-buf", "peermem": "peer memory"}
 
 _LONGEST_MESSAGE = 900
+_LONGEST_FIX = 1024
 _LONGEST_QUOTE = 256
 
 
@@ -67,6 +69,11 @@ def likewise(message: str, others: int, noun: str) -> str:
 def quoted(text: str) -> str:
     """Cut a text of the node to the length that a stored report allows it, as a notice for each rail may repeat it."""
     return clipped(text, _LONGEST_QUOTE)
+
+
+def command(*arguments: str) -> str:
+    """Write a command for a sentence. A node's text among its arguments stays text to a shell."""
+    return f"`{shlex.join(arguments)}`"
 
 
 def error_at_stage(attempt: Attempt | None) -> str:
@@ -174,6 +181,7 @@ class Rule:
     when: str
     """The condition in words, for the reference page."""
     fix: str
+    """What to do on any machine, for the reference page."""
     cause: Callable[[RouteProblem], str | None] | None = None
     notices: Callable[[Machine], Iterable[Notice]] | None = None
     devices: Callable[[RouteProblem], Sequence[str]] = both_concerned
@@ -185,15 +193,13 @@ class Rule:
     """Ports that are still coming up can cause it, so it is no fault of a node that waits for its first verdict."""
     informs: Callable[[RouteProblem], bool] | None = None
     """Picks the problems that are mere information, whatever they keep from being tested."""
-    special_fix: tuple[Callable[[Machine], bool], str] | None = None
-    """A test for the machines that need another fix, and that fix."""
+    first_step: Callable[[Machine, Sequence[str]], str | None] | None = None
+    """Words the fix for one machine and the finding's devices. Where it gives None, `fix` serves."""
 
-    def fix_for(self, machine: Machine) -> str:
-        """Choose the fix that suits this machine."""
-        if self.special_fix is None:
-            return self.fix
-        applies, special_fix = self.special_fix
-        return special_fix if applies(machine) else self.fix
+    def fix_for(self, machine: Machine, devices: Sequence[str]) -> str:
+        """Say what to do about these devices of this machine."""
+        step = self.first_step(machine, devices) if self.first_step else None
+        return clipped(step or self.fix, _LONGEST_FIX)
 
 
 def has_efa(machine: Machine) -> bool:

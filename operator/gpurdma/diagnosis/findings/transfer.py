@@ -121,6 +121,24 @@ def _transfer_failed(problem: RouteProblem) -> str:
     return f"{_failure(problem)} through {ROUTE_NAMES[problem.route]}."
 
 
+def _stop_redirect(machine: Machine, _: Sequence[str]) -> str | None:
+    if not has_data_direct(machine):
+        return None
+    return (
+        "Do not turn ACS off, as Data Direct needs it. `rdma_topo write-grub-acs` writes the values that this "
+        "machine wants, and `rdma_topo check` confirms them after a reboot."
+    )
+
+
+def _stop_translation(machine: Machine, _: Sequence[str]) -> str | None:
+    if not _passthrough_would_stop_cuda(machine):
+        return None
+    return (
+        "Let the IOMMU translate: on Grace, passthrough stops all of CUDA before Linux 6.11. Read the kernel log "
+        "for arm-smmu-v3 events, and run `rdma_topo check`. Passthrough can be tried on Linux 6.11 or later."
+    )
+
+
 DATA_DIRECT_RULES = [
     Rule(
         "DataDirectFailed",
@@ -144,22 +162,14 @@ RULES = [
         notices=_acs_slows,
         devices=_with_bridges,
         fault=True,
-        special_fix=(
-            has_data_direct,
-            "Do not turn ACS off, as Data Direct needs it. `rdma_topo write-grub-acs` writes the values that this "
-            "machine wants, and `rdma_topo check` confirms them after a reboot.",
-        ),
+        first_step=_stop_redirect,
     ),
     Rule(
         "IommuTranslation",
         "Transfers fail while the IOMMU translates. A translating IOMMU with passing transfers is no fault.",
         "Boot with iommu=pt (iommu.passthrough=1 on Arm, but on Grace only from Linux 6.11), and probe again.",
         cause=_iommu,
-        special_fix=(
-            _passthrough_would_stop_cuda,
-            "Let the IOMMU translate: on Grace, passthrough stops all of CUDA before Linux 6.11. Read the kernel log "
-            "for arm-smmu-v3 events, and run `rdma_topo check`. Passthrough can be tried on Linux 6.11 or later.",
-        ),
+        first_step=_stop_translation,
     ),
     Rule(
         "PeerReadsFail",
@@ -171,9 +181,10 @@ RULES = [
     ),
     Rule(
         "DataCorrupted",
-        "A transfer completed, and the bytes differ, in any test of the pair. It stands for the rest of the boot.",
+        "A transfer completed, and the bytes differ, in any test of the pair. It outlasts a good retry and a reboot, "
+        "and ends with `kubectl gpurdma verify`, or with a pass under a new part, kernel, driver or IOMMU setting.",
         "Keep jobs off this path. Look in the kernel log for AER, IOMMU and Xid errors, and update the GPU's "
-        "and the NIC's driver and firmware.",
+        "and the NIC's driver and firmware. Then run `kubectl gpurdma verify NODE`.",
         cause=_corrupted,
         notices=_all_wrong_bytes,
         fault=True,

@@ -1,7 +1,7 @@
 """It works, with a catch."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import siblings
 from gpurdma.diagnosis.findings.rule import (
@@ -117,6 +117,16 @@ def _allocators_differ(machine: Machine) -> Iterator[Notice]:
                 yield Notice("warning", f"{what} works on GPU {gpu.pci} for memory {how}.", [gpu.pci])
 
 
+def _allow_loopback(machine: Machine, _: Sequence[str]) -> str | None:
+    if not has_efa(machine):
+        return None
+    return (
+        "Give the node's security group an inbound and an outbound rule that name the group itself: 0.0.0.0/0 "
+        "does not cover EFA. On an EFA without RDMA read, --accept-registration (the chart's "
+        "agent.acceptRegistration) lets registration alone pass."
+    )
+
+
 RULES = [
     Rule(
         "LoopbackUnavailable",
@@ -124,12 +134,7 @@ RULES = [
         "Give a RoCE port an IP address, or a VF if its PF is in switchdev mode. On InfiniBand, check the subnet "
         "manager and the partition keys. Where the fabric forbids loopback, --accept-registration (the chart's "
         "agent.acceptRegistration) lets registration alone pass.",
-        special_fix=(
-            has_efa,
-            "Give the node's security group an inbound and an outbound rule that name the group itself: 0.0.0.0/0 "
-            "does not cover EFA. On an EFA without RDMA read, --accept-registration (the chart's "
-            "agent.acceptRegistration) lets registration alone pass.",
-        ),
+        first_step=_allow_loopback,
         cause=_no_loopback,
         notices=_registration_only,
         devices=nics_concerned,
