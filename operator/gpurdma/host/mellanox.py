@@ -3,48 +3,14 @@
 Their Vital Product Data (VPD) tells them apart. Only root may read it.
 """
 
-import os
-from functools import lru_cache
-
+from gpurdma.host import vpd
 from gpurdma.host.files import entries, read, read_number
 from gpurdma.host.pci import BRIDGE_CLASS, Function, Functions
-from gpurdma.host.stalls import read_file
 
 _VENDOR = 0x15B3
 _DATA_DIRECT = "15b3:2100"
 _INFINIBAND_CLASS = 0x0207
 _MANAGEMENT_BOARDS = ("MT_0000001121", "NVD0000000079")
-_LARGE_RESOURCE = 0x80
-_READ_ONLY_FIELDS = 0x90
-_HEADER_BYTES = 3
-
-
-def _read_only_resource(vpd: bytes) -> bytes:
-    """Find the resource that holds the read-only fields. Each starts with a tag and a 16-bit length."""
-    while len(vpd) > _HEADER_BYTES and vpd[0] & _LARGE_RESOURCE:
-        end = _HEADER_BYTES + int.from_bytes(vpd[1:_HEADER_BYTES], "little")
-        if vpd[0] == _READ_ONLY_FIELDS:
-            return vpd[_HEADER_BYTES:end]
-        vpd = vpd[end:]
-    return b""
-
-
-def vpd_fields(vpd: bytes) -> dict[bytes, bytes]:
-    """Parse the read-only fields of a function's VPD. Each starts with two letters and an 8-bit length."""
-    fields = {}
-    rest = _read_only_resource(vpd)
-    while len(rest) >= _HEADER_BYTES:
-        keyword = rest[:2]
-        end = _HEADER_BYTES + rest[2]
-        fields[keyword] = rest[_HEADER_BYTES:end]
-        rest = rest[end:]
-    return fields
-
-
-@lru_cache(maxsize=1024)
-def _read_vpd_once(path: str, inode: int, boot: str | None) -> dict[bytes, bytes]:
-    """Read VPD once a boot, as firmware serves it four bytes at a time. A NIC plugged in anew has a new inode."""
-    return vpd_fields(read_file(path))
 
 
 class Mellanox:
@@ -83,17 +49,9 @@ class Mellanox:
         unmatched = [function for function in self._unmatched() if self._uuid(function)]
         return unmatched if all(map(self._uuid, possible_owners)) else []
 
-    def _vpd(self, function: Function) -> dict[bytes, bytes]:
-        """Give a function's VPD fields, or none where they cannot be read."""
-        path = f"{function.path}/vpd"
-        try:
-            return _read_vpd_once(path, os.stat(path).st_ino, self._boot)
-        except OSError:
-            return {}
-
     def _uuid(self, function: Function) -> bytes | None:
         """Read the identifier that a NIC shares with its Data Direct function."""
-        return self._vpd(function).get(b"V3")
+        return vpd.fields(function, self._boot).get(b"V3")
 
     def _match_data_direct(self) -> dict[str, Function]:
         """Find each NIC's Data Direct function, by the NIC's address. On a node with none, no VPD is read."""
@@ -119,4 +77,4 @@ class Mellanox:
         devices = f"{function.path}/infiniband"
         if any(read(f"{devices}/{name}/board_id") in _MANAGEMENT_BOARDS for name in entries(devices)):
             return True
-        return any(b"SMDL=SW_MNG" in text for text in self._vpd(function).values())
+        return any(b"SMDL=SW_MNG" in text for text in vpd.fields(function, self._boot).values())

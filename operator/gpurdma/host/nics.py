@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpurdma.host import config_space, links
+from gpurdma.host import config_space, links, vpd
 from gpurdma.host.files import entries, link_target, read, read_int
+from gpurdma.host.kernel import boot_id
 from gpurdma.host.mellanox import Mellanox
-from gpurdma.host.pci import Function, Functions
+from gpurdma.host.pci import Function, Functions, on_card, slot_names
 from gpurdma.host.ports import describe_port, subnets
 from gpurdma.model.observations import Nic
 from gpurdma.model.text import natural
@@ -81,6 +82,8 @@ class NicFinder:
         self._root = root
         self._functions = functions
         self._mellanox = mellanox
+        self._boot = boot_id(root)
+        self._slot_names = slot_names(root)
         self._subnets = subnets(root)
         self._groups = self._visible_devices()
         self.others: list[str] = []
@@ -168,23 +171,35 @@ class NicFinder:
             uplink = next((nic for nic in nics if nic.active), nics[0])
             nics = [uplink.but(name=device.name)]
         if function and not function.answers():
-            return [nic.but(active=None, gbps=None, admin_down=None, port_error="ENODEV") for nic in nics]
+            untold = dict.fromkeys(("active", "gbps", "admin_down", "awaits_subnet_manager"))
+            return [nic.but(**untold, port_error="ENODEV") for nic in nics]
         return nics
 
     def _on_bus(self, nic: Nic, function: Function) -> Nic:
         """Add to a NIC what sysfs says of its PCI function."""
         direct = self._mellanox.data_direct_of(function)
         physical = self._functions.get(function.physical, function)
+        product = vpd.fields(physical, self._boot)
         return nic.but(
             pci=function.address,
             device_id=function.device_id,
             driver=function.driver,
+            serial=vpd.text(product.get(b"SN")),
+            part_number=vpd.text(product.get(b"PN")),
+            slot=self._slot_of(physical),
             numa=function.numa,
             iommu=function.iommu(),
             relaxed_ordering=config_space.relaxed_ordering(physical.path),
             degraded_link=links.degraded(function, self._functions, slows_when_idle=False),
             data_direct=direct.address if direct else None,
         )
+
+    def _slot_of(self, physical: Function) -> str | None:
+        """Name the slot that holds a function's card. On a card with a switch, that is the switch's."""
+        for part in reversed(on_card(physical, self._functions)):
+            if name := self._slot_names.get(part.slot) or self._slot_names.get(part.bus):
+                return name
+        return None
 
     def _hidden_functions(self) -> dict[str, Function]:
         """Find, for each PF, the first of its functions that should have an RDMA device and shows none."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal
 
 from gpurdma.host.files import entries, link_name, link_target, read, read_bytes, read_int
@@ -41,6 +42,11 @@ class Function:
     def slot(self) -> str:
         """What the functions of one device share."""
         return self.address.rpartition(".")[0]
+
+    @property
+    def bus(self) -> str:
+        """The domain and the number of its bus, as 0000:14."""
+        return self.address.rpartition(":")[0]
 
     @cached_property
     def driver(self) -> str | None:
@@ -106,6 +112,21 @@ Functions = dict[str, Function]
 def real_bridges(function: Function, functions: Functions) -> list[Function]:
     """List the bridges above a function, without the root ports that QEMU makes up."""
     return [functions[at] for at in function.bridges if at in functions and functions[at].vendor != _QEMU]
+
+
+def on_card(function: Function, functions: Functions) -> list[Function]:
+    """List a function and the ports of the switches on its own card, from the function upwards.
+
+    Those are the bridges right above it that its own vendor made. A root port belongs to the CPU, whoever made that.
+    """
+    above = [functions[at] for at in reversed(function.bridges[1:]) if at in functions]
+    return [function, *takewhile(lambda bridge: bridge.vendor == function.vendor, above)]
+
+
+def slot_names(root: str) -> dict[str | None, str]:
+    """Give the firmware's name for each physical slot, by the address of its device or else of its bus."""
+    folder = f"{root}/sys/bus/pci/slots"
+    return {read(f"{folder}/{name}/address"): name for name in entries(folder)}
 
 
 def functions(root: str) -> Functions:

@@ -1,5 +1,6 @@
 """One port of an RDMA device: its state, its error counters and its network interface."""
 
+import re
 from ipaddress import IPv4Network
 from socket import ntohl
 
@@ -75,6 +76,22 @@ def _state(port: str) -> dict[str, object]:
     return {"active": active, "gbps": int(rate) if rate and rate.is_integer() else rate}
 
 
+def _forced_traffic_class(port: str) -> int | None:
+    """Read the traffic class that NVIDIA's own driver can be told to give every packet of a port."""
+    device, _, number = port.rpartition("/ports/")
+    setting = re.match(r"Global tclass=(\d{1,3})\b", read(f"{device}/tc/{number}/traffic_class") or "")
+    return int(setting[1]) if setting else None
+
+
+def _on_infiniband(nic: Nic, port: str) -> Nic:
+    """Add what a subnet manager has done to a port. Until one makes it active, its prefix is the default."""
+    if nic.active:
+        gid = read(f"{port}/gids/0") or ""
+        return nic.but(subnet_prefix=":".join(gid.split(":")[:4]) or None)
+    has_trained = (read(f"{port}/state") or "").endswith(("INIT", "ARMED"))
+    return nic.but(awaits_subnet_manager=has_trained or None)
+
+
 def _is_switched_off(function: str | None, interfaces: list[str]) -> bool:
     """Say whether a port has network interfaces, and each is known to be administratively down."""
     all_flags = [read_int(f"{function}/net/{name}/flags") for name in interfaces]
@@ -84,8 +101,13 @@ def _is_switched_off(function: str | None, interfaces: list[str]) -> bool:
 def describe_port(root: str, nic: Nic, port: str, function: str | None, subnet_of: dict[str, str]) -> Nic:
     """Add to a NIC what sysfs says of its port. `port` and `function` are the folders of that and of its PCI function."""
     nic = nic.but(
-        **_state(port), link_layer=read(f"{port}/link_layer"), error_counters=_error_counters(port) or None
+        **_state(port),
+        link_layer=read(f"{port}/link_layer"),
+        forced_traffic_class=_forced_traffic_class(port),
+        error_counters=_error_counters(port) or None,
     )
+    if nic.link_layer == "InfiniBand":
+        return _on_infiniband(nic, port)
     if nic.link_layer != "Ethernet":
         return nic
     of_function = entries(f"{function}/net") if function else []

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpurdma.host.mellanox import vpd_fields
+from gpurdma.host import vpd
 from gpurdma.host.scanning import scan
 from tests.lab import shapes
 from tests.lab.shapes import card, function, link, probed, spoil, summary, unplug
@@ -246,7 +246,7 @@ def test_vpd_is_read_once_a_boot(tmp_path):
 
 @pytest.mark.parametrize("data", [b"", b"\x82\xff\xff", b"\xff" * 300, b"\x90\x09\x00V3\xffab", b"\x00" * 64])
 def test_garbled_vpd_matches_nothing(data):
-    assert vpd_fields(data).get(b"V3") in (None, b"ab")
+    assert vpd.parse(data).get(b"V3") in (None, b"ab")
 
 
 def test_in_a_flat_vm_each_rail_must_pass_with_some_gpu(tmp_path):
