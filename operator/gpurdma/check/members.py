@@ -26,8 +26,38 @@ from gpurdma.model.vocabulary import ROUTES
 _AS_FAST = 0.9
 """A pair that reaches this share of the fastest one's rate is as good as that."""
 
-Build = tuple[int, frozenset[str]]
-"""What like nodes share: their number of GPU slots, and the link layers of their rails."""
+ZONE_LABEL = "topology.kubernetes.io/zone"
+_NETWORK_NAMES = {"infiniband": "InfiniBand", "roce": "RoCE", "efa": "EFA"}
+
+
+class FabricKey(NamedTuple):
+    """What nodes must share in order to be paired."""
+
+    network: str = ""
+    """Empty where a node's rails are of several kinds, or of none that is known."""
+    zone: str = ""
+
+    def __str__(self) -> str:
+        name = _NETWORK_NAMES.get(self.network, "other networks")
+        return f"{name} in {self.zone}" if self.zone else name
+
+
+def fabric_key(network: str | None, zone: str | None) -> FabricKey:
+    """Give the key of the group within which a node can be paired, from its report's network and its `ZONE_LABEL`.
+
+    EFA does not cross zones. Other networks may, so their zone is no part of the key.
+    """
+    if network == "efa":
+        return FabricKey(network, zone or "")
+    return FabricKey(network or "")
+
+
+class Build(NamedTuple):
+    """What like nodes share."""
+
+    fabric: FabricKey
+    slots: int
+    link_layers: frozenset[str]
 
 
 class RailPosition(NamedTuple):
@@ -67,11 +97,12 @@ class CheckedNode:
     faults: Sequence[Finding] = ()
     absent: str | None = None
     """Why it takes no part, or no further part."""
+    fabric: FabricKey = field(default_factory=FabricKey)
 
     @cached_property
     def build(self) -> Build:
         """What it shares with like nodes. Between nodes of two builds, equal places mean nothing."""
-        return self.slots, frozenset(place.link_layer for place in self.rails)
+        return Build(self.fabric, self.slots, frozenset(place.link_layer for place in self.rails))
 
     @cached_property
     def offered(self) -> list[RailPosition]:
@@ -98,7 +129,7 @@ def _gpu_for(machine: Machine, nic: Nic, gpus: Sequence[Gpu], share: float) -> G
 
 def _rail(machine: Machine, nic: Nic, gpu: Gpu, spec: CheckSpec) -> CheckedRail:
     """Describe how a NIC is to be tested, or why it cannot be."""
-    end = End(nic=nic.name, traffic_class=spec.traffic_class)
+    end = End(nic=nic.name, traffic_class=spec.traffic_class, service_level=spec.service_level)
     if not nic.testable:
         return CheckedRail(end, unusable="its port is down, or out of the agent's sight")
     if spec.mode == "reach":
@@ -171,7 +202,7 @@ def _gpu_slots(machine: Machine) -> list[str]:
     return sorted(slots)
 
 
-def member_of(name: str, group: str, report: Status, spec: CheckSpec) -> CheckedNode:
+def member_of(name: str, group: str, report: Status, spec: CheckSpec, zone: str = "") -> CheckedNode:
     """Describe a node for a check. Its report is judged again, by the check's expectations and without earlier blame."""
     judged = judge(report.but(expect=_expectations(report, spec), failed_check=None))
     machine = Machine(judged)
@@ -182,4 +213,5 @@ def member_of(name: str, group: str, report: Status, spec: CheckSpec) -> Checked
     rails = _rails(machine, slots, spec)
     if len(rails) > MOST_RAILS:
         return CheckedNode(name, group, faults=faults, absent=f"it has over {MOST_RAILS} rails")
-    return CheckedNode(name, group, len(slots), rails, faults, _why_absent(machine, judged, spec))
+    absent = _why_absent(machine, judged, spec)
+    return CheckedNode(name, group, len(slots), rails, faults, absent, fabric_key(judged.network, zone))

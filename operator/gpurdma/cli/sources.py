@@ -40,6 +40,14 @@ SelectorOption = Annotated[
     str | None,
     typer.Option("--selector", "-l", metavar="SELECTOR", help="Only the nodes with these labels."),
 ]
+PodsOption = Annotated[
+    str | None,
+    typer.Option("--pods", metavar="SELECTOR", help="Only the nodes of the pods with these labels."),
+]
+PodsNamespaceOption = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Look for --pods here, and not everywhere."),
+]
 AllOption = Annotated[
     bool, typer.Option("--all", help="Show every group and every node's name, not one screen of them.")
 ]

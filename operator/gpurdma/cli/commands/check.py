@@ -16,7 +16,14 @@ from gpurdma.cli.options import ExpectOption, read_expect
 from gpurdma.cli.output import Format, fail, print_data, warn
 from gpurdma.cli.render import check as render
 from gpurdma.cli.selection import NodeSelection
-from gpurdma.cli.sources import ContextOption, KubeconfigOption, SelectorOption, cluster
+from gpurdma.cli.sources import (
+    ContextOption,
+    KubeconfigOption,
+    PodsNamespaceOption,
+    PodsOption,
+    SelectorOption,
+    cluster,
+)
 from gpurdma.fleet import exit_codes
 from gpurdma.kube.api import CHECKS, METADATA_LIST, named
 from gpurdma.kube.client import Client
@@ -47,14 +54,34 @@ class CheckFormat(StrEnum):
 def check(
     nodes: Annotated[list[str] | None, typer.Argument(metavar="NODE", help="The nodes to check.")] = None,
     selector: SelectorOption = None,
+    pods: PodsOption = None,
+    namespace: PodsNamespaceOption = None,
     mode: Annotated[
         CheckMode,
         typer.Option(help="bandwidth needs idle nodes. reach opens no GPU, and is safe beside jobs."),
     ] = CheckMode.BANDWIDTH,
     expect: ExpectOption = None,
     traffic_class: Annotated[
-        int, typer.Option(min=0, max=255, metavar="N", help="The jobs' traffic class, as NCCL_IB_TC.")
+        int, typer.Option(min=0, max=255, metavar="N", help="The jobs' traffic class on RoCE, as NCCL_IB_TC.")
     ] = 0,
+    service_level: Annotated[
+        int,
+        typer.Option(
+            min=0, max=15, metavar="N", help="The jobs' service level on InfiniBand, as NCCL_IB_SL."
+        ),
+    ] = 0,
+    cross_rails: Annotated[
+        bool, typer.Option("--cross-rails", help="Also join unlike rails, as prefill and decode do.")
+    ] = False,
+    parallel: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=MOST_NODES,
+            metavar="N",
+            help="The most pairs to load at once. By default 16 while other nodes are busy, and else all.",
+        ),
+    ] = None,
     group_by: Annotated[
         str | None, typer.Option(metavar="LABEL", help="Pair within each value of this label, then across.")
     ] = None,
@@ -80,12 +107,11 @@ def check(
     Exits 0 if all passed, 1 if anything failed, and 3 if nothing failed but something was not tested.
     Ctrl-C stops the check and deletes it.
     """
-    selection = NodeSelection.from_arguments(nodes, selector)
+    selection = NodeSelection.from_arguments(nodes, selector, pods, namespace)
     if selection.is_every_node == (not show):
-        fail("name the nodes, select them with -l, or name a check with --show: one of the three")
-    has_settings = (
-        expect or traffic_class or group_by or mark_nodes is not None or mode is not CheckMode.BANDWIDTH
-    )
+        fail("name the nodes, select them with -l or --pods, or name a check with --show: one of the three")
+    settings = (expect, traffic_class, service_level, cross_rails, parallel, group_by)
+    has_settings = any(settings) or mark_nodes is not None or mode is not CheckMode.BANDWIDTH
     if show and has_settings:
         fail("--show prints a check as it was made, and takes none of a new one's settings")
     if not 10 <= timeout <= 86_400:
@@ -105,6 +131,9 @@ def check(
                 mode=mode.value,
                 expect=expected,
                 traffic_class=traffic_class,
+                service_level=service_level,
+                cross_rails=cross_rails,
+                parallel=parallel,
                 group_by=group_by,
                 mark_nodes=mark_nodes is not False,
                 timeout_seconds=math.ceil(timeout),
