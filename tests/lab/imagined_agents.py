@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
-from gpurdma.model.task import EndResult, Task, TaskAnswer
+from gpurdma.model.task import PROTOCOL, EndResult, Task, TaskAnswer
 from tests.lab.api import REPORTS, ApiError
 from tests.lab.control_plane import ControlPlane
 from tests.lab.imagined_fabric import Fabric
@@ -23,6 +23,8 @@ class ImaginedAgents:
         self._plane, self._nodes, self.fabric = plane, set(nodes), fabric or Fabric()
         self.silent_at: dict[str, str] = {}
         """For a node, the step that it does not answer."""
+        self.older: set[str] = set()
+        """The nodes whose agents are of an earlier version. They answer each step, and connect and send nothing."""
         self.steps: Counter[str] = Counter()
         """How often each step was asked of any node."""
         self._asked: dict[str, object] = {}
@@ -64,15 +66,16 @@ class ImaginedAgents:
         self._asked[node], task = spec["check"], Task.model_validate(spec["check"])
         self.steps[task.step] += 1
         if self.silent_at.get(node) != task.step:
-            answer = TaskAnswer(task=task.id, step=task.step, ends=self._take(node, task))
+            protocol = 1 if node in self.older else PROTOCOL
+            answer = TaskAnswer(protocol=protocol, task=task.id, step=task.step, ends=self._take(node, task))
             status = {"check": answer.to_json(), "observedProbeRequest": spec.get("probeRequest")}
             self._writers.submit(self._write, node, status)
 
     def _take(self, node: str, task: Task) -> list[EndResult]:
-        if task.step in ("attend", "open"):
+        if task.step in ("attend", "open", "accept"):
             self._ends[node] = [EndResult(card=f"{node} {end.nic}") for end in task.ends]
         for index, end in enumerate(task.ends):
-            if task.step == "send" and end.peer:
+            if task.step in ("send", "reply") and end.peer and not end.peer_error and node not in self.older:
                 peer, nic = end.peer.split()
                 self._ends[node][index] = self.fabric.send(node, end, (peer, nic)).but(
                     card=f"{node} {end.nic}"

@@ -100,7 +100,7 @@ spec:
                     maxLength: 256
                     type: string
                   step:
-                    description: attend, open, connect, send or close.
+                    description: attend, open, accept, send, reply or close.
                     maxLength: 72
                     type: string
                   first:
@@ -148,10 +148,17 @@ spec:
                           maximum: 15
                           minimum: 0
                           type: integer
+                        explains:
+                          type: boolean
+                          description: It is tried only to find why another link fails.
                         peer:
                           maxLength: 320
                           type: string
-                          description: The other end's card, as its agent gave it.
+                          description: The other end's card. It is left out once that end has trouble of its own.
+                        peerError:
+                          maxLength: 72
+                          type: string
+                          description: The error with which the link failed at the other end.
                       required:
                       - nic
                       type: object
@@ -177,6 +184,17 @@ spec:
                     minimum: 0
                     type: integer
                     description: Its traffic class. Where that is given, no other lifts the blame.
+                  serviceLevel:
+                    maximum: 15
+                    minimum: 0
+                    type: integer
+                    description: Its service level, unless that was 0. No other lifts the blame.
+                  crossRails:
+                    type: boolean
+                    description: It joined unlike rails, as one that lifts it must.
+                  automatic:
+                    type: boolean
+                    description: The operator made it, and checks the node again.
                   expect:
                     description: Its expectations. Lower ones do not lift the blame.
                     properties:
@@ -251,6 +269,17 @@ spec:
                           minimum: 0
                           type: integer
                           description: Its traffic class. Where that is given, no other lifts the blame.
+                        serviceLevel:
+                          maximum: 15
+                          minimum: 0
+                          type: integer
+                          description: Its service level, unless that was 0. No other lifts the blame.
+                        crossRails:
+                          type: boolean
+                          description: It joined unlike rails, as one that lifts it must.
+                        automatic:
+                          type: boolean
+                          description: The operator made it, and checks the node again.
                         expect:
                           description: Its expectations. Lower ones do not lift the blame.
                           properties:
@@ -1677,6 +1706,17 @@ spec:
                     minimum: 0
                     type: integer
                     description: Its traffic class. Where that is given, no other lifts the blame.
+                  serviceLevel:
+                    maximum: 15
+                    minimum: 0
+                    type: integer
+                    description: Its service level, unless that was 0. No other lifts the blame.
+                  crossRails:
+                    type: boolean
+                    description: It joined unlike rails, as one that lifts it must.
+                  automatic:
+                    type: boolean
+                    description: The operator made it, and checks the node again.
                   expect:
                     description: Its expectations. Lower ones do not lift the blame.
                     properties:
@@ -1751,6 +1791,17 @@ spec:
                           minimum: 0
                           type: integer
                           description: Its traffic class. Where that is given, no other lifts the blame.
+                        serviceLevel:
+                          maximum: 15
+                          minimum: 0
+                          type: integer
+                          description: Its service level, unless that was 0. No other lifts the blame.
+                        crossRails:
+                          type: boolean
+                          description: It joined unlike rails, as one that lifts it must.
+                        automatic:
+                          type: boolean
+                          description: The operator made it, and checks the node again.
                         expect:
                           description: Its expectations. Lower ones do not lift the blame.
                           properties:
@@ -1993,7 +2044,7 @@ spec:
                 properties:
                   protocol:
                     type: integer
-                    description: Not used. It is kept where a stored report has it.
+                    description: The version of the steps that the agent knows.
                   task:
                     maxLength: 72
                     type: string
@@ -2031,6 +2082,12 @@ spec:
                         starved:
                           type: boolean
                           description: It lost the CPU, so the link may be faster than that.
+                        mtu:
+                          type: integer
+                          description: Its port's active RDMA MTU, in bytes.
+                        linkLocal:
+                          type: boolean
+                          description: Its RoCE address cannot be routed.
                         resentPpm:
                           type: integer
                           description: Retransmissions in a million packets of that stream.
@@ -2043,6 +2100,6 @@ spec:
                       type: object
                     maxItems: 8
                     type: array
-                    description: In the task's order.
+                    description: In the task's order. They go with the first write after the task is withdrawn.
                 type: object
             type: object

@@ -1,12 +1,15 @@
 """The agent's part in a check between nodes. `model.task` describes the steps."""
 
 import logging
+import math
 import queue
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from gpurdma.model.resource import Status
-from gpurdma.model.task import End, EndResult, Task, TaskAnswer
+from gpurdma.model.task import PROTOCOL, End, EndResult, Task, TaskAnswer
 from gpurdma.model.vocabulary import GPU_BUSY, NOT_VISIBLE
 from gpurdma.probe.link_worker import LinkWorker
 from gpurdma.probe.messages import LinkTask, Target, TimedGpu
@@ -15,20 +18,39 @@ from gpurdma.probe.prober import Prober
 log = logging.getLogger(__name__)
 
 _LONGEST_TRANSFER_SECONDS = 10
+_FIRST_STEPS = ("open", "accept")
+_LAST_STEPS = ("reply", "close")
+_STEPS = ("attend", *_FIRST_STEPS, "send", *_LAST_STEPS)
 
 Started = LinkWorker | str
 """The worker of one end, or the error that says why it has none."""
 
 
+class LinkResult(NamedTuple):
+    """What a check has shown of one of this node's NICs, with one partner. Either end may be why it failed."""
+
+    check: str
+    nic: str
+    passed: bool
+    error: str | None
+
+
 class Session:
-    """One task, from `open` to `close`. `run` has a thread of its own, and the agent's loop passes it each step."""
+    """One task, through all its steps. `run` has a thread of its own, and the agent's loop passes it each step."""
 
     def __init__(
-        self, task: Task, prober: Prober, report: Status, tell: Callable[[TaskAnswer], None]
+        self,
+        task: Task,
+        prober: Prober,
+        report: Status,
+        tell: Callable[[TaskAnswer, list[LinkResult]], None],
     ) -> None:
         """It opens only devices in `report`, whatever its task names."""
         self.task = task
         self.has_run = False
+        self.last_traffic = -math.inf
+        """When it ended, by the monotonic clock. While it runs, that is infinity."""
+        self._finished: set[int] = set()
         self._prober = prober
         self._report = report
         self._tell = tell
@@ -41,20 +63,36 @@ class Session:
     def run(self) -> None:
         """Take each step as it comes, and answer it."""
         self.has_run = True
+        self.last_traffic = math.inf
         log.info("The check %s joins %s", self.task.check, ", ".join(end.nic for end in self.task.ends))
         started = self._start()
         task: Task | None = self.task
-        while task and task.step != "close":
-            for worker, end in zip(started, task.ends, strict=False):
-                if isinstance(worker, LinkWorker):
-                    _take_step(worker, task.step, end)
-            self._tell(TaskAnswer(task=task.id, step=task.step, ends=list(map(_result, started))))
+        while task:
+            _take_step(started, task)
+            if task.step in _LAST_STEPS:
+                break
+            self._answer(task, started)
             task = self._next_step(task.seconds)
         for worker in started:
             if isinstance(worker, LinkWorker):
                 worker.close()
-        last = TaskAnswer(task=self.task.id, ends=list(map(_result, started)))
-        self._tell(last.but(step="close") if task else last.but(dropped="its next step did not come"))
+        if task:
+            self._answer(task, started)
+        else:
+            ends = list(map(_result, started))
+            self._tell(_answer_to(self.task).but(dropped="its next step did not come", ends=ends), [])
+        self.last_traffic = time.monotonic()
+
+    def _answer(self, task: Task, started: list[Started]) -> None:
+        """Tell how far each end is once it rests, and which ends have finished with this step."""
+        ends = list(map(_result, started))
+        finished = []
+        for index, (end, result) in enumerate(zip(task.ends, ends, strict=False)):
+            if index not in self._finished and _has_finished(task.step, end, result):
+                self._finished.add(index)
+                error = result.error or end.peer_error
+                finished.append(LinkResult(task.check, end.nic, passed=error is None, error=error))
+        self._tell(_answer_to(task).but(step=task.step, ends=ends), finished)
 
     def _next_step(self, timeout: float) -> Task | None:
         try:
@@ -117,14 +155,43 @@ class Session:
         return None
 
 
-def _take_step(worker: LinkWorker, step: str, end: End) -> None:
-    """Give a worker its order. An end that has failed, or whose partner has, rests until `close`."""
-    if not end.peer or "error" in worker.wait():
-        return
-    if step == "connect":
-        worker.connect(end.peer)
-    elif step == "send":
-        worker.send()
+def _answer_to(task: Task) -> TaskAnswer:
+    return TaskAnswer(protocol=PROTOCOL, task=task.id)
+
+
+def _take_step(started: list[Started], task: Task) -> None:
+    """Give the workers their orders, so that they all work at once."""
+    if task.step in ("accept", "send"):
+        for worker, peer in _going_on(started, task):
+            worker.connect(peer)
+    if task.step in ("send", "reply"):
+        for worker, _ in _going_on(started, task):
+            worker.send()
+
+
+def _going_on(started: list[Started], task: Task) -> Iterator[tuple[LinkWorker, str]]:
+    """Give each worker with its partner's address. An end that has failed, or whose partner has, rests."""
+    for worker, end in zip(started, task.ends, strict=False):
+        if (
+            isinstance(worker, LinkWorker)
+            and end.peer
+            and not end.peer_error
+            and "error" not in worker.wait()
+        ):
+            yield worker, end.peer
+
+
+def _has_finished(step: str, end: End, result: EndResult) -> bool:
+    """Say whether an end was really tried, and its result stands.
+
+    A failure stands only at the last step, which comes once the partner has vouched that it was there. So does a
+    timed pass. For an untimed one no last step may come.
+    """
+    if end.explains or not end.peer or result.has_own_trouble:
+        return False
+    if step in _LAST_STEPS:
+        return bool(result.sent or result.error or end.peer_error)
+    return bool(result.sent) and not result.error and not end.gpu
 
 
 def _result(started: Started) -> EndResult:
@@ -143,39 +210,62 @@ class CheckFollower:
         self._post = post
         self._task: Task | None = None
         self._session: Session | None = None
+        self._results: list[LinkResult] = []
+        self._last_run: Session | None = None
 
     def see(self, task: Task | None, *, held_back: bool) -> None:
         """Take in the task that the report has now. `held_back` says that no device may be opened."""
         before = self._task
         self._task = task
         if self._session and (held_back or task is None or task.id != self._session.task.id):
-            self._session.follow(None)
-            self._session = None
+            self._end_session(self._session)
         if task is None:
-            self.answer = TaskAnswer()
+            # This change alone is worth no write.
+            self.answer = self.answer.but(ends=None)
         elif held_back:
-            self.answer = TaskAnswer(
-                task=task.id, dropped="its agent is paused, or its driver is being changed"
-            )
+            self._drop(task, "its agent is paused, or its driver is being changed")
         elif before and (before.id, before.step) == (task.id, task.step):
             return
+        elif task.step not in _STEPS:
+            self._drop(task, "its agent is of another version than the operator")
         elif task.step == "attend":
-            self.answer = TaskAnswer(task=task.id, step=task.step)
+            self.answer = _answer_to(task).but(step=task.step)
         elif self._session:
             self._session.follow(task)
-        elif task.step != "open":
-            self.answer = TaskAnswer(task=task.id, dropped="its agent was restarted in the middle")
+        elif task.step not in _FIRST_STEPS:
+            self._drop(task, "its agent was restarted in the middle")
 
     def due(self, report: Status) -> Session | None:
         """Give the session that has yet to be run, if there is one."""
         task = self._task
-        if self._session is None and task and task.step == "open" and self.answer.task != task.id:
+        if self._session is None and task and task.step in _FIRST_STEPS and self.answer.task != task.id:
             self._session = Session(
-                task, self._prober, report, lambda answer: self._post(partial(self._hear, answer))
+                task, self._prober, report, lambda *told: self._post(partial(self._hear, *told))
             )
         return self._session if self._session and not self._session.has_run else None
 
-    def _hear(self, answer: TaskAnswer) -> None:
-        """Keep a session's answer, unless that session has been ended meanwhile."""
+    def take_results(self) -> list[LinkResult]:
+        """Give each end that has finished since the last call. One that was never really tried is left out."""
+        results = self._results
+        self._results = []
+        return results
+
+    def was_on_the_wire(self, seconds: float) -> bool:
+        """Say whether a check's traffic may be on the wire, or may have been within so many seconds."""
+        since = time.monotonic() - seconds
+        return any(session and session.last_traffic >= since for session in (self._session, self._last_run))
+
+    def _end_session(self, session: Session) -> None:
+        session.follow(None)
+        self._session = None
+        if session.has_run:
+            self._last_run = session
+
+    def _drop(self, task: Task, why: str) -> None:
+        self.answer = _answer_to(task).but(dropped=why)
+
+    def _hear(self, answer: TaskAnswer, results: list[LinkResult]) -> None:
+        """Keep a session's answer and its results, unless that session has been ended meanwhile."""
         if self._session and self._session.task.id == answer.task:
             self.answer = answer
+            self._results += results

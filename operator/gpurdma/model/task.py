@@ -1,15 +1,17 @@
 """What the operator and an agent tell each other during a check, through the node's own GpuRdmaCapability.
 
 The operator writes a task into `spec.check`, and the agent answers in `status.check`. One task joins some of the
-node's rails with a partner's, and goes through these steps, each of which the agent answers:
+node's rails with a partner's. Each step costs two writes, so it does all that needs no word from the partner:
 
-| Step | The agent |
-| --- | --- |
-| `attend` | only answers, to show that it runs. This step is a task of its own. |
-| `open` | makes a buffer and queue pairs for each end, and gives their endpoint addresses. |
-| `connect` | joins each end to the partner's address. |
-| `send` | moves and compares bytes. The partners take this step one after the other. |
-| `close` | frees everything, and so vouches that it served its partner to the last. |
+| Step | Node | The agent |
+| --- | --- | --- |
+| `open` | first | makes a buffer and queue pairs for each end, and gives their endpoint addresses. |
+| `accept` | second | does the same, and connects each end to the first node's. |
+| `send` | first | connects each end, and moves and compares bytes. |
+| `reply` | second | moves and compares bytes, frees everything, and so vouches that it served to the last. |
+| `close` | first | frees everything, and vouches too. Where untimed bytes have passed both ways, it is left out. |
+
+`attend` is a task of its own, which the agent only answers. It goes with a request for a probe.
 """
 
 from collections.abc import Sequence
@@ -17,13 +19,15 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field
 
-from gpurdma.model.base import Line, Model, Text, Word, at_most
+from gpurdma.model.base import Line, Model, Text, Unimportant, Word, at_most
 from gpurdma.model.expectations import Expect
 from gpurdma.model.vocabulary import Mapping, Route
 
 Mode = Literal["bandwidth", "reach"]
-Step = Literal["attend", "open", "connect", "send", "close"]
+Step = Literal["attend", "open", "accept", "send", "reply", "close"]
 
+PROTOCOL: Final = 2
+"""An agent that knows other steps takes no part, as its partner would seem to have a dead cable."""
 MOST_ENDS: Final = 8
 """Each is a worker, and the agent's memory limit has room for this many."""
 MOST_BLAMES: Final = 8
@@ -41,7 +45,13 @@ class End(Model):
     mapping: Mapping | None = Field(None, description="The dma-buf mapping type.")
     traffic_class: int = Field(0, ge=0, le=255, description="The traffic class of its packets.")
     service_level: int = Field(0, ge=0, le=15, description="Their service level, on InfiniBand.")
-    peer: _EndpointAddress | None = Field(None, description="The other end's card, as its agent gave it.")
+    explains: bool | None = Field(None, description="It is tried only to find why another link fails.")
+    peer: _EndpointAddress | None = Field(
+        None, description="The other end's card. It is left out once that end has trouble of its own."
+    )
+    peer_error: Word | None = Field(
+        None, description="The error with which the link failed at the other end."
+    )
 
 
 class Task(Model):
@@ -49,7 +59,7 @@ class Task(Model):
 
     id: Word = Field(description="Names the task through all of its steps, and seeds the bytes.")
     check: Line = Field("", description="The GpuRdmaCheck.")
-    step: Word = Field(description="attend, open, connect, send or close.")
+    step: Word = Field(description="attend, open, accept, send, reply or close.")
     first: bool = Field(True, description="This node sends before its partner.")
     seconds: int = Field(60, ge=1, le=86_400, description="Without a next step in this time, it is dropped.")
     ends: Annotated[list[End], at_most(maxItems=MOST_ENDS)] = Field(
@@ -71,21 +81,28 @@ class EndResult(Model):
     sent: bool | None = Field(None, description="Bytes went both ways, and were the same.")
     gbps: int | float | None = Field(None, description="The rate at which it sent.")
     starved: bool | None = Field(None, description="It lost the CPU, so the link may be faster than that.")
+    mtu: int | None = Field(None, description="Its port's active RDMA MTU, in bytes.")
+    link_local: bool | None = Field(None, description="Its RoCE address cannot be routed.")
     resent_ppm: int | None = Field(None, description="Retransmissions in a million packets of that stream.")
     link_errors: Annotated[dict[str, int], at_most(maxProperties=16)] | None = Field(
         None, description="How much each of the link's own error counters grew during that stream."
     )
 
+    @property
+    def has_own_trouble(self) -> bool:
+        """Whether it has failed for a reason that says nothing of the link."""
+        return bool(self.error) and self.stage in ("local", None)
+
 
 class TaskAnswer(Model):
     """How far an agent has got with its task."""
 
-    protocol: int | None = Field(None, description="Not used. It is kept where a stored report has it.")
+    protocol: int | None = Field(None, description="The version of the steps that the agent knows.")
     task: Word | None = Field(None, description="The task that this answers.")
     step: Word | None = Field(None, description="The last step that was done.")
     dropped: Line | None = Field(None, description="Why the agent gave the task up.")
-    ends: Annotated[list[EndResult], at_most(maxItems=MOST_ENDS)] | None = Field(
-        None, description="In the task's order."
+    ends: Unimportant[Annotated[list[EndResult], at_most(maxItems=MOST_ENDS)] | None] = Field(
+        None, description="In the task's order. They go with the first write after the task is withdrawn."
     )
 
 
@@ -97,6 +114,11 @@ class Blame(Model):
     traffic_class: int | None = Field(
         None, ge=0, le=255, description="Its traffic class. Where that is given, no other lifts the blame."
     )
+    service_level: int | None = Field(
+        None, ge=0, le=15, description="Its service level, unless that was 0. No other lifts the blame."
+    )
+    cross_rails: bool | None = Field(None, description="It joined unlike rails, as one that lifts it must.")
+    automatic: bool | None = Field(None, description="The operator made it, and checks the node again.")
     expect: Expect | None = Field(None, description="Its expectations. Lower ones do not lift the blame.")
     code: Word = Field(description="The first cause.")
     message: Text = Field("", description="That cause, in a sentence.")
@@ -110,6 +132,10 @@ class Blame(Model):
         options = [f"--mode {self.mode}"]
         if self.traffic_class:
             options.append(f"--traffic-class {self.traffic_class}")
+        if self.service_level:
+            options.append(f"--service-level {self.service_level}")
+        if self.cross_rails:
+            options.append("--cross-rails")
         expected = self.expect.to_json() if self.expect else {}
         if expected:
             options.append("--expect " + ",".join(f"{key}={value}" for key, value in expected.items()))

@@ -49,7 +49,7 @@ def test_whatever_ends_a_task_frees_its_buffers(node):
         assert len(workers(node)) == 1
         node.ask(**ending)
         wait_until_equal(lambda: workers(node), [])
-        wait_for(lambda: "ends" not in node.status["check"])
+    wait_for(lambda: "ends" not in node.status["check"])
     node.ask(paused=False)
     take(node, "forsaken", "open", ON_GPU, seconds=1)
     wait_until_equal(lambda: node.status["check"].get("dropped"), "its next step did not come")
@@ -57,9 +57,10 @@ def test_whatever_ends_a_task_frees_its_buffers(node):
 
 
 def test_an_agent_that_restarts_in_the_middle_says_so(node):
-    card = take(node, "task", "open", ON_GPU)["ends"][0]["card"]
-    take(node, "task", "connect", ON_GPU | {"peer": card})
+    take(node, "task", "open", ON_GPU)
+    take(node, "task", "send", ON_GPU)
     node.start()
+    wait_for(lambda: "dropped" in node.status["check"])
     assert take(node, "task", "send", ON_GPU)["dropped"] == "its agent was restarted in the middle"
     assert workers(node) == []
 
@@ -70,9 +71,8 @@ def test_a_busy_gpu_an_unknown_device_and_a_bad_card_cost_only_their_own_ends(no
         node.contexts_made,
         [ON_GPU, {"nic": "../mlx5_9"}, {"nic": "mlx5_0", "peer": '{"gid": 1}'}],
     )
-    take(node, "task", "open", *ends)
-    take(node, "task", "connect", *ends)
-    closed = take(node, "task", "close", *ends)["ends"]
+    take(node, "task", "accept", *ends)
+    closed = take(node, "task", "reply", *ends)["ends"]
     assert [(end["stage"], end["error"]) for end in closed] == [
         ("local", error) for error in ("GpuBusy", "NotVisible", "BadCard")
     ]

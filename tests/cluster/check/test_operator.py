@@ -38,7 +38,8 @@ def test_nodes_that_cannot_take_part_are_named_without_being_asked(cluster, chec
 
 
 def test_an_agent_that_dies_before_it_vouches_is_untested_and_its_partner_passes(checks, agents):
-    agents.silent_at["gpu-1"], agents.fabric.faults["gpu-1", "mlx5_0"] = "close", "black hole"
+    agents.silent_at["gpu-1"] = "reply"
+    agents.fabric.faults["gpu-1", "mlx5_0"] = "black hole"
     status = checks.run(timeoutSeconds=40)
     assert [result["result"] for result in status["results"]] == ["Passed", "Untested", "Passed", "Passed"]
     assert [finding["message"] for finding in status["findings"]] == [
@@ -48,9 +49,9 @@ def test_an_agent_that_dies_before_it_vouches_is_untested_and_its_partner_passes
 
 
 def test_checks_that_share_a_node_take_turns_and_a_deleted_one_stops(cluster, checks, agents):
-    agents.silent_at["gpu-0"] = "connect"
+    agents.silent_at["gpu-0"] = "send"
     checks.make("first", nodeNames=["gpu-0", "gpu-1"], timeoutSeconds=3000)
-    wait_for(lambda: agents.steps["connect"] == 2)
+    wait_for(lambda: agents.steps["send"] == 1)
     checks.make("second", nodeNames=["gpu-1", "gpu-2"])
     wait_until_equal(lambda: checks.status("second").get("phase"), "Pending")
     assert "Waiting for the check first" in checks.status("second")["message"]

@@ -71,7 +71,7 @@ def test_a_check_outlasts_the_refusals_of_a_server_that_is_starting(checks, agen
     codes = iter([code] * 2)
 
     def refuse_in_the_middle(request):
-        if agents.steps["connect"] and request.is_write and request.path.startswith(under):
+        if agents.steps["accept"] and request.is_write and request.path.startswith(under):
             return next(codes, None)
         return None
 
@@ -82,9 +82,9 @@ def test_a_check_outlasts_the_refusals_of_a_server_that_is_starting(checks, agen
 
 
 def test_a_check_that_is_deleted_in_a_gap_of_the_watch_lets_the_next_one_run(cluster, checks, agents, proxy):
-    agents.silent_at["gpu-0"] = "connect"
+    agents.silent_at["gpu-0"] = "send"
     checks.make("deleted", nodeNames=["gpu-0", "gpu-1"], timeoutSeconds=3000)
-    wait_for(lambda: agents.steps["connect"] == 2)
+    wait_for(lambda: agents.steps["send"] == 1)
     proxy.mute_watches(CHECKS)
     cluster.request("DELETE", f"{CHECKS}/deleted")
     checks.make("next", nodeNames=["gpu-1", "gpu-2"])
@@ -99,7 +99,7 @@ def test_a_check_says_once_that_it_waits(cluster, checks, agents, proxy):
     names = [f"check-{number}" for number in range(6)]
     agents.silent_at["gpu-0"] = "attend"
     for name in names:
-        checks.make(name, nodeNames=["gpu-0"], mode="reach", timeoutSeconds=3000)
+        checks.make(name, nodeNames=["gpu-0"], timeoutSeconds=3000)
         wait_for(lambda name=name: checks.status(name))
     agents.silent_at.clear()
 

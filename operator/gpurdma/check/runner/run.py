@@ -13,14 +13,14 @@ from pydantic import ValidationError
 
 from gpurdma.check import pairing
 from gpurdma.check.blame import Conclusion, conclude
-from gpurdma.check.evidence import FabricLink, LinkEvidence, LinkResult
+from gpurdma.check.evidence import FabricLink, LinkEvidence, LinkResult, RailId
 from gpurdma.check.members import CheckedNode, member_of
 from gpurdma.check.runner.agents import Absent, AgentChannel
 from gpurdma.kube.api import Json
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.check import Check
 from gpurdma.model.resource import Status
-from gpurdma.model.task import End, EndResult, FailedCheck, Step, Task, TaskAnswer
+from gpurdma.model.task import PROTOCOL, End, EndResult, FailedCheck, Step, Task, TaskAnswer
 from gpurdma.model.text import clipped
 from gpurdma.model.validity import NodeState, grounds_of, why_withdrawn
 
@@ -123,15 +123,17 @@ class CheckRun:
             self._leave_out(node, _UNREADABLE)
 
     async def _fresh_report(self, node: str) -> Json:
-        """Calls the agent and has it probe. In reach no GPU is opened, so there its last probe stands."""
-        if why := _why_unable(await self._agents.read(node), self._find_node(node)):
+        """Has the agent probe. In reach no GPU is opened, so there its last probe stands and it is not called yet."""
+        stored = await self._agents.read(node) or {}
+        if why := _why_unable(stored, self._find_node(node)):
             raise Absent(why)
-        task = self._task(next(self._task_ids), "attend")
-        probe_request = {"probeRequest": task.id} if self._spec.mode == "bandwidth" else None
-        report = await self._ask(node, task, _TO_ATTEND, probe_request)
-        if mark := report.get("spec", {}).get("failedCheck"):
+        if mark := stored.get("spec", {}).get("failedCheck"):
             self.marks[node] = FailedCheck.model_validate(mark)
-        if not probe_request or _is_probed(report, task):
+        if self._spec.mode == "reach":
+            return stored
+        task = self._task(next(self._task_ids), "attend")
+        report = await self._ask(node, task, _TO_ATTEND, {"probeRequest": task.id})
+        if _is_probed(report, task):
             return report
         seconds = _TO_PROBE * self._spec.timeout_seconds
         probed = await self._agents.ask(node, None, lambda later: _is_probed(later, task), seconds)
@@ -157,24 +159,28 @@ class CheckRun:
         Gives None unless both answer every step, as what one saw of a partner that left shows nothing.
         """
         task_id = next(self._task_ids)
-        near_ends = [pairing.end_of(self._nodes[near], link.near.place, link) for link in links]
-        far_ends = [pairing.end_of(self._nodes[far], link.far.place, link) for link in links]
+        near_ends = [self._end(near, link.near, link) for link in links]
+        far_ends = [self._end(far, link.far, link) for link in links]
         first = _Side(near, sends_first=True, ends=near_ends)
         second = _Side(far, sends_first=False, ends=far_ends)
-        steps: list[tuple[Step, list[_Side]]] = [
-            ("open", [first, second]),
-            ("connect", [first, second]),
-            ("send", [first]),
-            ("send", [second]),
-            ("close", [first, second]),
+        steps: list[tuple[Step, _Side, _Side]] = [
+            ("open", first, second),
+            ("accept", second, first),
+            ("send", first, second),
+            ("reply", second, first),
+            ("close", first, second),
         ]
-        for step, sides in steps:
-            await together(self._take_step(task_id, step, side) for side in sides)
+        for step, side, partner in steps:
+            if step == "close" and _needs_no_vouching(side, partner):
+                break
+            await self._take_step(task_id, step, side)
             if self._is_any_absent(near, far):
                 return None
-            first.ends = _with_peers(first, second)
-            second.ends = _with_peers(second, first)
+            partner.ends = _with_peers(partner.ends, side.results)
         return [LinkResult(*result) for result in zip(links, first.results, second.results, strict=True)]
+
+    def _end(self, node: str, rail: RailId, link: FabricLink) -> End:
+        return pairing.end_of(self._nodes[node], rail.place, link).but(explains=link.explains or None)
 
     async def _take_step(self, task_id: str, step: Step, side: _Side) -> None:
         """Has one node take a step and keeps its results, or leaves it out."""
@@ -212,6 +218,8 @@ class CheckRun:
         if report is None:
             raise Absent(f"its agent did not answer within {seconds:.3g} s")
         answer = _answer_in(report)
+        if answer.get("protocol") != PROTOCOL:
+            raise Absent("its agent is of another version than the operator")
         if "dropped" in answer:
             raise Absent(answer["dropped"])
         nics = report["status"].get("nics", [])
@@ -235,9 +243,9 @@ async def together(work: Iterable[Awaitable[None]]) -> None:
             task.cancel()
 
 
-def _why_unable(report: Json | None, node: NodeState | None) -> str | None:
+def _why_unable(report: Json, node: NodeState | None) -> str | None:
     """Says why a node cannot take part, as far as that shows without asking its agent."""
-    if not report or not report.get("status"):
+    if not report.get("status"):
         return "it has no agent, or its agent has not reported yet"
     if reason := why_withdrawn(grounds_of(report), node):
         return f"its report is withdrawn ({reason})"
@@ -262,10 +270,21 @@ def _endpoint_addresses(results: list[EndResult]) -> list[str | None]:
     return [result.card for result in results]
 
 
-def _with_peers(side: _Side, partner: _Side) -> list[End]:
-    """Gives each end its partner's address. Where either has failed it gets none, and rests until `close`."""
-    ends = []
-    for end, own, other in zip(side.ends, side.results, partner.results, strict=True):
-        has_failed = own.error or other.error
-        ends.append(end.but(peer=None if has_failed else other.card))
-    return ends
+def _with_peers(ends: list[End], partners: list[EndResult]) -> list[End]:
+    """Tells each end its partner's address, and how the partner has fared."""
+    told = []
+    for end, partner in zip(ends, partners, strict=True):
+        if partner.has_own_trouble:
+            told.append(end.but(peer=None, peer_error=None))
+        else:
+            told.append(end.but(peer=partner.card, peer_error=partner.error))
+    return told
+
+
+def _needs_no_vouching(first: _Side, second: _Side) -> bool:
+    """Tells whether the second node's own bytes have shown that the first one served it to the last.
+
+    A timed end must still say whether a job arrived meanwhile, and what its counters show.
+    """
+    all_passed = all(result.sent and not result.error for result in first.results + second.results)
+    return all_passed and not any(end.gpu for end in first.ends)
