@@ -168,6 +168,51 @@ spec:
                 - id
                 - step
                 type: object
+              lastCheck:
+                description: 'The operator''s: what checks have shown of this node so far.'
+                properties:
+                  time:
+                    description: When that check ended.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  partners:
+                    description: The latest nodes with which all of its rails have passed.
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 4
+                    type: array
+                  misses:
+                    description: The checks in a row that have not passed it, or have left it marked.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  failures:
+                    description: The checks in a row in which one of its rails passed with nobody.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  request:
+                    maxLength: 72
+                    type: string
+                    description: The id of the last status.checkRequest that got a check.
+                  errorsServed:
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                    description: When errors that its agent saw last got a check.
+                  returnsServed:
+                    description: The last times at which a boot or a rail's return got one.
+                    items:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    maxItems: 2
+                    type: array
+                required:
+                - time
+                type: object
               failedCheck:
                 description: 'The operator''s: a check has blamed this node. Remove it to lift the blame.'
                 properties:
@@ -1540,18 +1585,18 @@ spec:
                           type: string
                           description: InfiniBand, Ethernet or Unknown (EFA).
                         gbps:
-                          exclusiveMinimum: 0
+                          minimum: 0
                           type: number
                           description: The highest rate that its port has had.
                         firstGbps:
                           items:
-                            exclusiveMinimum: 0
+                            minimum: 0
                             type: number
                           maxItems: 3
                           type: array
                           description: Its first three measured rates, each in the slower direction.
                         usualGbps:
-                          exclusiveMinimum: 0
+                          minimum: 0
                           type: number
                           description: The median of those.
                         lastTried:

@@ -106,7 +106,7 @@ class StoredReport:
         """Make this Node the owner. Done before the status, an earlier Node's verdict would count for a moment."""
         change: Json = {"metadata": {"ownerReferences": self._ownership()}}
         if self._owner is not None:
-            change["spec"] = dict.fromkeys(("probeRequest", "paused", "check", "failedCheck"))
+            change["spec"] = dict.fromkeys(field.alias for field in Spec.model_fields.values())
         try:
             self._stored = self._client.patch(self._path, change)
         except ApiError as error:

@@ -11,7 +11,7 @@ from gpurdma.model.vocabulary import Distance
 
 RATES_FOR_THE_USUAL: Final = 3
 
-_Rate = Annotated[int, Field(gt=0)] | Annotated[float, Field(gt=0)]
+_Rate = Annotated[int, Field(ge=0)] | Annotated[float, Field(ge=0)]
 
 
 class BaselineRail(Model):

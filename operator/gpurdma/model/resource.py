@@ -7,6 +7,7 @@ from pydantic import Field
 from gpurdma.model.base import Line, Model, Time, Word, at_most
 from gpurdma.model.conclusions import Conclusions
 from gpurdma.model.history import MOST_ENTRIES, Entry
+from gpurdma.model.last_check import LastCheck
 from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
 from gpurdma.model.observations import Observations
 from gpurdma.model.task import FailedCheck, Task, TaskAnswer
@@ -25,6 +26,9 @@ class Spec(Model):
     paused: bool = Field(False, description="Stops probing. The verdict stays as long as its grounds do.")
     check: Task | None = Field(
         None, description="The operator's: this node's part in a running GpuRdmaCheck."
+    )
+    last_check: LastCheck | None = Field(
+        None, description="The operator's: what checks have shown of this node so far."
     )
     failed_check: FailedCheck | None = Field(
         None, description="The operator's: a check has blamed this node. Remove it to lift the blame."
