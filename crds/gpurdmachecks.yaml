@@ -268,6 +268,11 @@ spec:
                     minimum: 0
                     type: integer
                     description: Those that were shown neither to pass nor to fail.
+                  undecided:
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                    description: Those of the untested whose links failed, and that could not be blamed for it.
                 type: object
               findings:
                 description: The causes, faults first.
@@ -352,12 +357,106 @@ spec:
                             maxLength: 72
                             type: string
                           result:
-                            description: Passed, NotTested, Undecided, or the code that it is blamed with.
+                            description: Passed, Undecided, or the code that its links blame it with. Where they showed nothing,
+                              its own fault or NotTested.
                             maxLength: 72
                             type: string
                           gbps:
                             type: number
                             description: The slower direction with its best partner.
+                          ownFault:
+                            maxLength: 72
+                            type: string
+                            description: The first fault in the node's own report that names it.
+                          record:
+                            description: What a vendor asks for. Only a blamed rail has it.
+                            properties:
+                              pci:
+                                maxLength: 72
+                                type: string
+                                description: The NIC's PCI address.
+                              guid:
+                                maxLength: 72
+                                type: string
+                                description: Its node GUID.
+                              serial:
+                                maxLength: 72
+                                type: string
+                                description: The card's serial number.
+                              partNumber:
+                                maxLength: 72
+                                type: string
+                                description: The card's part number.
+                              slot:
+                                maxLength: 72
+                                type: string
+                                description: The name of its PCIe slot.
+                              firmware:
+                                maxLength: 72
+                                type: string
+                                description: The firmware's version.
+                              driver:
+                                maxLength: 72
+                                type: string
+                                description: The kernel driver.
+                              portGbps:
+                                type: number
+                                description: The port's rate.
+                              gpus:
+                                description: The PCI addresses of the GPUs that it serves.
+                                items:
+                                  maxLength: 72
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              gpuSerials:
+                                description: The serial number or UUID of each.
+                                items:
+                                  maxLength: 72
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              gpuDriver:
+                                maxLength: 72
+                                type: string
+                                description: The version of their driver.
+                              chassisSerial:
+                                maxLength: 72
+                                type: string
+                                description: The chassis' serial number.
+                              kernel:
+                                maxLength: 256
+                                type: string
+                                description: The kernel's release.
+                              rdmaCore:
+                                maxLength: 72
+                                type: string
+                                description: The version of rdma-core that the agent used.
+                              errorCounters:
+                                additionalProperties:
+                                  type: integer
+                                maxProperties: 32
+                                type: object
+                                description: The port's error counters before the check.
+                              linkErrors:
+                                additionalProperties:
+                                  type: integer
+                                maxProperties: 32
+                                type: object
+                                description: Their growth during its worst stream.
+                              linkErrorsToFail:
+                                type: integer
+                                description: The sum of those that fails a stream.
+                              resentPpm:
+                                type: integer
+                                description: Retransmissions in a million packets, on its worst link.
+                              resentPpmToFail:
+                                type: integer
+                                description: How many of those fail a stream at full rate.
+                              leastGbps:
+                                type: number
+                                description: The lowest rate that would have passed.
+                            type: object
                         required:
                         - nic
                         - result

@@ -1,10 +1,10 @@
 """A fabric that exists only as rules, and a check carried out on it in one process.
 
-Its nodes are `reports.healthy` ones, so mlx5_N is on rail N. Rails are isolated from each other. The symptoms are
-those that soft-RoCE shows for each fault, which tests/rdma holds them to.
+Its nodes are `reports.healthy` ones, so mlx5_N is on rail N. Rails are isolated from each other, unless a spine
+joins them. The symptoms are those that soft-RoCE shows for each fault, which tests/rdma holds them to.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -40,17 +40,27 @@ class Fabric:
     apart: Callable[[str, str], bool] = lambda one, other: False
     """Whether no path joins two nodes."""
     lies: dict[str, Callable[[EndResult], EndResult]] = field(default_factory=dict)
+    spine: Callable[[Port, Port], bool] = lambda one, other: False
+    """Whether a path joins two ports on the switches of unlike rails."""
+    mtus: dict[Port, int] = field(default_factory=dict)
+    link_local: Collection[Port] = ()
+    """The ports that have no address but their link-local one."""
 
     def send(self, node: str, end: End, peer: Port) -> EndResult:
         result = self._send(node, end, peer)
+        if self.mtus:
+            result = result.but(mtu=self.mtus.get((node, end.nic), 4096))
+        if (node, end.nic) in self.link_local:
+            result = result.but(link_local=True)
         return self.lies[node](result) if node in self.lies else result
 
     def _send(self, node: str, end: End, peer: Port) -> EndResult:
         own = node, end.nic
         faults = {self.faults.get(own), self.faults.get(peer)}
         switches = {self.cabled_to.get(port, port[1]) for port in (own, peer)}
-        dropped = "drops classes" in faults and end.traffic_class
-        if "black hole" in faults or dropped or len(switches) > 1 or self.apart(node, peer[0]):
+        dropped = "drops classes" in faults and (end.traffic_class or end.service_level)
+        isolated = len(switches) > 1 and not self.spine(own, peer)
+        if "black hole" in faults or dropped or isolated or self.apart(node, peer[0]):
             return EndResult(stage="small", error=_NO_ANSWER)
         if "small MTU" in faults:
             return EndResult(stage="large", error=_NO_ANSWER)

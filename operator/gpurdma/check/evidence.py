@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 
 from gpurdma.check import causes
 from gpurdma.check.members import Build, CheckedNode, CheckedRail, RailPosition
-from gpurdma.diagnosis.bandwidth import SHARE_OF_EXPECTED, SHARE_OF_LIKE_RAILS
+from gpurdma.check.thresholds import LINK_ERRORS_TO_FAIL, loss_limit
+from gpurdma.diagnosis.bandwidth import SHARE_OF_LIKE_RAILS
 from gpurdma.diagnosis.findings.rule import Rule
 from gpurdma.model.check import CheckSpec
 from gpurdma.model.task import EndResult
@@ -21,8 +22,6 @@ from gpurdma.model.task import EndResult
 PARTNERS_TO_BLAME = 2
 """The number of good partners with which a rail must fail before it is at fault."""
 
-_LOSSY_PPM = 1000
-_LOSSY_IF_SLOW_PPM = 10
 _CAUSE_AT_STAGE = {
     "connect": causes.UNREACHABLE,
     "small": causes.UNREACHABLE,
@@ -40,16 +39,25 @@ class RailId(NamedTuple):
 
 
 class FabricLink(NamedTuple):
-    """Two rails to join. The last two purposes only explain a failure, and use host memory."""
+    """Two rails to join. "across" joins unlike rails, and the last two purposes only explain a failure."""
 
     near: RailId
     far: RailId
-    purpose: Literal["first", "repeat", "other rail", "class 0"] = "first"
+    purpose: Literal["first", "repeat", "across", "other rail", "class 0"] = "first"
 
     @property
     def explains(self) -> bool:
         """Whether it is tried only to find the cause of another link's failure."""
         return self.purpose in ("other rail", "class 0")
+
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether it uses GPU memory in the mode bandwidth. Other links move a few KiB of host memory."""
+        return self.purpose in ("first", "repeat")
+
+    def other_end(self, rail: RailId) -> RailId:
+        """Give the partner of one of its two rails."""
+        return self.far if rail == self.near else self.near
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,14 @@ class LinkResult:
             return None
         return min(self.near.gbps, self.far.gbps)
 
+    @property
+    def breakdown(self) -> "LinkFailure | None":
+        """The first error that an end met on the wire."""
+        for rail, end in self.ends:
+            if end.error and end.stage in _CAUSE_AT_STAGE:
+                return LinkFailure(_CAUSE_AT_STAGE[end.stage], self.link, rail, end)
+        return None
+
 
 class LinkFailure(NamedTuple):
     """Why a link failed, and the end that saw it."""
@@ -92,6 +108,8 @@ class LinkFailure(NamedTuple):
     reported: EndResult
     least_gbps: float = 0
     """The lowest rate that would have been sound."""
+    by_link_errors: bool = False
+    """The port's own error counters show it, and not its retransmissions."""
 
 
 @dataclass(slots=True)
@@ -101,6 +119,8 @@ class LinkHistory:
     results: list[LinkResult]
     passed: bool = False
     failure: LinkFailure | None = None
+    barrier: str | None = None
+    """What kept the two rails apart through no fault of either, as a part of a sentence."""
 
     @property
     def is_conclusive(self) -> bool:
@@ -118,6 +138,9 @@ class LinkEvidence:
         """Each rail's links to like rails, by partner."""
         self.explanations: dict[RailId, list[LinkResult]] = {}
         """The tries that were made to explain why a rail reaches nobody."""
+        self.crossings: list[LinkResult] = []
+        """The tries between unlike rails. They make no rail good, and put none at fault here."""
+        self.mtus: dict[RailId, int] = {}
         self.best_gbps: dict[RailId, float] = {}
         self.good: set[RailId] = set()
         self._reaching: set[RailId] = set()
@@ -127,7 +150,7 @@ class LinkEvidence:
 
         self._usual_gbps = self._usual_rates()
         for result in results:
-            if not result.link.explains:
+            if result.link.may_be_timed:
                 self._weigh(result)
 
         self.failures: dict[RailId, dict[RailId, LinkFailure]] = {}
@@ -168,6 +191,36 @@ class LinkEvidence:
         """List the errors that a rail has had at its own end."""
         return [error for result in self.results_of(rail) if (error := result.local_errors.get(rail))]
 
+    def barriers(self, rail: RailId) -> list[str]:
+        """List what has kept a rail from each partner that it could not be expected to reach."""
+        return [history.barrier for history in self.tried_with(rail).values() if history.barrier]
+
+    def barrier(self, result: LinkResult) -> str | None:
+        """Say why two sound rails might not reach each other, where these two did not."""
+        failure = result.breakdown
+        if failure is None or failure.cause is not causes.UNREACHABLE:
+            return None
+        near = self.rail(result.link.near)
+        far = self.rail(result.link.far)
+        if result.near.link_local or result.far.link_local:
+            return "a link-local RoCE address passes no router, and the host has no other on this rail"
+        if near.subnet_prefix and far.subnet_prefix and near.subnet_prefix != far.subnet_prefix:
+            return "the ends are in two InfiniBand subnets, and a check passes no InfiniBand router"
+        if near.network == "efa" and (failure.reported.stage, failure.reported.error) == (
+            "connect",
+            "EINVAL",
+        ):
+            return "EFA refused the partner's address with EINVAL, as it does that of another zone"
+        return None
+
+    def least_gbps(self, link: FabricLink) -> float:
+        """Find the lowest sound rate of a link: by its peers, by its ends' floors and by what the user expects."""
+        rails = (link.near, link.far)
+        usual = min(self._usual_gbps.get(self._peer_group(rail), 0) for rail in rails)
+        floor = min(self.rail(rail).floor_gbps for rail in rails)
+        demanded = self.spec.expect.bandwidth_gbps if self.spec.expect else None
+        return max(SHARE_OF_LIKE_RAILS * usual, floor, demanded or 0)
+
     def _file(self, result: LinkResult) -> None:
         """Put a result under both of its rails."""
         near = result.link.near
@@ -175,6 +228,12 @@ class LinkEvidence:
         if result.link.explains:
             self.explanations.setdefault(near, []).append(result)
             return
+        if result.link.purpose == "across":
+            self.crossings.append(result)
+            return
+        for rail, end in result.ends:
+            if end.mtu:
+                self.mtus[rail] = end.mtu
         if history := self.tried_with(near).get(far):
             history.results.append(result)
         else:
@@ -191,14 +250,35 @@ class LinkEvidence:
         """Let a result settle its link, if it passed or failed."""
         if result.local_errors:
             return
-        least_gbps = self._least_gbps(result.link)
-        failure = self._failure(result, least_gbps)
+        history = self.histories[result.link.near][result.link.far]
+        least_gbps = self.least_gbps(result.link)
+        failure = result.breakdown or self._shortfall(result, least_gbps)
+        if failure and (barrier := self.barrier(result)) and not self._are_neighbours(result):
+            history.barrier = barrier
+            return
         gbps = result.gbps
         fast_enough = self.spec.mode == "reach" or (gbps is not None and gbps >= least_gbps)
         if failure or (result.moved_bytes and fast_enough):
-            history = self.histories[result.link.near][result.link.far]
             history.failure = failure
             history.passed = failure is None
+
+    def _are_neighbours(self, failed: LinkResult) -> bool:
+        """Say whether another rail joins the two nodes of a failed link, which shows that nothing keeps them apart.
+
+        A routable rail shows nothing of the way between two link-local addresses.
+        """
+        near = failed.link.near.node
+        far = failed.link.far.node
+        needs_link_local = failed.near.link_local and failed.far.link_local
+        histories = (
+            self.tried_with(RailId(near, place)).get(RailId(far, place)) for place in self.nodes[near].rails
+        )
+        return any(
+            result.moved_bytes and (result.near.link_local or not needs_link_local)
+            for history in histories
+            if history
+            for result in history.results
+        )
 
     def _is_at_fault(self, rail: RailId) -> bool:
         """Say whether enough good partners fail with a rail that has passed with nobody."""
@@ -207,10 +287,8 @@ class LinkEvidence:
         failures = self.failed_partners(rail).values()
         if len(failures) < PARTNERS_TO_BLAME or self._is_untimed(rail):
             return False
-        # Pairs that run together may share an uplink, so slowness must also show in a repeat, when few run.
-        return any(
-            failure.cause is not causes.SLOW or failure.link.purpose == "repeat" for failure in failures
-        )
+        # Pairs that run together may share an uplink, so slowness and loss must also show in a repeat, when few run.
+        return any(failure.reported.error or failure.link.purpose == "repeat" for failure in failures)
 
     def _is_untimed(self, rail: RailId) -> bool:
         """Say whether a rail has moved bytes with someone, and might have passed on a CPU that was free."""
@@ -231,32 +309,26 @@ class LinkEvidence:
             rates[self._peer_group(rail)].append(gbps)
         return {group: median_low(figures) for group, figures in rates.items()}
 
-    def _least_gbps(self, link: FabricLink) -> float:
-        """Find the lowest sound rate of a link: by its peers, by its hardware and by what the user expects."""
-        rails = (link.near, link.far)
-        usual = min(self._usual_gbps.get(self._peer_group(rail), 0) for rail in rails)
-        possible = min(self.rail(rail).expected_gbps or 0 for rail in rails)
-        demanded = self.spec.expect.bandwidth_gbps if self.spec.expect else None
-        return max(SHARE_OF_LIKE_RAILS * usual, SHARE_OF_EXPECTED * possible, demanded or 0)
-
-    def _failure(self, result: LinkResult, least_gbps: float) -> LinkFailure | None:
-        """Find why a try failed, if it did: an error first, then lost packets, then a low rate."""
+    def _shortfall(self, result: LinkResult, least_gbps: float) -> LinkFailure | None:
+        """Find what is wrong with a try that met no error: the link's own errors, lost packets, or a low rate."""
         ends = result.ends
-        for rail, end in ends:
-            if end.error and end.stage in _CAUSE_AT_STAGE:
-                return LinkFailure(_CAUSE_AT_STAGE[end.stage], result.link, rail, end)
         if self.spec.mode == "reach":
             return None
 
         def is_slow(end: EndResult) -> bool:
             return end.gbps is not None and not end.starved and end.gbps < least_gbps
 
+        for rail, end in ends:
+            if end.link_errors and sum(end.link_errors.values()) >= LINK_ERRORS_TO_FAIL:
+                return LinkFailure(causes.LOSS, result.link, rail, end, least_gbps, by_link_errors=True)
         most_resent_first = (
             ends if (result.near.resent_ppm or 0) >= (result.far.resent_ppm or 0) else ends[::-1]
         )
         for rail, end in most_resent_first:
-            lossy_ppm = _LOSSY_IF_SLOW_PPM if is_slow(end) else _LOSSY_PPM
-            if (end.resent_ppm or 0) >= lossy_ppm:
+            if not end.resent_ppm:
+                continue
+            limit = loss_limit(self.rail(rail).network)
+            if end.resent_ppm >= (limit.ppm_if_slow if is_slow(end) else limit.ppm):
                 return LinkFailure(causes.LOSS, result.link, rail, end, least_gbps)
         for rail, end in ends:
             if is_slow(end):

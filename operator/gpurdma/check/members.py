@@ -6,23 +6,25 @@ rank among that GPU's rails by PCI address, and its link layer.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gpurdma.diagnosis.bandwidth import expected_gbps, has_public_figures, slowest_gbps
+from gpurdma.check.records import records_of
+from gpurdma.diagnosis.bandwidth import SHARE_OF_EXPECTED, expected_gbps, has_public_figures, slowest_gbps
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import shares_switch
-from gpurdma.model.check import MOST_RAILS, CheckSpec
+from gpurdma.model.check import MOST_RAILS, CheckSpec, RailRecord
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.expectations import Expect
-from gpurdma.model.observations import Gpu, Nic
+from gpurdma.model.observations import Gpu, Nic, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.task import End
 from gpurdma.model.text import natural
 from gpurdma.model.vocabulary import ROUTES
 
+_FASTEST_KNOWN_GBPS = 400
 _AS_FAST = 0.9
 """A pair that reaches this share of the fastest one's rate is as good as that."""
 
@@ -76,10 +78,15 @@ class CheckedRail:
     pci_slot: str = ""
     """The ports of one adapter share it, and its bandwidth."""
     port_gbps: float | None = None
-    expected_gbps: float | None = None
-    """The rate that it should reach, where public figures say so."""
+    floor_gbps: float = 0
+    """The rate under which it is too slow, whatever the other nodes reach."""
     unusable: str | None = None
     """Why it cannot be tried."""
+    network: str | None = None
+    subnet_prefix: str | None = None
+    forced_traffic_class: int | None = None
+    record: str = ""
+    """Its `RailRecord` as JSON, in which form the 40,000 of a large check take a fraction of the memory."""
 
     @property
     def nic(self) -> str:
@@ -109,6 +116,17 @@ class CheckedNode:
         """The places of the rails that can be tried."""
         return [place for place in self.rails if self.offers(place)]
 
+    @cached_property
+    def subnets(self) -> list[str]:
+        """The InfiniBand subnets that its rails are in."""
+        return sorted({rail.subnet_prefix for rail in self.rails.values() if rail.subnet_prefix})
+
+    def rail_after(self, place: RailPosition) -> RailPosition | None:
+        """Give the place of its next rail of the same link layer, and the first after the last. A lone one has none."""
+        alike = [other for other in self.rails if other.link_layer == place.link_layer]
+        following = alike[(alike.index(place) + 1) % len(alike)]
+        return None if following == place else following
+
     def offers(self, place: RailPosition) -> bool:
         """Say whether it has a rail at this place that can be tried."""
         return not self.absent and place in self.rails and not self.rails[place].unusable
@@ -127,33 +145,65 @@ def _gpu_for(machine: Machine, nic: Nic, gpus: Sequence[Gpu], share: float) -> G
     return gpus[dealt]
 
 
-def _rail(machine: Machine, nic: Nic, gpu: Gpu, spec: CheckSpec) -> CheckedRail:
+def _floor_gbps(machine: Machine, nic: Nic, pair: Pair) -> float:
+    """Find the rate under which a rail is too slow: by its hardware, and by what it reaches in its own loopback."""
+    if nic.software:
+        return 0
+    baseline = machine.observed.baseline
+    remembered = baseline.rails_by_name.get(nic.name) if baseline else None
+    usual = remembered.usual_gbps if remembered else None
+    measured = slowest_gbps(pair)
+    # Away from a switch, the usual rate may be that with a nearer GPU than this one.
+    reached = (usual or measured) if shares_switch(pair) else measured and min(measured, usual or measured)
+    by_loopback = min(reached or 0, nic.gbps or 0, _FASTEST_KNOWN_GBPS)
+    has_figures = has_public_figures(nic) and shares_switch(pair)
+    by_hardware = min(expected_gbps(nic, pair) or 0, _FASTEST_KNOWN_GBPS) / (1 if has_figures else 6)
+    return SHARE_OF_EXPECTED * max(by_loopback, by_hardware)
+
+
+def _rail(machine: Machine, nic: Nic, gpu: Gpu, spec: CheckSpec, record: RailRecord | None) -> CheckedRail:
     """Describe how a NIC is to be tested, or why it cannot be."""
-    end = End(nic=nic.name, traffic_class=spec.traffic_class, service_level=spec.service_level)
+    rail = CheckedRail(
+        End(nic=nic.name, traffic_class=spec.traffic_class, service_level=spec.service_level),
+        network=nic.network,
+        subnet_prefix=nic.subnet_prefix,
+        forced_traffic_class=nic.forced_traffic_class,
+        record=record.model_dump_json(exclude_none=True) if record else "",
+    )
     if not nic.testable:
-        return CheckedRail(end, unusable="its port is down, or out of the agent's sight")
+        return replace(rail, unusable="its port is down, or out of the agent's sight")
     if spec.mode == "reach":
-        return CheckedRail(end)
+        return rail
     # A shortened report keeps one of the pairs that say the same.
-    pair = machine.pairs[gpu.pci].get(nic.name) or machine.rails[gpu.pci][0]
+    pairs = [machine.pairs[gpu.pci].get(nic.name), *machine.rails[gpu.pci], Pair(gpu=gpu.pci, nic=nic.name)]
+    pair = next(filter(None, pairs))
     route = next((route for route in ROUTES if machine.pair_grounds(gpu, pair, route).outcome.passed), None)
     if route is None:
-        return CheckedRail(end, unusable="it does not pass with its GPU on the node itself")
+        return replace(rail, unusable="it does not pass with its GPU on the node itself")
     attempt = pair.attempt(route)
-    has_figures = has_public_figures(nic) and shares_switch(pair)
-    return CheckedRail(
-        end.but(gpu=gpu.pci, route=route, mapping=attempt.mapping if attempt else None),
+    return replace(
+        rail,
+        end=rail.end.but(gpu=gpu.pci, route=route, mapping=attempt.mapping if attempt else None),
         pci_slot=(nic.pci or "").rpartition(".")[0] or nic.name,
         port_gbps=nic.gbps,
-        expected_gbps=expected_gbps(nic, pair) if has_figures else None,
+        floor_gbps=_floor_gbps(machine, nic, pair),
     )
+
+
+def _rail_names(machine: Machine, gpu: Gpu) -> list[str]:
+    """Name a GPU's rails. One that has left the bus lists none, and the NICs that it had still have their cables."""
+    baseline = machine.observed.baseline
+    if gpu.rail_names or not gpu.lost or baseline is None:
+        return gpu.rail_names
+    return [rail.nic for known in baseline.gpus if known.pci == gpu.pci for rail in known.rails]
 
 
 def _rails(machine: Machine, slots: Sequence[str], spec: CheckSpec) -> dict[RailPosition, CheckedRail]:
     """Give each of a node's rails its place. `slots` has the address of each GPU that the node is built for."""
+    records = records_of(machine.observed)
     gpus_of: dict[str, list[Gpu]] = defaultdict(list)
     for gpu in machine.gpus:
-        for name in gpu.rail_names:
+        for name in _rail_names(machine, gpu):
             gpus_of[name].append(gpu)
     by_slot: dict[int, list[Nic]] = defaultdict(list)
     for name, gpus in gpus_of.items():
@@ -167,7 +217,7 @@ def _rails(machine: Machine, slots: Sequence[str], spec: CheckSpec) -> dict[Rail
         for rank, nic in enumerate(nics):
             gpu = _gpu_for(machine, nic, gpus_of[nic.name], rank / len(nics))
             place = RailPosition(slot, rank, nic.link_layer or usual_layer)
-            rails[place] = _rail(machine, nic, gpu, spec)
+            rails[place] = _rail(machine, nic, gpu, spec, records.get(nic.name))
     return rails
 
 

@@ -2,7 +2,8 @@
 
 First the like nodes of each group form a ring, and the groups form one too. That takes at most four rounds for any
 fleet, and a fabric that is split in two cannot pass it. Then what failed is repeated with partners that have passed.
-Last, other rails and the traffic class 0 are tried, only to explain a rail that reaches nobody.
+Then other rails and the traffic class 0 are tried, only to explain a rail that reaches nobody. Last, where the check
+asks for it, the rings are gone round again with each rail joined to the partner's next one.
 """
 
 from collections import defaultdict
@@ -31,9 +32,9 @@ _MOST_UNPROVEN_PARTNERS = 3
 
 
 def _by_build(nodes: Iterable[CheckedNode]) -> list[list[CheckedNode]]:
-    """Sort the nodes that offer a rail into lists of like nodes, each in the order of groups and then of names."""
+    """Sort the nodes that offer a rail into lists of like nodes, each by group, InfiniBand subnet and name."""
     builds = defaultdict(list)
-    for node in sorted(nodes, key=lambda node: (natural(node.group), natural(node.name))):
+    for node in sorted(nodes, key=lambda node: (natural(node.group), node.subnets, natural(node.name))):
         if node.offered:
             builds[node.build].append(node)
     return list(builds.values())
@@ -64,22 +65,50 @@ def _edges(like_nodes: Sequence[CheckedNode]) -> Iterator[tuple[CheckedNode, Che
         yield groups[one][-1], groups[other][0]
 
 
-def first_rounds(nodes: Iterable[CheckedNode]) -> list[Round]:
+def _ring_rounds(
+    nodes: Iterable[CheckedNode], join: Callable[[CheckedNode, CheckedNode], NodePair]
+) -> list[Round]:
     """Lay out the rings, with each pair in the earliest round in which both of its nodes are free."""
     by_number: dict[int, Round] = defaultdict(list)
     busy_in: dict[str, set[int]] = defaultdict(set)
     for like_nodes in _by_build(nodes):
         for near, far in _edges(like_nodes):
-            places = [place for place in near.offered if far.offers(place)]
-            if not places:
+            links = join(near, far)
+            if not links:
                 continue
             busy = busy_in[near.name] | busy_in[far.name]
             number = next(number for number in count() if number not in busy)
-            links = [FabricLink(RailId(near.name, place), RailId(far.name, place)) for place in places]
             by_number[number].append(links)
             busy_in[near.name].add(number)
             busy_in[far.name].add(number)
     return [by_number[number] for number in sorted(by_number)]
+
+
+def first_rounds(nodes: Iterable[CheckedNode]) -> list[Round]:
+    """Join like rails round the rings."""
+
+    def join(near: CheckedNode, far: CheckedNode) -> NodePair:
+        places = [place for place in near.offered if far.offers(place)]
+        return [FabricLink(RailId(near.name, place), RailId(far.name, place)) for place in places]
+
+    return _ring_rounds(nodes, join)
+
+
+def crossing_rounds(evidence: LinkEvidence) -> list[Round]:
+    """Join each good rail with its neighbour's next rail, round the rings.
+
+    That chains all rails together. Every pair tries the same two places, so each is a witness for the others.
+    """
+
+    def join(near: CheckedNode, far: CheckedNode) -> NodePair:
+        links = [
+            FabricLink(RailId(near.name, place), RailId(far.name, next_place), "across")
+            for place in near.offered
+            if (next_place := near.rail_after(place))
+        ]
+        return [link for link in links if link.near in evidence.good and link.far in evidence.good]
+
+    return _ring_rounds(evidence.nodes.values(), join)
 
 
 class _Pool:
@@ -185,6 +214,8 @@ class _Repeater:
         """Say whether a rail is neither cleared nor blamed, and another try could change that."""
         if rail in self._evidence.good or rail in self._evidence.at_fault:
             return False
+        if len(self._evidence.barriers(rail)) >= _MOST_UNPROVEN_PARTNERS:
+            return False
         return len(self._evidence.local_errors(rail)) < _MOST_LOCAL_ERRORS
 
     def _tried(self, rail: RailId) -> NodeSet:
@@ -196,7 +227,7 @@ class _Repeater:
         return self._pool.set_of(
             partner.node
             for partner, history in self._evidence.tried_with(rail).items()
-            if not history.passed and len(history.results) == 1
+            if not history.passed and not history.barrier and len(history.results) == 1
         )
 
 
@@ -235,7 +266,7 @@ class _Explainer:
         if not cut_off or any(rail in evidence.explanations for rail in rails):
             return []
         at_fault = [rail for rail in cut_off if rail in evidence.at_fault]
-        to_try_in_class_0 = cut_off if evidence.spec.traffic_class else []
+        to_try_in_class_0 = cut_off if evidence.spec.traffic_class or evidence.spec.service_level else []
         partner = self._pool.nearest_free(node, self._candidates(at_fault, to_try_in_class_0))
         if partner is None:
             return []
@@ -306,15 +337,19 @@ def rounds(evidence: Callable[[], LinkEvidence]) -> Generator[tuple[str, Round],
                 break
             yield purpose, pairs
             known = evidence()
+    if known.spec.cross_rails:
+        for pairs in crossing_rounds(known):
+            yield "joining unlike rails", pairs
 
 
 def end_of(node: CheckedNode, place: RailPosition, link: FabricLink) -> End:
-    """Describe a node's end of a link to its agent. A link that only explains uses no GPU."""
+    """Describe a node's end of a link to its agent. A link that is never timed uses no GPU."""
     end = node.rails[place].end
-    if not link.explains:
+    if link.may_be_timed:
         return end
-    traffic_class = 0 if link.purpose == "class 0" else end.traffic_class
-    return End(nic=end.nic, traffic_class=traffic_class)
+    if link.purpose == "class 0":
+        return End(nic=end.nic)
+    return End(nic=end.nic, traffic_class=end.traffic_class, service_level=end.service_level)
 
 
 @dataclass
@@ -330,7 +365,7 @@ def _hardware_of(link: FabricLink, near: CheckedNode, far: CheckedNode) -> set[t
     hardware = set()
     for node, place in ((near, link.near.place), (far, link.far.place)):
         rail = node.rails[place]
-        if rail.end.gpu and not link.explains:
+        if rail.end.gpu and link.may_be_timed:
             hardware.add((node.name, "gpu", rail.end.gpu))
             hardware.add((node.name, "slot", rail.pci_slot))
     return hardware

@@ -11,7 +11,12 @@ _METADATA_BYTES = 4000
 
 
 def _without_passed_rails(result: NodeResult) -> NodeResult:
-    rails = [rail for rail in result.known_rails if rail.result != PASSED]
+    rails = [rail for rail in result.known_rails if rail.result != PASSED or rail.own_fault]
+    return result.but(rails=rails or None)
+
+
+def _with_recorded_rails(result: NodeResult) -> NodeResult:
+    rails = [rail for rail in result.known_rails if rail.record]
     return result.but(rails=rails or None)
 
 
@@ -21,6 +26,9 @@ def _ever_shorter(status: CheckStatus) -> Iterator[CheckStatus]:
     yield status.but(results=results)
 
     results = [_without_passed_rails(result) for result in results]
+    yield status.but(results=results)
+
+    results = [_with_recorded_rails(result) for result in results]
     yield status.but(results=results)
 
     results = [result.but(rails=None) for result in results]

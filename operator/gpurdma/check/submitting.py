@@ -4,16 +4,15 @@ import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
-from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from gpurdma.check.records import records_of
 from gpurdma.kube.api import CHECKS, REPORTS, Json, has_code, named
 from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.heartbeat import seconds
-from gpurdma.model.check import FINISHED, Check, CheckSpec
-from gpurdma.model.observations import Gpu, Nic
+from gpurdma.model.check import FINISHED, Check, CheckSpec, RailRecord
 from gpurdma.model.resource import Status
 
 _GRACE_SECONDS = 45
@@ -26,14 +25,7 @@ class Abandoned(Exception):
     """The check will have no result. The message says why."""
 
 
-class RailHardware(NamedTuple):
-    """What a vendor asks for, of one rail."""
-
-    nic: Nic
-    gpus: list[Gpu]
-
-
-Devices = dict[tuple[str, str], RailHardware]
+Devices = dict[tuple[str, str], RailRecord]
 """By node and NIC."""
 
 
@@ -104,7 +96,7 @@ def _latest_end(check: Json) -> float | None:
 
 
 def fetch_devices(client: Client, nodes: list[str]) -> Devices:
-    """Fetch each rail's hardware from the nodes' present reports. A check is too small to hold serial numbers."""
+    """Fetch each rail's hardware from the nodes' present reports. A check holds only that of blamed rails."""
     devices: Devices = {}
     with ThreadPoolExecutor(_READERS) as pool:
         for of_one_node in pool.map(lambda node: _devices_of(client, node), nodes):
@@ -118,8 +110,4 @@ def _devices_of(client: Client, node: str) -> Devices:
         status = Status.model_validate(report.get("status", {}))
     except ValidationError:
         return {}
-    devices = {}
-    for nic in status.known_nics:
-        gpus = [gpu for gpu in status.known_gpus if nic.name in gpu.rail_names]
-        devices[node, nic.name] = RailHardware(nic, gpus)
-    return devices
+    return {(node, nic): record for nic, record in records_of(status).items()}

@@ -15,11 +15,17 @@ NodeOutcome = Literal["Passed", "Failed", "Untested"]
 
 FINISHED: Final[tuple[Phase, ...]] = ("Passed", "Failed", "Incomplete")
 PASSED: Final = "Passed"
+UNDECIDED: Final = "Undecided"
+"""The result of a rail that failed, and may only have had bad partners."""
 MOST_NODES: Final = 5000
 MOST_RAILS: Final = 256
 MOST_FINDINGS: Final = 64
 MOST_NAMED: Final = 32
 """The nodes, or the devices, that one finding names."""
+MOST_RECORDED_GPUS: Final = 8
+
+_OfEachGpu = Annotated[list[Word], at_most(maxItems=MOST_RECORDED_GPUS)]
+_Counters = Annotated[dict[str, int], at_most(maxProperties=32)]
 
 
 class Requirement(Model):
@@ -89,6 +95,9 @@ class NodeCounts(Model):
     passed: Count | None = Field(None, description="Those that have no fault, and whose every rail passed.")
     failed: Count | None = Field(None, description="Those that are blamed, or have a fault of their own.")
     untested: Count | None = Field(None, description="Those that were shown neither to pass nor to fail.")
+    undecided: Count | None = Field(
+        None, description="Those of the untested whose links failed, and that could not be blamed for it."
+    )
 
 
 class CheckFinding(Finding):
@@ -99,12 +108,48 @@ class CheckFinding(Finding):
     )
 
 
+class RailRecord(Model):
+    """A rail's parts as they were during the check, with what its streams showed and were held to."""
+
+    pci: Word | None = Field(None, description="The NIC's PCI address.")
+    guid: Word | None = Field(None, description="Its node GUID.")
+    serial: Word | None = Field(None, description="The card's serial number.")
+    part_number: Word | None = Field(None, description="The card's part number.")
+    slot: Word | None = Field(None, description="The name of its PCIe slot.")
+    firmware: Word | None = Field(None, description="The firmware's version.")
+    driver: Word | None = Field(None, description="The kernel driver.")
+    port_gbps: int | float | None = Field(None, description="The port's rate.")
+    gpus: _OfEachGpu = Field(
+        default_factory=list, description="The PCI addresses of the GPUs that it serves."
+    )
+    gpu_serials: _OfEachGpu = Field(default_factory=list, description="The serial number or UUID of each.")
+    gpu_driver: Word | None = Field(None, description="The version of their driver.")
+    chassis_serial: Word | None = Field(None, description="The chassis' serial number.")
+    kernel: Line | None = Field(None, description="The kernel's release.")
+    rdma_core: Word | None = Field(None, description="The version of rdma-core that the agent used.")
+    error_counters: _Counters | None = Field(None, description="The port's error counters before the check.")
+    link_errors: _Counters | None = Field(None, description="Their growth during its worst stream.")
+    link_errors_to_fail: int | None = Field(None, description="The sum of those that fails a stream.")
+    resent_ppm: int | None = Field(
+        None, description="Retransmissions in a million packets, on its worst link."
+    )
+    resent_ppm_to_fail: int | None = Field(None, description="How many of those fail a stream at full rate.")
+    least_gbps: int | float | None = Field(None, description="The lowest rate that would have passed.")
+
+
 class RailResult(Model):
     """What a check showed of one rail."""
 
     nic: Word = Field(description="The NIC.")
-    result: Word = Field(description="Passed, NotTested, Undecided, or the code that it is blamed with.")
+    result: Word = Field(
+        description="Passed, Undecided, or the code that its links blame it with. Where they showed nothing, "
+        "its own fault or NotTested."
+    )
     gbps: int | float | None = Field(None, description="The slower direction with its best partner.")
+    own_fault: Word | None = Field(
+        None, description="The first fault in the node's own report that names it."
+    )
+    record: RailRecord | None = Field(None, description="What a vendor asks for. Only a blamed rail has it.")
 
 
 class NodeResult(Model):
@@ -121,6 +166,13 @@ class NodeResult(Model):
     def known_rails(self) -> list[RailResult]:
         """Its rails, or none where they were left out."""
         return self.rails or []
+
+    @property
+    def outcome(self) -> str:
+        """Its result in the words of a summary, in which a node whose links failed is not called untested."""
+        if self.result == "Untested" and any(rail.result == UNDECIDED for rail in self.known_rails):
+            return UNDECIDED
+        return self.result
 
 
 class CheckStatus(Model):

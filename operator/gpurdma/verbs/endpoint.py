@@ -107,7 +107,7 @@ class Endpoint(ABC):
     @abstractmethod
     def _post(self, batch: Batch, prepared: Any) -> None: ...
 
-    def connect(self, peer: EndpointAddress, traffic_class: int = 0) -> None:
+    def connect(self, peer: EndpointAddress, traffic_class: int = 0, service_level: int = 0) -> None:
         """Join the queue pairs in order, as many as both ends have, with the lower of the two MTUs."""
         port = self.port
         self._peer = peer
@@ -117,9 +117,15 @@ class Endpoint(ABC):
                 route = GlobalRoute(
                     GID(peer["gid"]), sgid_index=self._gid_index, hop_limit=255, traffic_class=traffic_class
                 )
-                self._connect(AHAttr(port_num=port.number, dlid=peer["lid"], is_global=1, gr=route))
+                path = AHAttr(port_num=port.number, dlid=peer["lid"], sl=service_level, is_global=1, gr=route)
             else:
-                self._connect(AHAttr(port_num=port.number, dlid=peer["lid"]))
+                path = AHAttr(port_num=port.number, dlid=peer["lid"], sl=service_level)
+            self._connect(path)
+
+    @property
+    def is_link_local(self) -> bool:
+        """Whether its address is a RoCE one that no router passes."""
+        return self.port.roce and not self.port.is_routable(self._gid_index)
 
     @property
     def queue_pairs(self) -> int:

@@ -91,10 +91,12 @@ def stream(
     room: int,
     seconds: float,
     should_stop: Callable[[], bool] = lambda: False,
+    least_bytes: int = 0,
 ) -> Rate:
     """Repeat `operation` on the first `room` bytes of both regions, until there is a figure or for `seconds`.
 
     The queues are empty when it returns. `should_stop` is asked at each poll, and True leaves no figure.
+    Within its time it goes on until `least_bytes` have been moved, even if it has a figure sooner.
     """
     queues = _Queues(endpoint, operation, room)
     start = time.monotonic()
@@ -106,7 +108,10 @@ def stream(
     mean = 0.0
     ran_dry = False
     first = True
-    while gbps is None and time.monotonic() < start + seconds and not should_stop():
+    while time.monotonic() < start + seconds:
+        if should_stop():
+            gbps = None
+            break
         time.sleep(_NAP_SECONDS)
         polled = time.monotonic()
         advanced = queues.collect()
@@ -123,9 +128,10 @@ def stream(
             moved.append(queues.moved)
         if len(times) >= _STRETCH_POINTS and times[-1] - times[0] >= _STRETCH_SECONDS:
             gbps = linear_regression(times, moved).slope * 8 / 1e9
-        else:
-            wanted = max(wanted, _QUEUE_SECONDS * queues.moved / (now - start))
-            added = queues.top_up(wanted)
+        if gbps is not None and queues.moved >= least_bytes:
+            break
+        wanted = max(wanted, _QUEUE_SECONDS * queues.moved / (now - start))
+        added = queues.top_up(wanted)
     _drain(queues, seconds)
     return Rate(gbps, queues.moved, queues.longest, mean, ran_dry)
 

@@ -73,6 +73,9 @@ LIES = st.builds(
     starved=st.booleans(),
     gbps=st.sampled_from([None, -1, 0, 1, 391, 1e12]),
     resent_ppm=st.sampled_from([None, -1, 10**6]),
+    link_errors=st.sampled_from([None, {"symbol_error": 10**6}]),
+    mtu=st.sampled_from([None, 1024, 10**6]),
+    link_local=st.booleans(),
 )
 
 
@@ -81,7 +84,12 @@ LIES = st.builds(
 def test_a_lying_node_gets_no_other_blamed(members, data):
     liar = data.draw(st.sampled_from(members)).name
     lie = st.none() | LIES
-    status = check(members, Fabric(lies={liar: lambda truth: data.draw(lie) or truth}), SPEC)
+    fabric = Fabric(
+        lies={liar: lambda truth: data.draw(lie) or truth},
+        spine=lambda *_: True,
+        mtus={(liar, "mlx5_0"): 4096},
+    )
+    status = check(members, fabric, SPEC.but(cross_rails=data.draw(st.booleans())))
     assert {result.name for result in status.results if result.result == "Failed"} <= {liar}
 
 
@@ -114,13 +122,29 @@ def test_a_rail_that_was_slow_only_while_all_pairs_ran_is_not_blamed():
 
 
 @pytest.mark.parametrize(
-    ("gbps", "resent_ppm", "code"),
-    [(391, 999, None), (391, 1000, "PacketLoss"), (97, 9, "LowBandwidth"), (97, 10, "PacketLoss")],
+    ("link_layer", "reported", "code"),
+    [
+        ("InfiniBand", {"gbps": 340, "resent_ppm": 900}, "PacketLoss"),
+        ("InfiniBand", {"resent_ppm": 1}, "PacketLoss"),
+        ("Ethernet", {"resent_ppm": 99}, None),
+        ("Ethernet", {"resent_ppm": 100}, "PacketLoss"),
+        ("Ethernet", {"gbps": 97, "resent_ppm": 9}, "LowBandwidth"),
+        ("Ethernet", {"gbps": 97, "resent_ppm": 10}, "PacketLoss"),
+        ("InfiniBand", {"link_errors": {"symbol_error": 9}}, None),
+        ("InfiniBand", {"link_errors": {"symbol_error": 6, "port_rcv_errors": 4}}, "PacketLoss"),
+    ],
 )
-def test_one_resent_packet_in_a_thousand_is_loss_and_far_fewer_are_on_a_slow_link(gbps, resent_ppm, code):
-    lossy = Fabric(lies={"gpu-1": lambda truth: truth.but(gbps=gbps, resent_ppm=resent_ppm)})
-    status = check(fleet(4, 1), lossy, SPEC)
+def test_what_counts_as_loss_depends_on_the_network(link_layer, reported, code):
+    node = member_of("", "", changed(healthy(), nic={"link_layer": link_layer}), SPEC)
+    members = [replace(node, name=f"gpu-{number}") for number in range(4)]
+    status = check(members, Fabric(lies={"gpu-1": lambda truth: truth.but(**reported)}), SPEC)
     assert found(status) == ([(code, ["gpu-1"], ["mlx5_0"])] if code else [])
+
+
+def test_a_rail_that_lost_packets_only_while_all_pairs_ran_is_not_blamed():
+    losses = iter([500, 500])
+    crowded = Fabric(lies={"gpu-1": lambda truth: truth.but(resent_ppm=next(losses, None))})
+    assert results(check(fleet(4, 1), crowded, SPEC)) == "PPPP"
 
 
 def test_a_repeat_takes_a_partner_from_the_nodes_own_group_first():

@@ -12,11 +12,18 @@ from gpurdma.model.text import printable
 
 # An underscore within a word, as in mlx5_0, is no emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&@]|(?<![^\W_])_|_(?![^\W_])")
+_CODE_SPAN = re.compile(r"(?<!`)(`[^`]+`)(?!`)")
 
 
 def escaped(written: str) -> str:
     """Keep what a node or a user wrote from being read as markup."""
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(written))
+
+
+def with_commands(sentences: str) -> str:
+    """Escape sentences of our own, which may quote a node, and keep their commands in backticks as code."""
+    parts = _CODE_SPAN.split(printable(sentences))
+    return "".join(part if index % 2 else escaped(part) for index, part in enumerate(parts))
 
 
 def document(blocks: Iterable[str]) -> str:
@@ -44,9 +51,8 @@ def findings(found: Iterable[Finding]) -> Iterator[str]:
         yield escaped(finding.message)
         for title, names in grids.named_in(finding).items():
             yield f"{title}: {escaped(', '.join(names))}"
-        # A fix is our own Markdown, with its commands in backticks.
         fix, *manifest = finding.fix.rstrip("\n").split("\n")
-        yield "**Fix:** " + printable(fix).replace("<", "\\<")
+        yield "**Fix:** " + with_commands(fix)
         # The YAML is indented, as no text can end such a block.
         yield "\n".join(f"    {printable(line)}" for line in manifest)
 
