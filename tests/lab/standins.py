@@ -22,7 +22,8 @@ A *fault* is a status or errno to fail with, "hang" or "crash".
 | NICs | mapping ("pcie"); faults host_register, create_qp |
 | The whole NIC | nics (names), kind ("roce", "efa", "iwarp"), efa ("read write"), gids, pkeys, mtu, grh_required, |
 | | no_loopback, swallow, data_direct; faults open, create_cq, create_deep_qp, connect |
-| Its rate | gbps, read_gbps, gbps_once (for the next process to open that NIC), stream_copies (bytes of each message) |
+| Its rate | gbps, read_gbps, gbps_once (for the next process to open that NIC), stream_copies (bytes of each message), |
+| | gbps_together (beside another process), stream (a completion's status, "stall" or "hang") |
 """
 
 import hashlib

@@ -37,7 +37,8 @@ struct pair {
 	struct ibv_qp_ex ex;
 	unsigned access, peer, qkey, peer_qkey, operations, send_psn, receive_psn, mtu;
 	unsigned depth, queued, unsignalled, most_copied;
-	bool addressed, used, swallows, signals_all;
+	int stream_status;
+	bool addressed, used, swallows, stalls, signals_all;
 	double write_gbps, read_gbps;
 	struct ibv_send_wr request;
 	struct ibv_sge piece;
@@ -128,10 +129,17 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 			return EINVAL;
 		if (pair->queued == pair->depth)
 			return ENOMEM;
+		bool starts_stream = !pair->used && pair->depth > 1;
 		if (!pair->used || pair->depth == 1)
 			note("%s %s", pair->depth > 1 ? "stream" : writes ? "write" : "read", NAME(qp->context));
 		pair->used = true, pair->queued++, pair->unsignalled++;
-		enum ibv_wc_status status = move_bytes(pair, queue, request, writes);
+		if (starts_stream) {
+			pair->stalls = is("STREAM", NAME(qp->context), "stall");
+			pair->stream_status = fault("STREAM", NAME(qp->context));
+		}
+		if (pair->stalls)
+			continue;
+		enum ibv_wc_status status = pair->stream_status ?: move_bytes(pair, queue, request, writes);
 		double gbps = writes ? pair->write_gbps : pair->read_gbps;
 		queue->link_free_at = (posted > queue->link_free_at ? posted : queue->link_free_at) +
 				      (gbps ? request->sg_list->length * 8 / gbps / 1e9 : 0);
@@ -158,6 +166,19 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completion)
 	next->pair->queued -= next->requests;
 	queue->first = (queue->first + 1) % cq->cqe, queue->count--;
 	return 1;
+}
+
+/* Whether another process has had a NIC open while this one has. Each holds a lock on one file until it ends. */
+static bool has_company(void)
+{
+	static int file = -1;
+	static bool seen;
+	char path[1024];
+	snprintf(path, sizeof path, "%s/company", getenv("STANDIN_DIR"));
+	if (file < 0 && (file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) >= 0)
+		fcntl(file, F_SETLK, &(struct flock){.l_type = F_RDLCK});
+	struct flock other = {.l_type = F_WRLCK};
+	return seen |= !fcntl(file, F_GETLK, &other) && other.l_type != F_UNLCK;
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -355,6 +376,8 @@ static struct pair *new_pair(struct ibv_context *context, struct ibv_cq *cq, enu
 	pair->swallows = number("SWALLOW", nic, 0);
 	pair->most_copied = depth > 1 ? number("STREAM_COPIES", nic, -1) : -1;
 	pair->write_gbps = gbps_once[context->device - devices] ?: atof(setting("GBPS", nic, "0"));
+	if (setting("GBPS_TOGETHER", nic, NULL) && has_company())
+		pair->write_gbps = atof(setting("GBPS_TOGETHER", nic, "0"));
 	pair->read_gbps = atof(setting("READ_GBPS", nic, "0")) ?: pair->write_gbps;
 	held_pairs++;
 	return pair;

@@ -1039,6 +1039,10 @@ spec:
                     adminDown:
                       type: boolean
                       description: Its network interface is switched off, so the port is not tested.
+                    interface:
+                      maxLength: 72
+                      type: string
+                      description: Its network interface, while that is switched off.
                     portError:
                       maxLength: 72
                       type: string
@@ -1049,6 +1053,16 @@ spec:
                     gbps:
                       type: number
                       description: The port's rate.
+                    uplinks:
+                      type: integer
+                      description: How many links it has to the network, where it is a bond or has several planes.
+                    uplinksDown:
+                      items:
+                        maxLength: 72
+                        type: string
+                      maxItems: 16
+                      type: array
+                      description: Those of them that are down.
                     mtu:
                       type: integer
                       description: The port's active RDMA MTU, in bytes.
@@ -1359,7 +1373,7 @@ spec:
                       description: The links between bridges on their way that are below their capability.
                     pcieGbps:
                       type: integer
-                      description: The raw rate of the narrowest PCIe link on their way.
+                      description: The raw rate of the narrowest PCIe link on their way, with the GPU's at its best.
                     vmm:
                       description: The same attempts on memory from cuMemCreate.
                       properties:
@@ -1453,7 +1467,7 @@ spec:
                         maxLength: 7
                       maxItems: 2
                       type: array
-                      description: The paths on which bytes have arrived wrong during this boot. A good retry clears none.
+                      description: The paths on which bytes have arrived wrong. Neither a good retry nor a reboot clears one.
                     bandwidth:
                       description: The last rate that was timed on an idle GPU.
                       properties:
@@ -1468,7 +1482,56 @@ spec:
                           description: The lesser of the port's rate and 0.88 of the narrowest PCIe link on the way.
                         alone:
                           type: boolean
-                          description: True if it was slow and was timed again alone. False if it was timed once.
+                          description: True if it was slow or failed, and was timed again alone. False if it was timed once.
+                        together:
+                          description: Its rate beside the other rails, where that is under 80% of its rate alone.
+                          properties:
+                            gbps:
+                              type: number
+                              description: The better of two rates, each in the slower direction.
+                            uplink:
+                              maxLength: 72
+                              type: string
+                              description: The bridge above the PCIe link that it shares with another loaded rail.
+                            onTheWay:
+                              type: boolean
+                              description: That link lies between each of those rails and its GPU, so they have to share it.
+                          required:
+                          - gbps
+                          type: object
+                        degradedLinks:
+                          items:
+                            description: A PCIe link that runs below what both of its ends can do.
+                            properties:
+                              port:
+                                maxLength: 72
+                                type: string
+                                description: The bridge at its upper end.
+                              speed:
+                                description: Negotiated speed of a lane, in GT/s.
+                                type: number
+                              width:
+                                description: Negotiated number of lanes.
+                                type: integer
+                              maxSpeed:
+                                description: The speed that the device supports, in GT/s.
+                                type: number
+                              maxWidth:
+                                description: The number of lanes that the device supports.
+                                type: integer
+                            required:
+                            - speed
+                            - width
+                            - maxSpeed
+                            - maxWidth
+                            type: object
+                          maxItems: 16
+                          type: array
+                          description: The links of the GPU's card that stayed below their capability during the stream.
+                        error:
+                          maxLength: 72
+                          type: string
+                          description: How the stream failed, so that it has no figures.
                         corrupted:
                           type: boolean
                           description: The stream's bytes arrived wrong, so it has no figures.

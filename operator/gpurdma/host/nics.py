@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpurdma.host import config_space, links, vpd
+from gpurdma.host import config_space, links, uplinks, vpd
 from gpurdma.host.files import entries, link_target, read, read_int
 from gpurdma.host.kernel import boot_id
 from gpurdma.host.mellanox import Mellanox
@@ -171,7 +171,7 @@ class NicFinder:
             uplink = next((nic for nic in nics if nic.active), nics[0])
             nics = [uplink.but(name=device.name)]
         if function and not function.answers():
-            untold = dict.fromkeys(("active", "gbps", "admin_down", "awaits_subnet_manager"))
+            untold = dict.fromkeys(("active", "gbps", "admin_down", "interface", "awaits_subnet_manager"))
             return [nic.but(**untold, port_error="ENODEV") for nic in nics]
         return nics
 
@@ -179,6 +179,7 @@ class NicFinder:
         """Add to a NIC what sysfs says of its PCI function."""
         direct = self._mellanox.data_direct_of(function)
         physical = self._functions.get(function.physical, function)
+        cables = uplinks.states(physical.path)
         product = vpd.fields(physical, self._boot)
         return nic.but(
             pci=function.address,
@@ -187,6 +188,8 @@ class NicFinder:
             serial=vpd.text(product.get(b"SN")),
             part_number=vpd.text(product.get(b"PN")),
             slot=self._slot_of(physical),
+            uplinks=len(cables) or None,
+            uplinks_down=[name for name, is_up in cables.items() if not is_up] or None,
             numa=function.numa,
             iommu=function.iommu(),
             relaxed_ordering=config_space.relaxed_ordering(physical.path),

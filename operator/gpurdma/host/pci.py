@@ -14,6 +14,8 @@ _HOST_BRIDGE = re.compile(r"/pci[0-9a-f]{4,8}:[0-9a-f]{2}(?=/)")
 _MEMORY_RESOURCE = 0x200
 _BARS = 6
 _QEMU = 0x1B36
+_QEMUS_BORROWED_IDS = ("104c:8232", "104c:8233", "8086:3420")
+"""The two ports of its switch, and its older root port."""
 
 
 @dataclass
@@ -60,6 +62,11 @@ class Function:
     @property
     def is_virtual(self) -> bool:
         return self.physical != self.address
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether it is a bridge that QEMU makes up. The speed and the width of its links mean nothing."""
+        return self.vendor == _QEMU or self.device_id in _QEMUS_BORROWED_IDS
 
     @cached_property
     def numa(self) -> int | None:

@@ -114,7 +114,7 @@ def describe_port(root: str, nic: Nic, port: str, function: str | None, subnet_o
     of_first_gid = read(f"{port}/gid_attrs/ndevs/0")
     of_port = [name for name in of_function if name == of_first_gid] or of_function
     if nic.active is False and _is_switched_off(function, of_port):
-        return nic.but(admin_down=True)
+        return nic.but(admin_down=True, interface=of_port[0])
     for interface in (of_first_gid, *of_function):
         if interface and interface in subnet_of:
             return nic.but(subnet=subnet_of[interface], answers_any_arp=_answers_any_arp(root, interface))

@@ -1,7 +1,8 @@
 """What lies between a GPU and a NIC: how far it is, which bridges redirect it, and which links it crosses."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from gpurdma.host import config_space, links
 from gpurdma.host.files import entries
@@ -25,6 +26,38 @@ def _shared_bridges(one: Function, other: Function) -> int:
     return count
 
 
+class Way(NamedTuple):
+    """The PCIe links of one rail, each by the port at its upper end."""
+
+    ends: frozenset[str]
+    """The slots of the GPU and of the NIC."""
+    between: tuple[str, ...]
+    """Those that its bytes must cross."""
+    above: tuple[str, ...]
+    """Those from its switch up to the CPU, the nearest first. Its bytes cross them only if they are redirected."""
+
+
+def way_between(gpu: Function, functions_of_nic: Sequence[Function]) -> Way:
+    """Find the way from a GPU to the nearest of a NIC's functions."""
+    nic = max(functions_of_nic, key=lambda function: _shared_bridges(gpu, function))
+    # The root port comes first, and then each switch's upstream and downstream port.
+    to_gpu = gpu.bridges[::2]
+    to_nic = nic.bridges[::2]
+    shared = [port for port in to_gpu if port in to_nic]
+    between = [port for port in (*to_gpu, *to_nic) if port not in shared]
+    return Way(frozenset((gpu.slot, nic.slot)), tuple(between), tuple(reversed(shared)))
+
+
+def shared_link(way: Way, loaded: Iterable[Way]) -> tuple[str | None, bool]:
+    """Name a link that a rail shares with one that can run beside it, and say whether both must cross it."""
+    others = [other for other in loaded if other.ends.isdisjoint(way.ends)]
+    crossed = {port for other in others for port in other.between}
+    if port := next((port for port in way.between if port in crossed), None):
+        return port, True
+    reached = crossed.union(*(other.above for other in others))
+    return next((port for port in (*way.between, *way.above) if port in reached), None), False
+
+
 class Topology:
     """A node's PCI tree. Each bridge and each link is read once, however many pairs cross it."""
 
@@ -44,7 +77,11 @@ class Topology:
         # The GPU's and the NIC's own links are told with those devices.
         of_gpu = self._link(gpu, slows_when_idle=True)
         of_end = self._link(end, slows_when_idle=False)
-        between = self._uplinks(gpu, shared, gpu.vendor) + self._uplinks(end, shared, None)
+        above_gpu = self._uplinks(gpu, shared, gpu.vendor)
+        above_end = self._uplinks(end, shared, None)
+        carrying = [link for link in (of_gpu, *above_gpu) if link and not link.only_controls]
+        carrying += filter(None, (of_end, *above_end))
+        between = above_gpu + above_end
         if end is data_direct:
             between.append(of_end)
         return Pair(
@@ -53,7 +90,7 @@ class Topology:
             distance=distance,
             acs_redirect=self._redirecting(gpu, end, shared),
             degraded_links=[link.degraded for link in between if link and link.degraded] or None,
-            pcie_gbps=min((link.gbps for link in (of_gpu, of_end, *between) if link), default=None),
+            pcie_gbps=min((link.gbps for link in carrying), default=None),
         )
 
     def _distance(self, one: Function, other: Function) -> Distance:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gpurdma.model.vocabulary import SHARES_SWITCH
 
 _LONGEST_WORD = 72
+_SHARE_THAT_SHOWS_OWN_GPU = 0.8
 
 
 class RailRate(NamedTuple):
@@ -42,10 +43,16 @@ def number(value: object) -> float | None:
     return value if isinstance(value, int | float) else None
 
 
+def shows_own_gpu(gbps: float, expected_gbps: float | None) -> bool:
+    """Say whether a NIC's rate is so near what its hardware allows that no other GPU could give a much better one."""
+    return bool(expected_gbps and gbps >= _SHARE_THAT_SHOWS_OWN_GPU * expected_gbps)
+
+
 def rail_rates(status: Mapping[str, Any]) -> list[RailRate]:
     """Gives the rates that count for the verdict, which are those of `diagnosis.bandwidth.timed_rails`.
 
-    Away from switches a NIC is a rail of GPUs that it is not meant for, so there only its best pair counts.
+    Away from switches a NIC is a rail of GPUs that it is not meant for, so there only its best pair counts. Where
+    a VM hides the distances, that one does not count either if it may be a far GPU's.
     """
     rails = {word(gpu.get("pci")): sequence(gpu.get("rails")) for gpu in mappings(status.get("gpus"))}
     timed: list[tuple[RailRate, bool]] = []
@@ -57,7 +64,25 @@ def rail_rates(status: Mapping[str, Any]) -> list[RailRate]:
         timed.append((rate, pair.get("distance") in SHARES_SWITCH))
         if rate.nic not in best or rate.gbps >= best[rate.nic].gbps:
             best[rate.nic] = rate
-    return [rate for rate, shares_switch in timed if shares_switch or best[rate.nic] is rate]
+    doubted = _timed_without_a_gpu(mapping(status.get("host")), rails, [rate for rate, _ in timed])
+
+    def speaks_for_its_nic(rate: RailRate) -> bool:
+        is_sure = rate.nic not in doubted or shows_own_gpu(rate.gbps, rate.expected_gbps)
+        return best[rate.nic] is rate and is_sure
+
+    return [rate for rate, shares_switch in timed if shares_switch or speaks_for_its_nic(rate)]
+
+
+def _timed_without_a_gpu(
+    host: Mapping[str, Any], rails: Mapping[str, list[Any]], timed: list[RailRate]
+) -> set[str]:
+    """Find the NICs of a virtual topology that were not timed with each GPU that may be their own."""
+    if not host.get("virtualTopology"):
+        return set()
+    if any(host.get(lacking) for lacking in ("excludedGpus", "vfioGpus", "emptyGpuSlots")):
+        return {rate.nic for rate in timed}
+    with_figure = {(rate.gpu, rate.nic) for rate in timed}
+    return {nic for gpu, nics in rails.items() for nic in map(word, nics) if (gpu, nic) not in with_figure}
 
 
 def _rate_of(pair: Mapping[str, Any]) -> RailRate | None:

@@ -92,6 +92,7 @@ class LinkTask(TypedDict):
     """A `gid_index` of -1 stands for the port's best."""
     gpu: TimedGpu | None
     traffic_class: int
+    service_level: NotRequired[int]
     own_seed: str
     peer_seed: str
     timeout: float
@@ -108,13 +109,19 @@ class EndReport(TypedDict, total=False):
     gbps: float
     starved: bool
     resent_ppm: int
+    mtu: int
+    link_local: bool
+    link_errors: dict[str, int]
 
 
 class Rates(TypedDict):
-    """Of one rail, in Gb/s. An early EFA has no writes."""
+    """Of one rail, in Gb/s. An early EFA has no writes, and a stream that failed has neither."""
 
     write: float | None
-    read: float
+    read: float | None
+    error: NotRequired[str]
+    degraded_links: NotRequired[list[dict[str, Any]]]
+    """The fields of a `Link`, for each link of the GPU's card that was degraded as the stream ended."""
 
 
 class Event(TypedDict, total=False):

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,7 @@ from gpurdma.model.allocations import POD_RESOURCES_PATH, Allocations
 from gpurdma.model.observations import Gpu
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import ROUTES, SHARES_SWITCH, WORKER_STUCK
+from gpurdma.probe import contention
 from gpurdma.probe.messages import Allocation, Event, GpuTask, SurveyTask, Target
 from gpurdma.probe.occupancy import Occupancy, runtimes_of
 from gpurdma.probe.restraint import Restraint
@@ -96,9 +97,32 @@ def _void_disturbed_rates(records: Mapping[str, Record], occupancy: Occupancy) -
     if not timed:
         return
     # A worker gives figures only if its own GPU stayed idle to the end.
-    free = occupancy.free_nics(timed, known_idle=[pci for pci, record in records.items() if record.rates])
+    known_idle = [pci for pci, record in records.items() if record.has_figures]
+    free = occupancy.free_nics(timed, known_idle)
     for record in records.values():
         record.rates = {nic: rates for nic, rates in record.rates.items() if nic in free}
+
+
+def _for_each_gpu(gpus: Iterable[str], work: Callable[[str], object], progress: Progress) -> None:
+    """Do the work for all GPUs at once, as far as there is room."""
+    room = threading.Semaphore(_MOST_AT_ONCE)
+
+    def do(pci: str) -> None:
+        with room:
+            work(pci)
+        progress(pci, None)
+
+    # Daemon threads, so that a process which is told to end need not wait for a deadline.
+    threads = [threading.Thread(target=do, args=(pci,), daemon=True) for pci in gpus]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _only_timing(task: GpuTask, nics: Collection[str]) -> GpuTask:
+    """Narrow a task whose tests are settled to the timing of these NICs."""
+    return {**task, "targets": [target for target in task["targets"] if target["nic"] in nics], "spare": True}
 
 
 class Prober:
@@ -172,26 +196,45 @@ class Prober:
             if runtime := runtimes.get(gpu.pci):
                 allocation = records[gpu.pci].note_allocation(gpu.pci, allocations)
                 tasks[gpu.pci] = self._task(planned, gpu, runtime, allocation, restraint or Restraint())
-        room = threading.Semaphore(_MOST_AT_ONCE)
         crew = _Crew(_turns(planned), occupancy, progress)
-
-        def examine(pci: str) -> None:
-            with room:
-                self._examine(tasks[pci], records[pci], crew)
-            progress(pci, None)
-
-        # Daemon threads, so that a process which is told to end need not wait for a deadline.
-        threads = [threading.Thread(target=examine, args=(pci,), daemon=True) for pci in tasks]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        _for_each_gpu(tasks, lambda pci: self._examine(tasks[pci], records[pci], crew), progress)
         tried = {pci: [target["nic"] for target in task["targets"]] for pci, task in tasks.items()}
         observed = self._with_settings(with_records(planned, records, tried))
-        _void_disturbed_rates(records, occupancy)
+        resumed = {pci: records[pci].resumed(task) for pci, task in tasks.items()}
+        return self._with_confirmed_rates(observed, resumed, records, crew)
+
+    def _with_confirmed_rates(
+        self, observed: Status, tasks: Mapping[str, GpuTask], records: Mapping[str, Record], crew: _Crew
+    ) -> Status:
+        """Add the workers' rates. A slow rail is timed again alone, and if it is fast then, all again together."""
+        _void_disturbed_rates(records, crew.occupancy)
+        first = contention.figures(records)
         repeats = self._repeat_slow_rails(with_rates(observed, records, alone=False), tasks, records, crew)
-        _void_disturbed_rates(repeats, occupancy)
-        return with_rates(with_rates(observed, records, alone=False), repeats, alone=True)
+        _void_disturbed_rates(repeats, crew.occupancy)
+        timed = with_rates(with_rates(observed, records, alone=False), repeats, alone=True)
+        own = contention.figures(records) | contention.figures(repeats)
+        again: dict[str, Record] = {}
+        if contention.is_suspected(first, own):
+            again = self._repeat_together(first, tasks, replace(crew, turns=_turns(observed)))
+        timed = contention.with_contention(self.root, timed, own, first, contention.figures(again))
+        # Of that last run only wrong bytes are left to tell.
+        return with_rates(
+            timed, {pci: replace(record, rates={}) for pci, record in again.items()}, alone=False
+        )
+
+    def _repeat_together(
+        self, rails: Collection[contention.Rail], tasks: Mapping[str, GpuTask], crew: _Crew
+    ) -> dict[str, Record]:
+        """Time these rails once more as in the first run, in new workers."""
+        records = {pci: Record() for pci, _ in rails}
+
+        def time_rails(pci: str) -> None:
+            nics = [nic for gpu, nic in rails if gpu == pci]
+            self._work(_only_timing(tasks[pci], nics), records[pci], crew)
+
+        _for_each_gpu(records, time_rails, crew.progress)
+        _void_disturbed_rates(records, crew.occupancy)
+        return records
 
     def _repeat_slow_rails(
         self, timed: Status, tasks: Mapping[str, GpuTask], records: Mapping[str, Record], crew: _Crew
@@ -205,10 +248,8 @@ class Prober:
         for pair in slow_rails(timed):
             record = records.get(pair.gpu)
             if record and record.rates.pop(pair.nic, None) and time.monotonic() < deadline:
-                task = record.resumed(tasks[pair.gpu])
-                rail = [target for target in task["targets"] if target["nic"] == pair.nic]
                 alone = replace(crew, turns=_turns(timed))
-                self._work({**task, "targets": rail, "spare": True}, repeats[pair.gpu], alone)
+                self._work(_only_timing(tasks[pair.gpu], [pair.nic]), repeats[pair.gpu], alone)
                 crew.progress(pair.gpu, None)
         return repeats
 
@@ -249,7 +290,9 @@ class Prober:
             crew.turns.taking_part(pci),
             crew.occupancy.held_by_us(pci, lambda: record.gpu.get("busy") is False),
         ):
-            return self.supervisor.run(task, hear)
+            error = self.supervisor.run(task, hear)
+        record.note_end(error)
+        return error
 
     def _examine(self, task: GpuTask, record: Record, crew: _Crew) -> None:
         """Test one GPU. A crash or a hang costs one result: another worker takes up the rest."""

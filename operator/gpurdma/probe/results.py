@@ -7,9 +7,9 @@ from typing import Any, get_args
 from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.base import now
-from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Nic, Pair
+from gpurdma.model.observations import Attempt, Attempts, Bandwidth, Gpu, Link, Nic, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import MISMATCH, Route, Stage
+from gpurdma.model.vocabulary import MISMATCH, TIMEOUT, Route, Stage
 from gpurdma.probe.messages import Allocation, Answer, Event, GpuTask, Rates, Target, Test, slot
 
 _SKIPPED = Attempt(result="skipped")
@@ -72,6 +72,16 @@ class Record:
             return False
         self.answers[at[0]] = {"result": "failed", "stage": at[1], "error": error}
         return True
+
+    def note_end(self, error: str | None) -> None:
+        """Take a worker that hung in the middle of a stream for a stream that failed."""
+        if error == TIMEOUT and self.at and self.reached_timing and self.at[1] in ("write", "read"):
+            nic = self.at[0].removeprefix(slot("bandwidth")).strip()
+            self.rates[nic] = Rates(write=None, read=None, error=error)
+
+    @property
+    def has_figures(self) -> bool:
+        return any("error" not in rates for rates in self.rates.values())
 
     @property
     def reached_timing(self) -> bool:
@@ -139,10 +149,8 @@ def with_records(planned: Status, records: Mapping[str, Record], tried: Mapping[
     )
 
 
-def _figure(gbps: float | None) -> float | None:
+def figure(gbps: float) -> float:
     """Round a rate. Three digits are all that a fifth of a second can show."""
-    if gbps is None:
-        return None
     return round(gbps) if gbps >= 100 else float(f"{gbps:.3g}")
 
 
@@ -159,8 +167,14 @@ def with_rates(status: Status, records: Mapping[str, Record], *, alone: bool) ->
             wrong = sorted({*routes, *(pair.wrong_bytes or ())})
             return pair.but(bandwidth=bandwidth.but(corrupted=True), wrong_bytes=wrong)
         rates = record.rates[pair.nic]
-        write = _figure(rates["write"])
-        read = _figure(rates["read"])
-        return pair.but(bandwidth=bandwidth.but(write_gbps=write, read_gbps=read, alone=alone))
+        bandwidth = bandwidth.but(
+            write_gbps=rates["write"] and figure(rates["write"]),
+            read_gbps=rates["read"] and figure(rates["read"]),
+            alone=alone,
+            together=pair.bandwidth.together if pair.bandwidth else None,
+            degraded_links=[Link(**link) for link in rates.get("degraded_links", ())] or None,
+            error=rates.get("error"),
+        )
+        return pair.but(bandwidth=bandwidth)
 
     return status.but(pairs=[timed(pair) for pair in status.known_pairs])

@@ -60,13 +60,19 @@ def test_the_rails_that_are_read_are_the_pairs_that_the_diagnosis_counts():
                 gpu=gpu.pci,
                 nic=name,
                 distance=chance.choice(["PIX", "SYS", "SYS"]),
-                bandwidth=chance.choice([None, Bandwidth(write_gbps=figure(), read_gbps=figure())]),
+                bandwidth=chance.choice(
+                    [None, Bandwidth(write_gbps=figure(), read_gbps=figure(), expected_gbps=200)]
+                ),
             )
             for gpu in status.gpus
             for name in names
         ]
         gpus = [gpu.but(rails=chance.sample(names, chance.randint(1, 3))) for gpu in status.gpus]
-        status = status.but(gpus=gpus, pairs=pairs)
+        host = status.host.but(
+            virtual_topology=chance.choice([None, True]),
+            excluded_gpus=chance.choice([None, None, ["left out"]]),
+        )
+        status = status.but(host=host, gpus=gpus, pairs=pairs)
         expected = [(pair.gpu, pair.nic, min(rates(pair).values())) for pair in timed_rails(Machine(status))]
         read = [(rate.gpu, rate.nic, rate.gbps) for rate in rail_rates(status.to_json())]
         assert sorted(read) == sorted(expected)

@@ -96,3 +96,10 @@ def test_only_a_class_for_all_packets_is_forced(tree, text, forced):
     tree.port("mlx5_0", active=True, link_layer="Ethernet")
     tree.file(f"{DEVICE}/tc/1/traffic_class", text)
     assert scanned(tree).forced_traffic_class == forced
+
+
+@pytest.mark.parametrize(("flags", "named"), [("0x1002", "eth3"), ("0x1003", None)])
+def test_an_interface_is_named_while_it_is_switched_off(tree, flags, named):
+    tree.port("mlx5_0", active=False, link_layer="Ethernet")
+    tree.file(f"{DEVICE}/device/net/eth3/flags", flags)
+    assert scanned(tree).interface == named

@@ -148,7 +148,7 @@ def test_the_iommu_mode_is_the_nics(tree, kind, mode):
     [
         pytest.param(link(32.0, 16), link(32.0, 16), {}, [], id="healthy"),
         pytest.param(link(2.5, 16), link(32.0, 16), {}, [], id="an idle GPU slows its link"),
-        pytest.param(link(32.0, 8), link(32.0, 16), {}, [GPU], id="a GPU lost lanes"),
+        pytest.param(link(32.0, 8), link(32.0, 16), {}, [], id="or narrows it"),
         pytest.param(link(32.0, 16), link(16.0, 16), {}, ["mlx5_0"], id="a slow NIC"),
         pytest.param(link(32.0, 16), link(16.0, 16), {"max_link_speed": "16.0 GT/s"}, [], id="an older slot"),
         pytest.param(link("Unknown", 0), link("Unknown", 0), {}, [], id="a VM that does not say"),

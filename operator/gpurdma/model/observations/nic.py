@@ -36,6 +36,9 @@ class Nic(Model):
     admin_down: Scanned[bool | None] = Field(
         None, description="Its network interface is switched off, so the port is not tested."
     )
+    interface: Scanned[Word | None] = Field(
+        None, description="Its network interface, while that is switched off."
+    )
     port_error: Scanned[Word | None] = Field(
         None, description="The errno with which reading the port's state failed."
     )
@@ -43,6 +46,12 @@ class Nic(Model):
         None, description="The port keeps dropping, and counts as down until it has stayed up."
     )
     gbps: Scanned[int | float | None] = Field(None, description="The port's rate.")
+    uplinks: Scanned[int | None] = Field(
+        None, description="How many links it has to the network, where it is a bond or has several planes."
+    )
+    uplinks_down: Scanned[Annotated[list[Word], at_most(maxItems=16)] | None] = Field(
+        None, description="Those of them that are down."
+    )
     mtu: int | None = Field(None, description="The port's active RDMA MTU, in bytes.")
     gid_index: int | None = Field(None, description="The GID with which its control passed, on RoCE.")
     routable_gid_index: int | None = Field(

@@ -10,6 +10,18 @@ from gpurdma.model.observations.link import Link
 from gpurdma.model.vocabulary import Distance, Route
 
 
+class Together(Model):
+    """What a rail reaches while the node's other rails are loaded too."""
+
+    gbps: Noisy[int | float] = Field(description="The better of two rates, each in the slower direction.")
+    uplink: Word | None = Field(
+        None, description="The bridge above the PCIe link that it shares with another loaded rail."
+    )
+    on_the_way: bool | None = Field(
+        None, description="That link lies between each of those rails and its GPU, so they have to share it."
+    )
+
+
 class Bandwidth(Model):
     """The rate from GPU memory to GPU memory through one rail."""
 
@@ -20,8 +32,15 @@ class Bandwidth(Model):
     )
     alone: bool | None = Field(
         None,
-        description="True if it was slow and was timed again alone. False if it was timed once.",
+        description="True if it was slow or failed, and was timed again alone. False if it was timed once.",
     )
+    together: Together | None = Field(
+        None, description="Its rate beside the other rails, where that is under 80% of its rate alone."
+    )
+    degraded_links: Annotated[list[Link], at_most(maxItems=16)] | None = Field(
+        None, description="The links of the GPU's card that stayed below their capability during the stream."
+    )
+    error: Word | None = Field(None, description="How the stream failed, so that it has no figures.")
     corrupted: bool | None = Field(
         None, description="The stream's bytes arrived wrong, so it has no figures."
     )
@@ -43,11 +62,11 @@ class Pair(Attempts):
         None, description="The links between bridges on their way that are below their capability."
     )
     pcie_gbps: Scanned[int | None] = Field(
-        None, description="The raw rate of the narrowest PCIe link on their way."
+        None, description="The raw rate of the narrowest PCIe link on their way, with the GPU's at its best."
     )
     vmm: Attempts | None = Field(None, description="The same attempts on memory from cuMemCreate.")
     wrong_bytes: Annotated[list[Route], at_most(maxItems=2)] | None = Field(
         None,
-        description="The paths on which bytes have arrived wrong during this boot. A good retry clears none.",
+        description="The paths on which bytes have arrived wrong. Neither a good retry nor a reboot clears one.",
     )
     bandwidth: Bandwidth | None = Field(None, description="The last rate that was timed on an idle GPU.")

@@ -279,4 +279,4 @@ class GpuProbe:
             journal.begin(slot("bandwidth"), "allocate")
             allocated = journal.answer_of(partial(self._allocate, self._gpu.allocate(words.TIMED_BYTES)))
             if allocated["result"] == "ok":
-                self._rates = Timing(journal, self._gpu, self._memory, self._task["timeout"]).run(rails)
+                self._rates = Timing(self._task, journal, self._gpu, self._memory).run(rails)

@@ -4,12 +4,13 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpurdma.gpu.protocol import Memory, Runtime
+from gpurdma.host import pci, training
 from gpurdma.model import vocabulary as words
 from gpurdma.model.failure import Failure
-from gpurdma.probe.messages import Rates, slot
+from gpurdma.probe.messages import GpuTask, Rates, slot
 from gpurdma.probe.worker.journal import Journal
 from gpurdma.probe.worker.nic_probe import NicProbe
 from gpurdma.probe.worker.traffic import SHORT_WATCH_SECONDS, quiet_ports
@@ -48,14 +49,34 @@ class JobWatch:
         return self._arrived
 
 
+class LinkWatch:
+    """Follows the PCIe links of a GPU's card through a stream, since only a loaded GPU keeps them at their best."""
+
+    def __init__(self, root: str, gpu: str) -> None:
+        self._functions = pci.functions(os.path.realpath(root).rstrip("/"))
+        self._gpu = self._functions.get(gpu)
+        self.degraded: list[dict[str, Any]] = []
+        """As of the last look. By the end of a stream a link has had time to wake, and a bad one to fall back."""
+
+    def look(self) -> None:
+        if self._gpu:
+            self.degraded = [link._asdict() for link in training.degraded_on_card(self._gpu, self._functions)]
+
+
+def _is_the_rails_doing(failure: Failure) -> bool:
+    """Say whether the NIC took a stream's requests, and failed them or never completed them."""
+    return failure.symbol == words.NO_COMPLETION or failure.symbol.startswith("IBV_WC_")
+
+
 class Timing:
     """Streams from the second half of one buffer into its first, on one rail after another."""
 
-    def __init__(self, journal: Journal, gpu: Runtime, memory: Memory, timeout: float) -> None:
+    def __init__(self, task: GpuTask, journal: Journal, gpu: Runtime, memory: Memory) -> None:
         self._journal = journal
         self._memory = memory
-        self._seconds = min(timeout, _LONGEST_STREAM_SECONDS)
+        self._seconds = min(task["timeout"], _LONGEST_STREAM_SECONDS)
         self._job = JobWatch(gpu)
+        self._links = LinkWatch(task["root"], task["pci"])
         self._pattern = os.urandom(_HALVES[0])
 
     def run(self, rails: Mapping[str, TimedRail]) -> dict[str, Rates]:
@@ -84,10 +105,12 @@ class Timing:
             try:
                 rates = self._time_route(rail, route)
             except Failure as failure:
-                if failure.symbol != words.MISMATCH:
+                if failure.symbol == words.MISMATCH:
+                    self._journal.tell({"wrong_bytes": {nic: route}})
+                    continue
+                if not _is_the_rails_doing(failure):
                     raise
-                self._journal.tell({"wrong_bytes": {nic: route}})
-                continue
+                rates = Rates(write=None, read=None, error=failure.symbol)
             if not quiet_ports([port], SHORT_WATCH_SECONDS, after_our_stream=True):
                 raise Failure(words.PORT_BUSY)
             return rates
@@ -99,7 +122,7 @@ class Timing:
             region, half = self._register(held, rail, route)
             self._memory.fill(bytes(half) + self._pattern[:half])
             rates = {operation: self._stream(rail, operation, region, half) for operation in operations}
-        return Rates(write=rates.get("write"), read=rates["read"])
+        return Rates(write=rates.get("write"), read=rates["read"], degraded_links=self._links.degraded)
 
     def _register(self, held: ExitStack, rail: TimedRail, route: words.Route) -> tuple[Region, int]:
         for half in _HALVES:
@@ -111,13 +134,18 @@ class Timing:
                     raise
         raise Failure("ENOMEM")
 
+    def _at_each_poll(self) -> bool:
+        """Look at the GPU's links, and say whether the stream must stop for a job."""
+        self._links.look()
+        return self._job.arrived()
+
     def _stream(self, rail: TimedRail, operation: Operation, target: Region, half: int) -> float:
         source = target.at(half)
         near, far = (source, target) if operation == "write" else (target, source)
         self._memory.fill(bytes(half))
         with rail.nic.loopback(near, far, queue_pairs=QUEUE_PAIRS, depth=DEPTH) as (endpoint, _):
             self._journal.reach(operation)
-            rate = stream(endpoint, operation, half, self._seconds, self._job.arrived)
+            rate = stream(endpoint, operation, half, self._seconds, self._at_each_poll)
         self._journal.reach("compare")
         if self._memory.read_back(rate.longest) != self._pattern[: rate.longest]:
             raise Failure(words.MISMATCH)
