@@ -1740,6 +1740,24 @@ spec:
                       description: The NIC.
                       maxLength: 72
                       type: string
+                    flapping:
+                      type: boolean
+                      description: Its link has dropped three times within the flap window, and not stayed up since.
+                    fatalPcieError:
+                      maxLength: 72
+                      type: string
+                      description: The PCI function on its way that had a fatal error. No probe has passed since.
+                    firmwareFailed:
+                      type: boolean
+                      description: Its firmware failed and did not recover. No probe has passed since.
+                    growingCounter:
+                      maxLength: 72
+                      type: string
+                      description: A counter of the link's own errors that grows far faster than its siblings'.
+                    saturatedCounter:
+                      maxLength: 72
+                      type: string
+                      description: A counter of the link's own errors or drops that stands at its maximum.
                   required:
                   - nic
                   type: object
@@ -2045,10 +2063,15 @@ spec:
                   description: One thing that happened, with its repeats.
                   properties:
                     time:
-                      description: When it happened.
+                      description: When it happened first.
                       format: date-time
                       maxLength: 40
                       type: string
+                    lastTime:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When it happened last, if that was later.
                     kind:
                       description: What kind of thing it was.
                       enum:

@@ -18,6 +18,7 @@ COMMANDS = (
     "explain",
     "crosscheck",
     "status",
+    "history",
     "diff",
     "reprobe",
     "check",

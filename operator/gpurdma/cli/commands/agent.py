@@ -46,7 +46,7 @@ def agent(
     ] = None,
     timeout: TimeoutOption = AgentSettings.timeout,
     look_interval: Annotated[
-        float, duration_option("How often to look at sysfs.")
+        float, duration_option("How often to look at sysfs. Drops and retries are read every 10s at least.")
     ] = AgentSettings.look_interval,
     heartbeat_interval: Annotated[
         float, duration_option("How often to show that the report still holds.")
@@ -65,10 +65,10 @@ def agent(
         float, duration_option("How long after boot a NIC may be missing or down.", zero=True)
     ] = AgentSettings.boot_wait,
     flap_window: Annotated[
-        float, duration_option("A port that drops twice within this is flapping.", zero=True)
+        float, duration_option("A link that drops three times within this is flapping.", zero=True)
     ] = AgentSettings.flap_window,
     flap_hold: Annotated[
-        float, duration_option("How long a flapping port must stay up.", zero=True)
+        float, duration_option("How long a flapping link must stay up.", zero=True)
     ] = AgentSettings.flap_hold,
     restart_after: Annotated[
         float, duration_option("How long to run without the driver's libraries before a restart.")

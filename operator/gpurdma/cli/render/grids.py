@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from gpurdma.diagnosis.bandwidth import rates
 from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds
@@ -10,13 +11,14 @@ from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.observations import Attempt, Gpu, Nic, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.text import printable
+from gpurdma.model.text import counted, listed, printable
 from gpurdma.model.vocabulary import ROUTES, Route
 
 _MARKS = {Outcome.FAIL: "x", Outcome.UNKNOWN: "?", Outcome.REGISTERED: "r"}
 _PASS_MARKS: dict[Route, str] = {"dmabuf": "D", "peermem": "P"}
 _WORDS = {Outcome.FAIL: "fails", Outcome.UNKNOWN: "unknown", Outcome.REGISTERED: "registers"}
 _FULL_BAR = "===="
+_LAST_ENTRIES = 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Grid:
 
 def finding_title(finding: Finding) -> str:
     title = f"{finding.severity}: {finding.code}"
-    return f"{title} (a fault)" if finding.fault else title
+    if not finding.fault:
+        return title
+    return f"{title} (a fault since {format_time(finding.since)})" if finding.since else f"{title} (a fault)"
 
 
 def named_in(finding: Finding) -> dict[str, list[str]]:
@@ -74,6 +78,47 @@ def _facts(status: Status) -> Iterator[str]:
         yield f"ignored: {', '.join(status.ignored_findings)}"
     if status.last_probe_time:
         yield f"probed {format_time(status.last_probe_time)}"
+    if passes := "; ".join(_link_passes(status)):
+        yield passes
+
+
+def _link_passes(status: Status) -> Iterator[str]:
+    """Say since when every rail has passed with another node, and which never have."""
+    rails = status.baseline.rails if status.baseline else []
+    passed = [rail.last_passed for rail in rails if rail.last_passed]
+    never = [rail.nic for rail in rails if not rail.last_passed]
+    if passed:
+        when = format_time(min(passed)) if len(set(passed)) == 1 else f"{format_time(min(passed))} or later"
+        yield f"{counted(len(passed), 'rail')} last passed with another node at {when}"
+    if never:
+        yield f"{listed(never)} never did" if passed else "no rail has passed with another node yet"
+
+
+def with_repeats(message: str, count: int, start: datetime, end: datetime) -> str:
+    """Add to an entry's message how often it happened, and until when."""
+    if count <= 1:
+        return message
+    return (
+        f"{message} ({count:,} times, until {format_time(end)})"
+        if end > start
+        else f"{message} ({count:,} times)"
+    )
+
+
+def history_title(status: Status) -> str:
+    older = len(status.history or ()) - _LAST_ENTRIES
+    return f"history (`kubectl gpurdma history` has {older} more)" if older > 0 else "history"
+
+
+def last_entries(status: Status) -> list[tuple[str, str]]:
+    """Give the time and the text of each of the history's last entries. One that is still repeating counts as late."""
+    latest = sorted(status.history or (), key=lambda entry: entry.end)[-_LAST_ENTRIES:]
+    lines = []
+    for entry in sorted(latest, key=lambda entry: entry.time):
+        subject = f"{entry.kind} {entry.device}" if entry.device else entry.kind
+        message = with_repeats(entry.message, entry.count or 1, entry.time, entry.end)
+        lines.append((format_time(entry.time), f"{subject}: {message}"))
+    return lines
 
 
 def _probe_result(status: Status) -> Iterator[str]:

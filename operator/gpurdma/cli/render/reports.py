@@ -33,8 +33,10 @@ def print_report(report: Capability, output: Format, untested: Iterable[Pair] = 
         print_table(name, report.status or Status(), untested)
     elif output is Format.MARKDOWN:
         from gpurdma.cli.render.markdown import print_markdown
+        from gpurdma.cli.render.timeline import print_last_entries
 
         print_markdown(name, report.status or Status(), untested)
+        print_last_entries(report.status or Status())
     else:
         print_data(report.to_json(), output)
 

@@ -31,6 +31,7 @@ def print_table(name: str, status: Status, untested: Iterable[Pair] = ()) -> Non
         *_devices(screen, Machine(status), untested),
         *terminal.findings(screen, status.findings),
         *terminal.advice(screen, status.advice),
+        *_history(screen, status),
     ]
     terminal.show(screen, lines)
 
@@ -56,6 +57,14 @@ def _devices(screen: Console, machine: Machine, untested: Iterable[Pair]) -> Ite
         gap = _GAP if terminal.fit_in_one_block(screen, names, columns, _GAP) else _NARROW_GAP
         yield from terminal.in_blocks(screen, [names], columns, gap)
         yield from wrapped(screen, grids.legend(machine), style="dim")
+
+
+def _history(screen: Console, status: Status) -> Iterator[Text]:
+    if entries := grids.last_entries(status):
+        yield Text()
+        yield from wrapped(screen, grids.history_title(status), style="bold")
+        for time, text in entries:
+            yield from wrapped(screen, text, lead=f"  {time}  ")
 
 
 def _columns(screen: Console, grid: grids.Grid) -> list[Text]:

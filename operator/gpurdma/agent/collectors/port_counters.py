@@ -1,0 +1,139 @@
+"""Collects the state and the error counters of each rail's port.
+
+Firmware answers many of these files, so a read can hang, or fail and log a line each time. Hence only rails are read,
+and a file that has refused is left alone until its device is made anew.
+"""
+
+import errno
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpurdma.agent.collectors.link_events import LinkEvents
+from gpurdma.agent.identity import DeviceId
+from gpurdma.agent.watching.readings import PortReading, Rail
+from gpurdma.host.files import entries, read, read_int
+from gpurdma.host.stalls import READ_TIMEOUT, past_stalls, read_file
+from gpurdma.model.counters import CARRIER_DROPS, COUNTERS, URGENT
+
+_INTERFACE_UP = 0x1
+_LONGEST_NUMBER = 21
+"""Twenty digits and the end of the line."""
+_PASSING_ERRORS = (errno.ENOENT, errno.ENODEV, errno.ETIMEDOUT, errno.EINTR, errno.EMFILE, errno.ENOMEM)
+"""These are no refusal: the device is going away, its port is set aside for a hung read, or we are short of something."""
+
+
+@dataclass
+class _Port:
+    """Where one port's files are."""
+
+    folder: str
+    inode: int
+    """sysfs gives the folder another when the device is made anew."""
+    counters: list[str] = field(default_factory=list)
+    refused: set[str] = field(default_factory=set)
+    interface: str | None = None
+    """The folder of its network interface, on Ethernet."""
+    interface_index: int | None = None
+
+
+class PortCounters:
+    """Reads the ports of one machine, again and again."""
+
+    def __init__(self, root: Path, read_timeout: float = READ_TIMEOUT) -> None:
+        self._root = root
+        self._read_timeout = read_timeout
+        self._ports: dict[DeviceId, _Port] = {}
+        self._link_events = LinkEvents()
+
+    def read(self, rails: Iterable[Rail], *, everything: bool) -> dict[DeviceId, PortReading]:
+        """Read each rail's state with its urgent counters, or with all."""
+        readings = past_stalls(
+            lambda: {rail.id: self._read_rail(rail, everything=everything) for rail in rails},
+            self._read_timeout,
+        )
+        # This comes last, so that it holds the cause of every drop that was read.
+        switched_off = self._link_events.switched_off()
+        self._ports = {rail: port for rail, port in self._ports.items() if rail in readings}
+        for rail, port in self._ports.items():
+            if port.interface_index in switched_off:
+                readings[rail] = replace(readings[rail], was_switched_off=True)
+        return readings
+
+    def _read_rail(self, rail: Rail, *, everything: bool) -> PortReading:
+        port = self._find(rail, afresh=everything)
+        if port is None:
+            return PortReading()
+        state = read(f"{port.folder}/state")
+        counters = {}
+        for path in port.counters:
+            if everything or COUNTERS[path].signal in URGENT:
+                value = _read_counter(port, path)
+                if value is not None:
+                    counters[path] = value
+        if rail.nic.link_layer == "Ethernet":
+            index = read_int(f"{port.interface}/ifindex") if port.interface else None
+            if index is None or index != port.interface_index:
+                self._find_interface(port, rail)
+        if port.interface:
+            drops = read_int(f"{port.interface}/carrier_down_count")
+            if drops is not None:
+                counters[CARRIER_DROPS] = drops
+            flags = read_int(f"{port.interface}/flags")
+            if flags is not None and not flags & _INTERFACE_UP:
+                return PortReading()
+        is_up = "ACTIVE" in state if state else None
+        return PortReading(f"{port.inode} {port.interface_index}", is_up, counters)
+
+    def _find(self, rail: Rail, *, afresh: bool) -> _Port | None:
+        """Find a rail's port and the counters that it has, unless it is out of sight. Its name may be another's then."""
+        if rail.nic.hidden or rail.nic.lost:
+            return None
+        device, _, number = rail.nic.name.partition(":")
+        folder = f"{self._root}/sys/class/infiniband/{device}/ports/{number or 1}"
+        try:
+            inode = os.stat(folder).st_ino  # noqa: PTH116
+        except OSError:
+            return None
+        port = self._ports.get(rail.id)
+        if port is None or port.inode != inode:
+            port = self._ports[rail.id] = _Port(folder, inode)
+            afresh = True
+        port.folder = folder
+        if afresh:
+            present = {
+                f"{kind}/{name}"
+                for kind in ("counters", "hw_counters")
+                for name in entries(f"{folder}/{kind}")
+            }
+            port.counters = [path for path in COUNTERS if path in present]
+        return port
+
+    def _find_interface(self, port: _Port, rail: Rail) -> None:
+        """Find the interface of the port's first GID, as a bond is, or else the first of its PCI function."""
+        function = f"{self._root}/sys/bus/pci/devices/{rail.nic.pci}/net"
+        of_first_gid = read(f"{port.folder}/gid_attrs/ndevs/0") or read(f"{port.folder}/../../parent")
+        folders = [f"{function}/{name}" for name in entries(function)]
+        if of_first_gid:
+            folders = [f"{self._root}/sys/class/net/{of_first_gid}", f"{function}/{of_first_gid}", *folders]
+        port.interface = next(filter(os.path.isdir, folders), None)
+        port.interface_index = read_int(f"{port.interface}/ifindex") if port.interface else None
+        # The running kernel's messages say nothing of a copy of sysfs.
+        if port.interface and os.path.realpath(port.interface).startswith("/sys/"):
+            self._link_events.subscribe()
+
+
+def _read_counter(port: _Port, path: str) -> int | None:
+    """Read a counter, unless it has refused before. Old kernels refuse with the text "N/A (no PMA)"."""
+    if path in port.refused:
+        return None
+    try:
+        text = read_file(f"{port.folder}/{path}", _LONGEST_NUMBER + 1)
+    except OSError as error:
+        if error.errno not in _PASSING_ERRORS:
+            port.refused.add(path)
+        return None
+    if text.startswith(b"N/A"):
+        port.refused.add(path)
+    return int(text) if len(text) <= _LONGEST_NUMBER and text.strip().isdigit() else None
