@@ -575,6 +575,10 @@ spec:
               host:
                 description: The kernel and the probe's surroundings.
                 properties:
+                  node:
+                    maxLength: 256
+                    type: string
+                    description: The Node's name, in an agent's report.
                   kernel:
                     maxLength: 256
                     type: string
@@ -668,6 +672,16 @@ spec:
                     maxItems: 128
                     type: array
                     description: 'RDMA devices that are no NICs: NVSwitch management, SMI and switchdev devices.'
+                  networkCards:
+                    additionalProperties:
+                      maxLength: 72
+                      type: string
+                    maxProperties: 16
+                    type: object
+                    description: 'Where there is no RDMA device: each network card''s PCI ids, with its driver or none.'
+                  virtualMachine:
+                    type: boolean
+                    description: It runs under a hypervisor.
                   virtualTopology:
                     type: boolean
                     description: A VM hides the PCIe switches, so distance says nothing.
@@ -787,12 +801,22 @@ spec:
                       maxLength: 72
                       type: string
                       description: What NVML answered when it could not reach this GPU.
+                    deviceNodeError:
+                      maxLength: 72
+                      type: string
+                      description: The errno with which its device node does not open, where NVML does not reach it.
                     eccErrors:
                       type: integer
                       description: Uncorrectable ECC errors since its last reset, where there are any.
                     needsReset:
                       type: boolean
                       description: Its driver asks for a reset, or could not remap a row of its memory.
+                    remapFailed:
+                      type: boolean
+                      description: It could not remap a bad row of its memory.
+                    sramFailed:
+                      type: boolean
+                      description: Its SRAM has had more uncorrectable errors than its maker allows.
                     needsReboot:
                       type: boolean
                       description: Its driver asks for a reboot of the whole node.

@@ -19,6 +19,9 @@ A finding names a cause, the devices concerned and a fix. Each failure has one c
 the same cause share one finding. The first finding is the report's `reason`, except on a `dmabuf` node,
 whose reason is `Verified`.
 
+The tables give each fix for any machine. A report narrows it to one first step for that node's own cause,
+with its devices and commands filled in.
+
 | Severity | Meaning |
 | --- | --- |
 | `error` | A GPU has no working path, or could not be tested. |

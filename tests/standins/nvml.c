@@ -195,6 +195,16 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected,
 	return NVML_SUCCESS;
 }
 
+/* Every GPU has had an error in its SRAM. The setting SRAM is "failed" for one that has had too many. */
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t *status)
+{
+	if (status->version != nvmlEccSramErrorStatus_v1)
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	status->aggregateUncParity = status->aggregateUncBucketOther = 1;
+	status->bThresholdExceeded = is("SRAM", gpu(device), "failed");
+	return fault("SRAM", gpu(device));
+}
+
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields)
 {
 	if (count != 1 || fields->fieldId != NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)

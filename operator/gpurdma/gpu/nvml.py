@@ -1,5 +1,7 @@
 """Looks at an NVIDIA GPU without creating a context: NVML, and procfs where that fails."""
 
+import ctypes
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +11,7 @@ from typing import Any, TypeVar
 import pynvml
 
 from gpurdma.gpu.protocol import Facts, Usage
+from gpurdma.model.failure import errno_symbol
 
 T = TypeVar("T")
 
@@ -29,7 +32,7 @@ _ERRORS = {
     for name, number in vars(pynvml).items()
     if name.startswith("NVML_ERROR_") and isinstance(number, int)
 }
-_SIGNS_OF_A_FAULT = ("ecc_errors", "needs_reset", "needs_reboot")
+_SIGNS_OF_A_FAULT = ("ecc_errors", "needs_reset", "needs_reboot", "sram_failed")
 _BROKEN = ("NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_RESET_REQUIRED")
 
 
@@ -53,9 +56,11 @@ def _recovery_action(device: Any) -> int:
     return 0
 
 
-def _awaits_remapping(device: Any) -> bool:
-    remapped = _ask(pynvml.nvmlDeviceGetRemappedRows, device)
-    return bool(remapped and any(remapped[2:]))  # pending, failed
+def _sram_failed(device: Any) -> bool:
+    """Ask whether the SRAM has had more uncorrectable errors than NVIDIA allows. That outlasts every reset."""
+    status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
+    _ask(pynvml.nvmlDeviceGetSramEccErrorStatus, device, ctypes.byref(status))
+    return bool(status.bThresholdExceeded)
 
 
 def _describe(device: Any) -> Facts:
@@ -64,6 +69,8 @@ def _describe(device: Any) -> Facts:
     mig = (_ask(pynvml.nvmlDeviceGetMigMode, device) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
     links = range(pynvml.NVML_NVLINK_MAX_LINKS)
     recovery = _recovery_action(device)
+    *_, remap_pending, remap_failed = _ask(pynvml.nvmlDeviceGetRemappedRows, device) or (0, 0)
+    needs_reset = remap_pending or remap_failed or recovery not in _RECOVERIES_WITHOUT_RESET
     return {
         "name": _ask(pynvml.nvmlDeviceGetName, device),
         "uuid": _ask(pynvml.nvmlDeviceGetUUID, device),
@@ -74,7 +81,9 @@ def _describe(device: Any) -> Facts:
         "mig": mig or None,
         "nvlink": any(_ask(pynvml.nvmlDeviceGetNvLinkState, device, link) for link in links) or None,
         "ecc_errors": _ask(pynvml.nvmlDeviceGetTotalEccErrors, device, _UNCORRECTED, _VOLATILE) or None,
-        "needs_reset": _awaits_remapping(device) or recovery not in _RECOVERIES_WITHOUT_RESET or None,
+        "needs_reset": bool(needs_reset) or None,
+        "remap_failed": bool(remap_failed) or None,
+        "sram_failed": _sram_failed(device) or None,
         "needs_reboot": recovery == _NODE_REBOOT or None,
     }
 
@@ -114,6 +123,30 @@ def _cuda_holds(root: Path, minor: str) -> bool:
     return False
 
 
+def _open_error(node: Path) -> str | None:
+    """Name the errno with which a device node does not open, if it does not."""
+    try:
+        os.close(os.open(node, os.O_RDWR | os.O_NOCTTY))
+    except OSError as error:
+        return errno_symbol(error.errno or 0)
+    return None
+
+
+def _device_node_error(root: Path, minor: str | None) -> str | None:
+    """Find out why NVML does not reach a GPU, by opening its device node as NVML has just done. That makes no context.
+
+    The driver starts a GPU when its node is opened, and answers EIO where it logs "RmInitAdapter failed".
+    A container may not show which node is whose. Then any node speaks that fails or is missing.
+    """
+    if minor is not None:
+        return _open_error(root / f"dev/nvidia{minor}")
+    nodes = list(root.glob("dev/nvidia[0-9]*"))
+    errors = {error for node in nodes if (error := _open_error(node))}
+    if len(nodes) < len(list(root.glob("sys/bus/pci/drivers/nvidia/*:*"))):
+        errors.add("ENOENT")
+    return "EIO" if "EIO" in errors else min(errors, default=None)
+
+
 class Monitor:
     """One GPU as NVML shows it. NVML stays open until the worker ends, so that a further look costs little."""
 
@@ -125,8 +158,11 @@ class Monitor:
         self.facts: Facts = {}
         self._doubt = "NVML does not show how much of its memory a job uses"
         self._has_no_memory = False
+        self._has_library = True
         self._device = self._open()
         self._information = {} if self._device else self._read_procfs()
+        if self._has_library and not self._device and self.facts.get("nvml_error") not in _BROKEN:
+            self.facts["device_node_error"] = _device_node_error(root, self._information.get("Device Minor"))
         self.visible_as = str(self.facts.get("uuid") or "")
         """The UUID of the GPU or of its idle MIG instance, for CUDA_VISIBLE_DEVICES."""
 
@@ -135,6 +171,7 @@ class Monitor:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
             self._doubt = f"NVML does not start ({_symbol(error)})"
+            self._has_library = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
             return None
         try:
             device = pynvml.nvmlDeviceGetHandleByPciBusId(self._pci)
@@ -167,7 +204,8 @@ class Monitor:
 
     def usage(self) -> Usage:
         facts = self.facts
-        faulty = any(map(facts.get, _SIGNS_OF_A_FAULT)) or facts.get("nvml_error") in _BROKEN
+        is_unusable = facts.get("nvml_error") in _BROKEN or facts.get("device_node_error") == "EIO"
+        faulty = is_unusable or any(map(facts.get, _SIGNS_OF_A_FAULT))
         if not self._device:
             # Finding no holder shows nothing: other containers' processes may be out of sight.
             minor = self._information.get("Device Minor")

@@ -24,7 +24,7 @@ class Usage(NamedTuple):
     no_instance: bool = False
     """The GPU is partitioned, and has no part to test through."""
     faulty: bool = False
-    """Its driver says that it is lost, has lost data or must be reset."""
+    """Its driver says that it is lost, does not start, has lost data, or must be reset or replaced."""
 
 
 class Dmabuf(NamedTuple):

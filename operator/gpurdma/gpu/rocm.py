@@ -22,6 +22,7 @@ from pathlib import Path
 from gpurdma.gpu.library import Library
 from gpurdma.gpu.protocol import Dmabuf, Facts, Usage
 from gpurdma.model.failure import Failure
+from gpurdma.model.vendors import NO_HSA_AGENT
 from gpurdma.model.vocabulary import MOVED_TO_HOST, NOT_VISIBLE, NOT_VRAM, TESTED_BYTES, Mapping
 
 _ERRORS = {
@@ -157,6 +158,7 @@ class Rocm:
         self._slot = pci.rpartition(".")[0]
         nodes = _kfd_nodes(root, self._slot)
         self._gpu_ids = {node["gpu_id"] for node in nodes} - {"", "0"}
+        self._render_minors = {node["drm_render_minor"] for node in nodes if "drm_render_minor" in node}
         # Spelled as ROCR_VISIBLE_DEVICES takes it. A GPU that has none shows 0.
         unique = max((int(node.get("unique_id", 0)) for node in nodes), default=0)
         self.facts: Facts = {"uuid": f"GPU-{unique:016x}" if unique else None}
@@ -179,8 +181,10 @@ class Rocm:
 
     def load(self) -> None:
         name = "libhsa-runtime64.so.1"
+        # A ROCm that is named comes first, since the system's own runtime may be too old for the GPU.
+        rocm = os.environ.get("ROCM_PATH")
         self._hsa = Library(
-            [name, f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib/{name}"],
+            [f"{rocm}/lib/{name}", name] if rocm else [name, f"/opt/rocm/lib/{name}"],
             lambda status: f"HSA_STATUS_ERROR{_ERRORS.get(status, f'_{status:#x}')}",
         )
 
@@ -206,11 +210,18 @@ class Rocm:
         )
         return kind == _GPU and bdf is not None and _address(domain or 0, bdf) == self._slot
 
+    def _is_offered(self) -> bool:
+        """Say whether KFD lists the GPU, and neither a variable nor a missing device node keeps it from HSA."""
+        nodes = [self._root / f"dev/dri/renderD{minor}" for minor in self._render_minors]
+        is_open_to_us = all(os.access(node, os.R_OK | os.W_OK) for node in nodes)
+        return bool(self._gpu_ids) and is_open_to_us and "ROCR_VISIBLE_DEVICES" not in os.environ
+
     def start(self) -> None:
         self._hsa.call("hsa_init")
         agent = next(filter(self._is_ours, self._each("hsa_iterate_agents")), None)
         if agent is None:
-            raise Failure(NOT_VISIBLE)
+            self._hsa.attempt("hsa_shut_down")
+            raise Failure(NO_HSA_AGENT if self._is_offered() else NOT_VISIBLE)
         self._agent = agent
         name = create_string_buffer(64)
         if self._hsa.attempt("hsa_agent_get_info", agent, _AGENT_PRODUCT_NAME, name):

@@ -13,6 +13,9 @@ from gpurdma.model.vendors import NVIDIA, VENDORS, Vendor
 _BY_ID = {vendor.pci_id: vendor for vendor in VENDORS.values()}
 _BY_DRIVER = {driver: vendor for vendor in VENDORS.values() for driver in vendor.kernel_drivers}
 _CONSOLE_ADAPTERS = {"1002:515e", "1002:4752", "1002:5159"}  # ES1000, Rage XL, Radeon 7000
+_DISPLAY_CLASSES = (0x0300, 0x0380)
+_INTERNAL_BRIDGE = "0000:00:08"
+"""Where a desktop CPU of AMD has the bridge to its own devices."""
 
 
 @dataclass
@@ -36,6 +39,18 @@ def _vendor(function: Function) -> Vendor | None:
     if not is_gpu or function.device_id in _CONSOLE_ADAPTERS or function.driver == "radeon":
         return None
     return None if function.is_virtual else vendor
+
+
+def _is_cpus_graphics(function: Function, vendor: Vendor, functions: Functions) -> bool:
+    """Say whether a GPU is a CPU's own graphics.
+
+    That lies behind the CPU's internal bridge, or is one device with the CPU's own functions, such as its USB.
+    """
+    if vendor.cpu_pci_id is None or function.device_class not in _DISPLAY_CLASSES:
+        return False
+    bridges = [address for address in function.bridges if address.startswith(_INTERNAL_BRIDGE)]
+    beside = [f"{function.slot}.{number}" for number in range(8)]
+    return any(functions[at].vendor == vendor.cpu_pci_id for at in bridges + beside if at in functions)
 
 
 def _may_be_gpu(function: Function) -> bool:
@@ -89,7 +104,10 @@ def find_gpus(root: str, functions: Functions, elsewhere: Iterable[str]) -> Foun
             found.given_away.append(function.address)
         else:
             gpus.append(_gpu(function, vendor, functions))
-    # Beside GPUs that can be tested, another vendor's is there for a display.
+    # Beside other GPUs, a CPU's own is there for a display. So is one of a vendor whose GPUs cannot be tested.
+    cards = [gpu for gpu in gpus if not _is_cpus_graphics(functions[gpu.pci], gpu.maker, functions)]
+    if found.given_away or any(gpu.maker.runtime for gpu in cards):
+        gpus = cards
     testable = [gpu for gpu in gpus if gpu.maker.runtime]
     if not testable:
         listed = filter(ADDRESS.fullmatch, entries(f"{root}/proc/driver/nvidia/gpus"))

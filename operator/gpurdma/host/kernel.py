@@ -6,6 +6,7 @@ import re
 import resource
 import zlib
 
+from gpurdma.host import pci
 from gpurdma.host.files import entries, read, read_bytes
 from gpurdma.model.observations import Host
 
@@ -15,6 +16,7 @@ _NIC_MODULES = {"mlx5_ib", "mlx4_ib", "efa", "bnxt_re", "irdma", "ionic_rdma", "
 _MODULES_OF_NOTE = _GPU_MEMORY_MODULES | _RDMA_CORE_MODULES | _NIC_MODULES
 _MODULES_FOR_PODS = {"ib_umad", "rdma_ucm"}
 _PEER_CLIENT_FOLDERS = ("sys/kernel/mm/memory_peers", "sys/kernel/memory_peers", "sys/memory_peers")
+_NETWORK_CLASSES = (0x0200, 0x0207, 0x0208, 0x0280, 0x0C06)
 _CAP_IPC_LOCK = 14
 _NO_SERIAL = re.compile(
     r"o\.?e\.?m\b|serial|default|not |unknown|invalid|unspecified|^(none|null|empty|n/?a)$|^0?1234567|^(.)\2*$",
@@ -29,11 +31,32 @@ def _loaded_modules(root: str) -> set[str]:
     return {*listed, *entries(f"{root}/sys/module")}
 
 
-def _cpu(root: str) -> str | None:
-    """Name the CPU by its vendor, family and model."""
+def _first_cpu(root: str) -> str:
+    """Read what the kernel says of the first CPU."""
     # The kernel describes the CPUs one by one as they are read, and the first is enough.
-    text = read_bytes(f"{root}/proc/cpuinfo", 256).decode(errors="replace")
-    return "-".join(re.findall(r"^(?:vendor_id|cpu family|model)\s*: (\w+)$", text, re.MULTILINE)) or None
+    return read_bytes(f"{root}/proc/cpuinfo", 2048).decode(errors="replace").partition("\n\n")[0]
+
+
+def _cpu_name(cpu: str) -> str | None:
+    """Name a CPU by its vendor, family and model."""
+    return "-".join(re.findall(r"^(?:vendor_id|cpu family|model)\s*: (\w+)$", cpu, re.MULTILINE)) or None
+
+
+def _is_virtual_machine(root: str, cpu: str) -> bool:
+    """Say whether a hypervisor shows itself. An Arm CPU has no flag for that, so the firmware is asked too."""
+    product = read(f"{root}/sys/class/dmi/id/product_name") or ""
+    return "hypervisor" in cpu.split() or "Virtual Machine" in product
+
+
+def _network_cards(root: str) -> dict[str, str] | None:
+    """Give the driver of each model of network card, on a machine with no RDMA device. They tell why it has none."""
+    if entries(f"{root}/sys/class/infiniband"):
+        return None
+    return {
+        function.device_id: function.driver or "none"
+        for function in pci.functions(root).values()
+        if function.device_class in _NETWORK_CLASSES and function.device_id
+    }
 
 
 def _serial(root: str) -> str | None:
@@ -100,10 +123,13 @@ def describe_host(root: str, *, p2pdma_matters: bool) -> Host:
     release = read(f"{root}/proc/sys/kernel/osrelease") or os.uname().release
     clients = {name for folder in _PEER_CLIENT_FOLDERS for name in entries(f"{root}/{folder}")}
     unloaded = _MODULES_FOR_PODS - loaded if "ib_uverbs" in loaded else set()
+    cpu = _first_cpu(root)
     return Host(
         kernel=release,
         arch=read(f"{root}/proc/sys/kernel/arch") or os.uname().machine,
-        cpu=_cpu(root),
+        cpu=_cpu_name(cpu),
+        virtual_machine=_is_virtual_machine(root, cpu) or None,
+        network_cards=_network_cards(root),
         serial=_serial(root),
         boot_id=boot_id(root),
         modules=sorted(_MODULES_OF_NOTE & loaded),

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
+NO_HSA_AGENT: Final = "NoHsaAgent"
+"""An attempt's `error` where KFD offers this process a GPU, and the HSA runtime makes no agent of it."""
+
 
 @dataclass(frozen=True, eq=False)
 class ErrorNames:
@@ -29,6 +32,8 @@ class ErrorNames:
     """The fabric between the node's GPUs has not been set up."""
     not_listed: tuple[str, ...] = ()
     """The runtime does not list the GPU."""
+    runtime_too_old: tuple[str, ...] = ()
+    """The kernel driver offers the GPU, and the runtime does not know its model."""
     stale_container: tuple[str, ...] = ()
     """What loading or starting the runtime answers in a container that lacks the driver's libraries or device nodes.
 
@@ -51,6 +56,10 @@ class Vendor:
     """The shared library that the runtime loads."""
     perftest_flags: tuple[str, ...] = ()
     """What puts perftest's buffer in a dma-buf of the GPU at `{pci}`. Without them there is no cross-check."""
+    reset_command: tuple[str, ...] = ()
+    """What resets the GPUs whose addresses follow it. Without one, that takes a reboot."""
+    host_allocator: str = ""
+    """The call that gives a job pinned host memory."""
     peer_modules: tuple[str, ...] = ()
     """Kernel modules that give it legacy peer memory."""
     peer_clients: tuple[str, ...] = ()
@@ -64,6 +73,8 @@ class Vendor:
     pci_classes: tuple[int, ...] = (0x0300, 0x0302, 0x0380, 0x1200)
     integrated_on_root_bus: bool = False
     """Its CPUs have graphics of their own on the first bus, which is no GPU for jobs."""
+    cpu_pci_id: int | None = None
+    """The PCI vendor of its CPUs' own bridges, where their graphics lies behind one."""
     errors: ErrorNames = field(default_factory=ErrorNames)
 
 
@@ -75,6 +86,8 @@ NVIDIA: Final = Vendor(
     runtime="cuda",
     library="libcuda.so.1",
     perftest_flags=("--use_cuda_bus_id={pci}", "--use_cuda_dmabuf"),
+    reset_command=("nvidia-smi", "--gpu-reset", "-i"),
+    host_allocator="cudaHostAlloc",
     peer_modules=("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"),
     peer_clients=("nv_mem", "nv_mem_nc"),
     first_dmabuf_driver=515,
@@ -116,11 +129,14 @@ AMD: Final = Vendor(
     ("amdgpu",),
     runtime="rocm",
     library="libhsa-runtime64.so.1",
+    host_allocator="hipHostMalloc",
     peer_clients=("amdkfd",),
     migrates_dmabuf=True,
+    cpu_pci_id=0x1022,
     errors=ErrorNames(
         runtime_prefixes=("HSA_",),
         out_of_memory=("HSA_STATUS_ERROR_OUT_OF_RESOURCES",),
+        runtime_too_old=(NO_HSA_AGENT,),
         # HSA says "out of resources" also when it cannot open /dev/kfd.
         stale_container=("HSA_STATUS_ERROR_OUT_OF_RESOURCES",),
     ),

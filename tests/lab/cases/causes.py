@@ -113,6 +113,18 @@ CASES = {
         "unknown FabricManagerNotReady:e",
     ),
     "GPUs not given to the pod": (gpu_fails(failed("init", "CUDA_ERROR_NO_DEVICE")), "unknown GpuHidden:e"),
+    "an AMD GPU newer than the runtime": (
+        gpu_fails(failed("init", "NoHsaAgent"), **AMD),
+        "unknown GpuRuntimeTooOld:e",
+    ),
+    "a provider that cannot make a queue pair": (
+        changed(control_fails(failed("open", "EOPNOTSUPP")), nic={"driver": "bnxt_en"}),
+        "unknown RdmaProviderMismatch:e",
+    ),
+    "an integrated GPU has no place to be moved to": (
+        changed(no_export(peermem=BAD_ADDRESS, integrated=True), pair={"distance": "NODE"}),
+        "none GpuUnsupported:e",
+    ),
     "a job": (gpu_fails(left_alone("GpuBusy"), busy=True), "unknown GpuBusy:i"),
     "a job that came first": (gpu_fails(failed("init", "CUDA_ERROR_OUT_OF_MEMORY")), "unknown GpuBusy:e"),
     "a job that holds BAR1": (

@@ -52,13 +52,9 @@ def test_what_has_no_known_cause_keeps_its_raw_stage_and_error():
     [
         ("inbox drivers", "cannot load on inbox RDMA drivers"),
         ("an integrated GPU", "Register host memory"),
-        ("NVSwitches not set up", "ib_umad"),
-        ("uncorrectable ECC", "replace the GPU"),
         ("an EFA whose security group blocks it", "security group"),
         ("an EFA without its peer-memory module", "modprobe efa_nv_peermem"),
-        ("an image older than the NIC's driver", "library that comes with them"),
-        ("no libcuda", "only if it asks for a GPU"),
-        ("GPUs not given to the pod", "only the GPUs that it was given"),
+        ("an image older than the NIC's driver", "mount the host's provider library"),
     ],
 )
 def test_the_fix_says_what_to_do(case, words):

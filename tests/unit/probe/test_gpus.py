@@ -1,17 +1,24 @@
 """The GPU's side of the probe, on stand-in drivers."""
 
 import ctypes.util
+import fcntl
+import os
 import shutil
+import struct
 
 import pytest
 
+from gpurdma.diagnosis.judge import judge
+from gpurdma.probe.restraint import Restraint
 from tests.lab.reports import EXPORTED, MOVED, SKIPPED, failed
 from tests.lab.rig import findings
+from tests.lab.standins import libraries
 from tests.lab.sysfs import gpu_address
 
 pytestmark = pytest.mark.pyverbs
 
 GPU = gpu_address(0)
+TIOCSPTLCK = 0x40045431
 
 
 def test_every_gpu_is_tested_in_a_worker_that_sees_only_that_one(make_rig):
@@ -60,7 +67,9 @@ def test_a_gpu_that_is_left_alone_is_still_described(rig):
         ({"ecc_errors": 2}, {"eccErrors": 2}, False),
         ({"ecc_errors": 2, "used_mib": 80000}, {"eccErrors": 2}, False),
         ({"remap": "pending"}, {"needsReset": True}, False),
-        ({"remap": "failed"}, {"needsReset": True}, False),
+        ({"remap": "failed"}, {"needsReset": True, "remapFailed": True}, False),
+        ({"sram": "failed"}, {"sramFailed": True}, False),
+        ({"sram": 3}, {}, True),
         ({"recovery": 1}, {"needsReset": True}, False),
         ({"recovery": 2}, {"needsReboot": True}, False),
         ({"recovery": 0}, {}, True),
@@ -72,11 +81,68 @@ def test_a_gpu_that_is_left_alone_is_still_described(rig):
 def test_a_gpu_that_nvml_calls_broken_is_not_opened(rig, settings, seen, opened):
     rig.standins.set(**settings)
     gpu = rig.probe().gpus[0].to_json()
-    assert {
-        name: gpu[name] for name in gpu.keys() & {"eccErrors", "needsReset", "needsReboot", "nvmlError"}
-    } == seen
+    signs = {"eccErrors", "needsReset", "needsReboot", "nvmlError", "remapFailed", "sramFailed"}
+    assert {name: gpu[name] for name in gpu.keys() & signs} == seen
     assert gpu["export"].get("error") == (None if opened else "GpuFaulty")
     assert bool(rig.standins.journal("context")) == opened
+
+
+@pytest.fixture
+def answers_eio():
+    """A device node whose opening fails as a GPU's does after "RmInitAdapter failed": a locked terminal of our own."""
+    master, terminal = os.openpty()
+    name = os.ttyname(terminal)
+    os.close(terminal)
+    fcntl.ioctl(master, TIOCSPTLCK, struct.pack("i", 1))
+    yield name
+    os.close(master)
+
+
+@pytest.mark.parametrize("rig", [2], indirect=True)
+@pytest.mark.parametrize("in_procfs", [True, False])
+def test_a_gpu_that_its_driver_cannot_start_is_faulty(rig, answers_eio, in_procfs):
+    rig.standins.set(gpus=[GPU])
+    if in_procfs:
+        rig.tree.file(f"proc/driver/nvidia/gpus/{gpu_address(1)}/information", "Device Minor: \t 1")
+    rig.tree.file("dev/nvidia0", "")
+    (rig.tree.root / "dev/nvidia1").symlink_to(answers_eio)
+    status = rig.probe()
+    assert [gpu.device_node_error for gpu in status.gpus] == [None, "EIO"]
+    assert (status.path, findings(status)) == ("partial", [("GpuFaulty", "error")])
+
+
+@pytest.mark.parametrize("rig", [2], indirect=True)
+def test_a_gpu_whose_device_node_the_container_lacks_is_hidden(rig):
+    rig.standins.set(gpus=[GPU])
+    rig.tree.file("dev/nvidia0", "")
+    for address in (GPU, gpu_address(1)):
+        rig.tree.file(f"sys/bus/pci/drivers/nvidia/{address}", "")
+    status = rig.probe()
+    assert (status.gpus[1].device_node_error, status.reason) == ("ENOENT", "GpuHidden")
+
+
+@pytest.mark.parametrize(
+    ("render_node", "visible", "reason"),
+    [(True, None, "GpuRuntimeTooOld"), (False, None, "GpuHidden"), (True, "1", "GpuHidden")],
+)
+def test_an_amd_gpu_that_kfd_lists_and_hsa_does_not(make_rig, render_node, visible, reason):
+    rig = make_rig(vendor="amd")
+    rig.standins.set(gpus=[gpu_address(5)])
+    node = "sys/class/kfd/kfd/topology/nodes/1"
+    rig.tree.file(f"{node}/properties", f"location_id {0x13 << 8}\ndomain 0\ndrm_render_minor 128")
+    rig.tree.file(f"{node}/gpu_id", "4660")
+    if render_node:
+        rig.tree.file("dev/dri/renderD128", "")
+    if visible:
+        rig.env["ROCR_VISIBLE_DEVICES"] = visible
+    assert rig.probe().reason == reason
+
+
+def test_a_rocm_that_is_named_wins_over_the_systems_runtime(make_rig, tmp_path):
+    rig = make_rig(old_driver=True, vendor="amd")
+    (tmp_path / "lib").symlink_to(libraries() / "gpu")
+    rig.env["ROCM_PATH"] = str(tmp_path)
+    assert rig.probe().path == "dmabuf"
 
 
 @pytest.mark.parametrize("change", [{"lost": True}, {"vendor": "intel"}])
@@ -134,6 +200,12 @@ def test_a_missing_library(rig):
         "GpuDriverUnavailable",
         failed("load", "LibraryMissing"),
     )
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a libcuda of its own")
+def test_a_missing_library_is_not_taken_for_a_job_when_a_port_comes_back(prober, planned, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "")
+    assert judge(prober.run(planned, restraint=Restraint(spare={GPU}))).reason == "GpuDriverUnavailable"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """The node misses what the user expects of it, or a check between nodes has blamed it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import bandwidth, breakage, siblings
+from gpurdma.diagnosis.findings import steps
 from gpurdma.diagnosis.findings.rule import ROUTE_NAMES, Notice, Rule, devices_of
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import remoteness
@@ -51,15 +52,38 @@ def _of_pairs(machine: Machine, expect: Expect) -> Iterator[Notice]:
                 )
 
 
+def _misses(machine: Machine, expect: Expect) -> list[Notice]:
+    """List every miss, the one that may explain the others first."""
+    return [*_of_node(machine, expect), *_of_ports(machine, expect), *_of_pairs(machine, expect)]
+
+
 def _missed(machine: Machine) -> Iterator[Notice]:
     """Join all misses in one notice, which names each expectation once."""
     expect = machine.observed.expect
     if not expect or machine.exempt_from_health:
         return
-    misses = [*_of_node(machine, expect), *_of_ports(machine, expect), *_of_pairs(machine, expect)]
+    misses = _misses(machine, expect)
     first_of_each = {miss.merge_key: miss.message for miss in reversed(misses)}
     if misses:
         yield Notice("warning", ". ".join(sorted(first_of_each.values())) + ".", devices_of(misses))
+
+
+def _meet_expectation(machine: Machine, _: Sequence[str]) -> str:
+    """Give the step for the first expectation that is missed."""
+    misses = _misses(machine, machine.observed.expect or Expect())
+    key = misses[0].merge_key
+    devices = devices_of(miss for miss in misses if miss.merge_key == key)
+    nics = steps.name_nics(steps.nics_among(machine, devices))
+    by_key = {
+        "path": "Mend what the node's other findings hold against that path.",
+        "gpus": "Count the GPUs in `lspci`, and power-cycle the node once if one is missing.",
+        "railsPerGpu": "Compare the NICs that `gpurdma topo` lists with the node's cabling plan.",
+        "gbps": f"Check the rating of the cable, and the speed of the switch port, of {nics}.",
+        "distance": f"Compare the slot of {nics} with the node's order.",
+        "bandwidthGbps": f"Compare the PCIe link and the firmware of {nics} with those of a node that is fast enough.",
+    }
+    expect = steps.setting(machine, "--expect", "expect (or its pool's)")
+    return f"{by_key[str(key)]} If {key} is not right for this node, change {expect}."
 
 
 def _blamed(machine: Machine) -> Iterator[Notice]:
@@ -70,6 +94,10 @@ def _blamed(machine: Machine) -> Iterator[Notice]:
         yield Notice("warning", message, [nic for blame in mark.blames for nic in blame.devices])
 
 
+def _lift_mark(machine: Machine, _: Sequence[str]) -> str:
+    return f"Mend what the check found, and run {steps.on_node(machine, 'verify')}, which lifts the mark on a pass."
+
+
 RULES = [
     Rule(
         "NotAsExpected",
@@ -77,6 +105,7 @@ RULES = [
         "distance is not held against a virtual topology.",
         "Compare the node with its order and its cabling plan. If the expectation is wrong for it, change --expect "
         "(the chart's agent.expect, or its pool's).",
+        first_step=_meet_expectation,
         notices=_missed,
         fault=True,
         settles_after_boot=True,
@@ -85,6 +114,7 @@ RULES = [
         "FailedCheck",
         "A [check](accept-a-rack.md#marks) has blamed the node's links, and none as strict has passed them since.",
         "Mend the cause, and run `kubectl gpurdma verify NODE`, which lifts the mark on a pass.",
+        first_step=_lift_mark,
         notices=_blamed,
         fault=True,
     ),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from gpurdma.diagnosis.findings import steps
 from gpurdma.diagnosis.findings.rule import (
     RouteProblem,
     Rule,
@@ -13,8 +14,10 @@ from gpurdma.diagnosis.findings.rule import (
 )
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model import vocabulary as words
+from gpurdma.model.vendors import AMD
 
 _FIRST_RDMA_CORE = 34
+_PINS_IN_VRAM_FROM = (6, 15)
 _PROVIDER_GAINED_DMABUF = {
     **dict.fromkeys(("mlx5_core", "mlx5_ib"), 34),
     "efa": 38,
@@ -43,6 +46,15 @@ def _driver_too_old(problem: RouteProblem) -> str | None:
         return f"{problem.gpu.maker.library} is too old to export the memory of GPU {problem.gpu.pci} as a dma-buf."
     driver = f"Driver {problem.gpu.driver}" if problem.gpu.driver else "The driver"
     return f"{driver} is too old to export the memory of GPU {problem.gpu.pci} as a dma-buf."
+
+
+def _renew_driver(machine: Machine, devices: Sequence[str]) -> str:
+    vendor = steps.gpus_among(machine, devices)[0].maker
+    if vendor is AMD:
+        return "Run the probe, and your jobs, on ROCm 5.6 or later."
+    return (
+        f"Install {vendor.title} driver {vendor.first_dmabuf_driver} or later, with the open kernel module."
+    )
 
 
 def _proprietary(problem: RouteProblem) -> str | None:
@@ -91,11 +103,28 @@ def _rdma_core_too_old(problem: RouteProblem) -> str | None:
     return None
 
 
+def _renew_rdma_core(machine: Machine, devices: Sequence[str]) -> str:
+    drivers = [nic.driver or "" for nic in steps.nics_among(machine, devices)]
+    needed = max(_PROVIDER_GAINED_DMABUF.get(driver, _FIRST_RDMA_CORE) for driver in ["", *drivers])
+    return f"Run the probe, and your jobs, on rdma-core {needed} or later. The node itself may be able."
+
+
 def _nic_lacks_dmabuf(problem: RouteProblem) -> str | None:
     if problem.refused("dmabuf") and problem.nic and problem.error in UNSUPPORTED:
         driver = f"its driver, {problem.nic.driver}," if problem.nic.driver else "its driver"
         return f"{problem.nic.name} refused a dma-buf (EOPNOTSUPP): {driver} cannot import one."
     return None
+
+
+def _renew_nic_driver(machine: Machine, devices: Sequence[str]) -> str | None:
+    driver = next((nic.driver for nic in steps.nics_among(machine, devices) if nic.driver), None)
+    if driver is None:
+        return None
+    if driver not in _PROVIDER_GAINED_DMABUF:
+        return f"Use peer memory: no release of {quoted(driver)} is known to import a dma-buf."
+    if driver.startswith("mlx5"):
+        return "Boot a kernel with CONFIG_INFINIBAND_ON_DEMAND_PAGING=y. If it has that, upgrade mlx5_ib."
+    return f"Upgrade the kernel, or the vendor's build of {driver}. Until then, use peer memory."
 
 
 def _no_p2pdma(problem: RouteProblem) -> str | None:
@@ -120,11 +149,26 @@ def _moved_to_host(problem: RouteProblem) -> str | None:
     return None
 
 
+def _keep_in_vram(machine: Machine, _: Sequence[str]) -> str:
+    if (machine.host.kernel_version or (0, 0)) < _PINS_IN_VRAM_FROM:
+        return "Boot kernel 6.15 or later, which lets a NIC pin a dma-buf in GPU memory."
+    return "Put the GPU and the NIC under one PCIe switch, without ACS: the kernel denies peer access between them."
+
+
 def _topology_refused(problem: RouteProblem) -> str | None:
     if problem.refused("dmabuf") and problem.error == "ENOTSUPP" and problem.gpu.maker.checks_topology:
         return (
             f"The driver of GPU {problem.gpu.pci} refused to let {problem.nic_name} attach to its memory "
             "(ENOTSUPP, 524)."
+        )
+    return None
+
+
+def _allow_attachment(machine: Machine, _: Sequence[str]) -> str | None:
+    if steps.in_virtual_machine(machine):
+        return (
+            "Ask the provider whether peer traffic is routed. "
+            "If it is, load the module nvidia with NVreg_GrdmaPciTopoCheckOverride=1."
         )
     return None
 
@@ -139,13 +183,19 @@ def _peermem_not_loaded(problem: RouteProblem) -> str | None:
     return None
 
 
-def _load_peermem(machine: Machine, _: Sequence[str]) -> str | None:
-    if not has_efa(machine):
-        return None
-    return (
-        "Nothing, if your libraries use dma-buf. Otherwise `modprobe efa_nv_peermem`, which comes with the EFA "
-        "installer and is for NVIDIA's open kernel module. nvidia-peermem does not serve EFA."
-    )
+def _load_peermem(machine: Machine, devices: Sequence[str]) -> str:
+    if steps.gpus_among(machine, devices)[0].maker is AMD:
+        step = "install AMD's DKMS build of amdgpu, built against DOCA or MLNX_OFED."
+    elif has_efa(machine):
+        step = "run `modprobe efa_nv_peermem`, which comes with the EFA installer and is for NVIDIA's open module."
+    else:
+        step = (
+            "run `modprobe nvidia-peermem`. It must be built against DOCA or MLNX_OFED: "
+            "it cannot load on inbox RDMA drivers."
+        )
+    if all(outcomes["dmabuf"].passed for outcomes in machine.gpu_outcomes.values()):
+        return f"Nothing, if your libraries use dma-buf. Otherwise {step}"
+    return f"For peer memory, {step}"
 
 
 DMABUF_RULES = [
@@ -153,6 +203,7 @@ DMABUF_RULES = [
         "GpuDriverTooOld",
         "The export was refused by a driver before 515, or the runtime lacks the call.",
         "Install NVIDIA driver 515 or later with the open kernel module, or ROCm 5.6 or later.",
+        first_step=_renew_driver,
         cause=_driver_too_old,
         devices=gpus_concerned,
     ),
@@ -174,6 +225,7 @@ DMABUF_RULES = [
         "RdmaCoreTooOld",
         "The probe's rdma-core is older than the one in which this NIC's provider gained dma-buf.",
         "Run the probe, and your jobs, on a newer rdma-core. The node itself may be able.",
+        first_step=_renew_rdma_core,
         cause=_rdma_core_too_old,
         devices=nics_concerned,
     ),
@@ -181,6 +233,7 @@ DMABUF_RULES = [
         "NicLacksDmabuf",
         "The NIC answered EOPNOTSUPP.",
         "Upgrade the NIC's kernel driver (mlx5 also needs CONFIG_INFINIBAND_ON_DEMAND_PAGING), or use peer memory.",
+        first_step=_renew_nic_driver,
         cause=_nic_lacks_dmabuf,
         devices=nics_concerned,
     ),
@@ -196,6 +249,7 @@ DMABUF_RULES = [
         "An AMD GPU's dma-buf left its memory at registration. Bytes would still match, at host memory's speed.",
         "Boot kernel 6.15 or later, which lets a NIC pin a dma-buf in GPU memory. If it moves there too, the kernel "
         "denies peer access between the two: put them under one PCIe switch.",
+        first_step=_keep_in_vram,
         cause=_moved_to_host,
     ),
     Rule(
@@ -203,6 +257,7 @@ DMABUF_RULES = [
         "NVIDIA's driver refused the NIC's attachment with errno 524.",
         "Put the GPU and the NIC under one PCIe switch. The kernel log says `dma-buf attach failed`; on a "
         "platform known to route peer traffic, NVreg_GrdmaPciTopoCheckOverride=1 lifts the check.",
+        first_step=_allow_attachment,
         cause=_topology_refused,
     ),
 ]

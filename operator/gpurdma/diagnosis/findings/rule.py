@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Grounds, Machine, Outcome
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.observations import Attempt, Gpu, Nic, Pair
-from gpurdma.model.text import clipped, counted, natural
+from gpurdma.model.text import clipped, counted, natural, printable
 from gpurdma.model.vendors import ErrorNames
 from gpurdma.model.vocabulary import ROUTES, Route, Severity, Stage
 
@@ -197,9 +197,13 @@ class Rule:
     """Words the fix for one machine and the finding's devices. Where it gives None, `fix` serves."""
 
     def fix_for(self, machine: Machine, devices: Sequence[str]) -> str:
-        """Say what to do about these devices of this machine."""
+        """Say what to do about these devices of this machine.
+
+        A step that is too long to store gives way to `fix`, since half of a command could do harm.
+        """
         step = self.first_step(machine, devices) if self.first_step else None
-        return clipped(step or self.fix, _LONGEST_FIX)
+        one_line = printable(step or "")
+        return one_line if 0 < len(one_line) <= _LONGEST_FIX else self.fix
 
 
 def has_efa(machine: Machine) -> bool:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import breakage
+from gpurdma.diagnosis.findings import steps
 from gpurdma.diagnosis.findings.rule import (
     ROUTE_NAMES,
     Notice,
     RouteProblem,
     Rule,
     both_concerned,
+    command,
     has_data_direct,
 )
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model import vocabulary as words
 from gpurdma.model.observations import Pair
+from gpurdma.model.vendors import NVIDIA
 from gpurdma.model.vocabulary import Route
 
 _CALLS: dict[Route, str] = {"dmabuf": "ibv_reg_dmabuf_mr", "peermem": "ibv_reg_mr"}
@@ -36,6 +39,17 @@ def _data_direct_failed(problem: RouteProblem) -> str | None:
         else "fails, and only the way through the CPU passes"
     )
     return f"{between} {how}. NCCL takes no other way."
+
+
+def _mend_data_direct(machine: Machine, devices: Sequence[str]) -> str:
+    errors = {pair.dmabuf.error for pair in steps.rails_among(machine, devices) if pair.dmabuf}
+    if words.SYMBOL_MISSING in errors:
+        return "Run the probe on rdma-core and pyverbs 55 or later."
+    if "EOPNOTSUPP" in errors:
+        step = f"Update the firmware and the driver of {steps.name_nics(steps.nics_among(machine, devices))}."
+    else:
+        step = "Run `rdma_topo check`, and set the IOMMU groups and ACS as it asks."
+    return f"{step} Until then NCCL_IB_DATA_DIRECT=0 goes through the CPU."
 
 
 def _acs_breaks(problem: RouteProblem) -> str | None:
@@ -67,6 +81,20 @@ def _with_bridges(problem: RouteProblem) -> Sequence[str]:
     return [*both_concerned(problem), *(bridges or [])]
 
 
+def _stop_redirect(machine: Machine, devices: Sequence[str]) -> str:
+    if has_data_direct(machine):
+        return (
+            "Do not turn ACS off, as Data Direct needs it. `rdma_topo write-grub-acs` writes the values that this "
+            "machine wants, and `rdma_topo check` confirms them after a reboot."
+        )
+    if steps.in_virtual_machine(machine):
+        nics = steps.name_nics(steps.nics_among(machine, devices))
+        return f"Have the host's owner turn on ATS for {nics}. A virtual machine needs ACS, and ATS gets past it."
+    bridges = {bridge for pair in steps.rails_among(machine, devices) for bridge in pair.acs_redirect or []}
+    option = command(f"pci=disable_acs_redir={';'.join(sorted(bridges))}")
+    return f"Boot with {option}. If ACS stays on, turn it off in the firmware."
+
+
 def _iommu(problem: RouteProblem) -> str | None:
     if not problem.transfer_failed or problem.pair_moves_bytes:
         return None
@@ -76,10 +104,27 @@ def _iommu(problem: RouteProblem) -> str | None:
     return None
 
 
+def _stop_translation(machine: Machine, _: Sequence[str]) -> str:
+    if any(breakage.passthrough_stops_cuda(machine.host, gpu) for gpu in machine.gpus):
+        return (
+            "Let the IOMMU translate: on Grace, passthrough stops all of CUDA before Linux 6.11. Read the kernel log "
+            "for arm-smmu-v3 events, and run `rdma_topo check`. Passthrough can be tried on Linux 6.11 or later."
+        )
+    option = "iommu.passthrough=1" if machine.host.arch == "aarch64" else "iommu=pt"
+    return f"Boot with {option}."
+
+
 def _reads_fail(problem: RouteProblem) -> str | None:
     if problem.transfer_failed and problem.stage == "read":
         return f"{problem.nic_name} can write the memory of GPU {problem.gpu.pci} and cannot read it ({problem.error})."
     return None
+
+
+def _allow_reads(machine: Machine, devices: Sequence[str]) -> str:
+    far = any(pair.distance not in words.SHARES_SWITCH for pair in steps.rails_among(machine, devices))
+    if far:
+        return "Set NCCL_NET_GDR_READ=0 for jobs: this CPU passes only peer writes. Reads need a PCIe switch in common."
+    return "Update the PCIe switch's and the NIC's firmware. Until then NCCL_NET_GDR_READ=0 keeps NCCL from reading."
 
 
 def _arrived_wrong(pair: Pair, route: Route, where: str) -> str:
@@ -102,8 +147,19 @@ def _all_wrong_bytes(machine: Machine) -> Iterator[Notice]:
             yield Notice("warning", _arrived_wrong(pair, route, where), [pair.gpu, pair.nic])
 
 
-def _passthrough_would_stop_cuda(machine: Machine) -> bool:
-    return any(breakage.passthrough_stops_cuda(machine.host, gpu) for gpu in machine.gpus)
+def _end_corruption(machine: Machine, devices: Sequence[str]) -> str:
+    verify = steps.on_node(machine, "verify") if steps.in_chart(machine) else "`gpurdma probe`"
+    nics = [
+        nic
+        for nic in steps.nics_among(machine, devices)
+        if nic.control and nic.control.error == words.MISMATCH
+    ]
+    if nics and not steps.are_all_rails(machine, nics):
+        return f"Have {steps.name_nics(nics)} replaced, as bytes go wrong there with no GPU involved. Then run {verify}."
+    return (
+        f"Drain the node, and look for AER, IOMMU and Xid errors with {steps.kernel_log(machine, devices)}. "
+        f"If there are none, update the GPU's and the NIC's driver and firmware. Then run {verify}."
+    )
 
 
 def _registration_failed(problem: RouteProblem) -> str | None:
@@ -117,26 +173,25 @@ def _registration_failed(problem: RouteProblem) -> str | None:
     return None
 
 
+def _explain_registration(machine: Machine, devices: Sequence[str]) -> str:
+    log = steps.kernel_log(machine, devices)
+    gpu = steps.gpus_among(machine, devices)[0]
+    attempts = [pair.attempt(route) for pair in machine.rails[gpu.pci] for route in words.ROUTES]
+    if gpu.maker is NVIDIA and any(attempt and attempt.error == "ENOMEM" for attempt in attempts):
+        use = command("nvidia-smi", "-q", "-d", "MEMORY", "-i", gpu.pci)
+        return f"See with {use} whether BAR1 is full. If it is not, see {log}."
+    return f"Read what the drivers logged at the time of the probe, with {log}."
+
+
 def _transfer_failed(problem: RouteProblem) -> str:
     return f"{_failure(problem)} through {ROUTE_NAMES[problem.route]}."
 
 
-def _stop_redirect(machine: Machine, _: Sequence[str]) -> str | None:
-    if not has_data_direct(machine):
-        return None
-    return (
-        "Do not turn ACS off, as Data Direct needs it. `rdma_topo write-grub-acs` writes the values that this "
-        "machine wants, and `rdma_topo check` confirms them after a reboot."
-    )
-
-
-def _stop_translation(machine: Machine, _: Sequence[str]) -> str | None:
-    if not _passthrough_would_stop_cuda(machine):
-        return None
-    return (
-        "Let the IOMMU translate: on Grace, passthrough stops all of CUDA before Linux 6.11. Read the kernel log "
-        "for arm-smmu-v3 events, and run `rdma_topo check`. Passthrough can be tried on Linux 6.11 or later."
-    )
+def _explain_transfer(machine: Machine, devices: Sequence[str]) -> str:
+    log = steps.kernel_log(machine, devices)
+    if any(pair.acs_redirect is None for pair in steps.rails_among(machine, devices)):
+        return f"Probe as root, so that ACS can be read: it is the usual cause. If it is off, see {log}."
+    return f"Look for IOMMU, AER and Xid errors with {log}. If there are none, compare with `ib_write_bw`."
 
 
 DATA_DIRECT_RULES = [
@@ -146,6 +201,7 @@ DATA_DIRECT_RULES = [
         "fails on both paths, as NCCL would.",
         "Run `rdma_topo check`: the function and its GPU must share an IOMMU group, with ACS as it asks. Data Direct "
         "also needs recent NIC firmware, driver and rdma-core. Until then NCCL_IB_DATA_DIRECT=0 goes through the CPU.",
+        first_step=_mend_data_direct,
         cause=_data_direct_failed,
         always_warn=True,
     )
@@ -156,7 +212,7 @@ RULES = [
         "AcsRedirect",
         "A port where the ways to a GPU and to its rail part redirects peer traffic: an error where transfers fail, "
         "else a warning for rails that share a switch.",
-        "On bare metal, turn ACS off in the firmware or boot with pci=disable_acs_redir=<the bridges>. "
+        "On bare metal, turn ACS off in the firmware or boot with pci=disable_acs_redir= and the finding's bridges. "
         "A virtual machine needs ACS: turn on ATS in the NIC instead.",
         cause=_acs_breaks,
         notices=_acs_slows,
@@ -176,6 +232,7 @@ RULES = [
         "The NIC writes GPU memory and cannot read it.",
         "Some CPUs and bridges pass only peer writes. Put the GPU and the NIC under one switch, or update the "
         "firmware. Until then NCCL_NET_GDR_READ=0 keeps NCCL from reading.",
+        first_step=_allow_reads,
         cause=_reads_fail,
         always_warn=True,
     ),
@@ -185,6 +242,7 @@ RULES = [
         "and ends with `kubectl gpurdma verify`, or with a pass under a new part, kernel, driver or IOMMU setting.",
         "Keep jobs off this path. Look in the kernel log for AER, IOMMU and Xid errors, and update the GPU's "
         "and the NIC's driver and firmware. Then run `kubectl gpurdma verify NODE`.",
+        first_step=_end_corruption,
         cause=_corrupted,
         notices=_all_wrong_bytes,
         fault=True,
@@ -196,6 +254,7 @@ LAST_RESORT_RULES = [
         "RegistrationFailed",
         "An export or a registration failed, and no known cause fits.",
         "Read the kernel log at the time of the probe. For ENOMEM, see BAR1 use in `nvidia-smi -q -d MEMORY`.",
+        first_step=_explain_registration,
         cause=_registration_failed,
     ),
     Rule(
@@ -203,6 +262,7 @@ LAST_RESORT_RULES = [
         "A transfer failed, and no known cause fits.",
         "Read the kernel log at the time of the probe, and compare with `ib_write_bw --use_cuda`. Where the "
         "report lacks acsRedirect, probe as root so that ACS can be read.",
+        first_step=_explain_transfer,
         cause=_transfer_failed,
         always_warn=True,
     ),

@@ -45,11 +45,18 @@ class Gpu(Model):
         None, description="It does not answer on the bus, or is in the baseline and not on it."
     )
     nvml_error: Word | None = Field(None, description="What NVML answered when it could not reach this GPU.")
+    device_node_error: Word | None = Field(
+        None, description="The errno with which its device node does not open, where NVML does not reach it."
+    )
     ecc_errors: int | None = Field(
         None, description="Uncorrectable ECC errors since its last reset, where there are any."
     )
     needs_reset: bool | None = Field(
         None, description="Its driver asks for a reset, or could not remap a row of its memory."
+    )
+    remap_failed: bool | None = Field(None, description="It could not remap a bad row of its memory.")
+    sram_failed: bool | None = Field(
+        None, description="Its SRAM has had more uncorrectable errors than its maker allows."
     )
     needs_reboot: bool | None = Field(None, description="Its driver asks for a reboot of the whole node.")
     nvlink: bool | None = Field(None, description="It has an active NVLink to other GPUs.")

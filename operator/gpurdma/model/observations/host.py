@@ -11,6 +11,7 @@ from gpurdma.model.base import Line, Model, Word, at_most
 class Host(Model):
     """The machine apart from its GPUs and NICs."""
 
+    node: Line | None = Field(None, description="The Node's name, in an agent's report.")
     kernel: Line | None = Field(None, description="The kernel's release.")
     arch: Word | None = Field(None, description="The CPU architecture.")
     cpu: Word | None = Field(None, description="The CPU's vendor, family and model, as GenuineIntel-6-207.")
@@ -50,6 +51,11 @@ class Host(Model):
     other_rdma_devices: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
         None, description="RDMA devices that are no NICs: NVSwitch management, SMI and switchdev devices."
     )
+    network_cards: Annotated[dict[str, Word], at_most(maxProperties=16)] | None = Field(
+        None,
+        description="Where there is no RDMA device: each network card's PCI ids, with its driver or none.",
+    )
+    virtual_machine: bool | None = Field(None, description="It runs under a hypervisor.")
     virtual_topology: bool | None = Field(
         None, description="A VM hides the PCIe switches, so distance says nothing."
     )
