@@ -771,7 +771,7 @@ spec:
                       type: integer
                       description: The size of the BAR that maps its memory.
                     degradedLink:
-                      description: The PCIe link, where it is below its capability.
+                      description: The PCIe link, where it was narrow. Only earlier releases fill it.
                       properties:
                         port:
                           maxLength: 72

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpurdma.host import links
 from gpurdma.host.files import entries, read
 from gpurdma.host.pci import ADDRESS, Function, Functions
 from gpurdma.model.observations import Gpu
@@ -75,9 +74,8 @@ def _driver_facts(root: str, vendor: Vendor) -> dict[str, str | None]:
     }
 
 
-def _gpu(function: Function, vendor: Vendor, functions: Functions) -> Gpu:
+def _gpu(function: Function, vendor: Vendor) -> Gpu:
     """Describe one GPU by what sysfs says of its function."""
-    lost = not function.answers()
     holder = function.driver or "none"
     return Gpu(
         pci=function.address,
@@ -86,8 +84,7 @@ def _gpu(function: Function, vendor: Vendor, functions: Functions) -> Gpu:
         bound_to=None if holder in vendor.kernel_drivers else holder,
         numa=function.numa,
         bar1_mib=function.largest_bar_mib(),
-        degraded_link=None if lost else links.degraded(function, functions, slows_when_idle=True),
-        lost=lost or None,
+        lost=None if function.answers() else True,
     )
 
 
@@ -103,7 +100,7 @@ def find_gpus(root: str, functions: Functions, elsewhere: Iterable[str]) -> Foun
         elif "vfio" in (function.driver or "") or function.driver == "pci-stub":
             found.given_away.append(function.address)
         else:
-            gpus.append(_gpu(function, vendor, functions))
+            gpus.append(_gpu(function, vendor))
     # Beside other GPUs, a CPU's own is there for a display. So is one of a vendor whose GPUs cannot be tested.
     cards = [gpu for gpu in gpus if not _is_cpus_graphics(functions[gpu.pci], gpu.maker, functions)]
     if found.given_away or any(gpu.maker.runtime for gpu in cards):

@@ -200,9 +200,9 @@ STEPS = {
         ["privileged"],
     ),
     "a port that is switched off": (
-        case("a port that a CNI handed back", host=IN_CHART),
+        case("a port that a CNI handed back", host=IN_CHART, nic={"interface": "eth3"}),
         "PortAdminDown",
-        ["mlx5_0", "agent.nics"],
+        ["`ip link set dev eth3 up`", "^mlx5_0", "agent.nics"],
         ["--nic"],
     ),
     "ROCm 5.4": (case("ROCm 5.4"), "GpuDriverTooOld", ["ROCm 5.6"], ["NVIDIA"]),

@@ -92,7 +92,7 @@ def _how_it_is_down(nic: Nic) -> str:
 
 def _bring_up(machine: Machine, devices: Sequence[str]) -> str | None:
     """Give the step for the first port that is down, and for the ports that are down in the same way."""
-    down = [nic for nic in steps.nics_among(machine, devices) if nic.down]
+    down = [nic for nic in steps.nics_among(machine, devices) if nic.down and not nic.lost]
     if not down:
         return None
     alike = [nic for nic in down if _how_it_is_down(nic) == _how_it_is_down(down[0])]
@@ -147,7 +147,7 @@ def _better_port_down(machine: Machine) -> Iterator[Notice]:
         if rail is None or shares_switch(rail) or machine.nic(rail).hidden:
             continue
         for pair in machine.missed_ports(gpu):
-            if remoteness(pair) < remoteness(rail):
+            if remoteness(pair) < remoteness(rail) and not machine.nic(pair).lost:
                 message = f"{pair.nic} is down, so GPU {gpu.pci} uses {rail.nic}, which is farther."
                 yield Notice("warning", message, [gpu.pci, pair.nic])
 

@@ -122,12 +122,14 @@ def _switched_off_with_result(machine: Machine) -> Iterator[Notice]:
 
 def _switch_on(machine: Machine, devices: Sequence[str]) -> str:
     nics = steps.nics_among(machine, devices)
-    device, _, port = nics[0].name.partition(":")
-    naming = command("rdma", "link", "show", f"{device}/{port or 1}")
-    return (
-        f"Bring up the network interface of {steps.name_nics(nics)}, which {naming} names. "
-        f"If it is unused on purpose, {steps.leaving_out(machine, 'nic', devices)}."
-    )
+    first = nics[0]
+    if first.interface:
+        step = f"Run {command('ip', 'link', 'set', 'dev', first.interface, 'up')}"
+    else:
+        step = f"Bring up the network interface of {first.name}"
+    if len(nics) > 1:
+        step += f", and likewise for {steps.name_nics(nics[1:])}"
+    return f"{step}. If it is unused on purpose, {steps.leaving_out(machine, 'nic', devices)}."
 
 
 RULES = [

@@ -39,7 +39,7 @@ class Gpu(Model):
         None, alias="bar1MiB", description="The size of the BAR that maps its memory."
     )
     degraded_link: Scanned[Link | None] = Field(
-        None, description="The PCIe link, where it is below its capability."
+        None, description="The PCIe link, where it was narrow. Only earlier releases fill it."
     )
     lost: Scanned[bool | None] = Field(
         None, description="It does not answer on the bus, or is in the baseline and not on it."
