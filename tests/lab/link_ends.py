@@ -1,6 +1,7 @@
 """Joins two ends of a link in one process, as the stand-in NIC reaches no other, and prints their reports.
 
 Its arguments are the root, a NIC, a GPU or nothing, and the seed of the second end, which should be "second".
+The last is JSON: the counts that files below the port's folder take once the ends are connected.
 """
 
 import io
@@ -20,7 +21,7 @@ def gpu_memory() -> list[bytes]:
     return [link.read_bytes() for link in links if "standin-vram" in str(link.readlink())]
 
 
-def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
+def main(root: str, nic: str, gpu: str, other_seed: str, counts: str) -> None:
     target = Target(nic=nic, shares_switch=False, data_direct=False, gid_index=-1, timed_routes=[])
     timed = TimedGpu(pci=gpu, runtime="cuda", route="dmabuf", mapping="default") if gpu else None
     common = {
@@ -29,6 +30,7 @@ def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
         "target": target,
         "gpu": timed,
         "traffic_class": 106,
+        "service_level": 3,
         "timeout": 10,
     }
     with ExitStack() as handles:
@@ -46,6 +48,8 @@ def main(root: str, nic: str, gpu: str, other_seed: str) -> None:
         assert not any(b"an earlier job's" in memory for memory in gpu_memory())
         for end, other in (ends, ends[::-1]):
             end.connect(other.report["card"])
+        for file, count in json.loads(counts).items():
+            Path(root, "sys/class/infiniband", nic, "ports/1", file).write_text(str(count))
         for end in ends:
             end.send()
             end.close()

@@ -409,6 +409,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 		pair->send_psn = attributes->sq_psn;
 		note("connect %s mtu %d reads %d retries %d class %d", NAME(qp->context), 128 << pair->mtu,
 		     attributes->max_rd_atomic, attributes->retry_cnt, attributes->ah_attr.grh.traffic_class);
+		if (attributes->ah_attr.sl)
+			note("service level %d", attributes->ah_attr.sl);
 	}
 	if (mask & IBV_QP_ACCESS_FLAGS)
 		pair->access = attributes->qp_access_flags;

@@ -144,7 +144,7 @@ class _Blamer:
             )
         if (odd := self._odd_mtus.get(rail)) and odd.is_sure:
             others = counted(len(odd.others), "other node")
-            return _Charge(causes.MTU_DIFFERS, f"for the MTU {odd.mtu}, where {others} have {odd.usual}")
+            return _Charge(causes.MTU_DIFFERS, f"with an MTU of {odd.mtu}, where {others} have {odd.usual}")
         return None
 
     def _rail_results(self, node: CheckedNode) -> list[RailResult]:
@@ -221,13 +221,10 @@ class _Blamer:
         results = evidence.results_of(rail)
         if evidence.spec.mode == "reach" or not results:
             return record
-        own_ends = [end for result in results for owner, end in result.ends if owner == rail]
+        grown = [end.link_errors or {} for result in results for owner, end in result.ends if owner == rail]
         limit = loss_limit(checked.network)
         return record.but(
-            link_errors=max(
-                (end.link_errors or {} for end in own_ends), key=lambda grown: sum(grown.values())
-            )
-            or None,
+            link_errors=max(grown, key=lambda counts: sum(counts.values())) or None,
             link_errors_to_fail=LINK_ERRORS_TO_FAIL,
             resent_ppm=max(end.resent_ppm or 0 for result in results for _, end in result.ends) or None,
             resent_ppm_to_fail=limit.ppm,

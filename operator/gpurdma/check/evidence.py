@@ -203,7 +203,7 @@ class LinkEvidence:
         near = self.rail(result.link.near)
         far = self.rail(result.link.far)
         if result.near.link_local or result.far.link_local:
-            return "a link-local RoCE address passes no router, and the host has no other on this rail"
+            return "an end has only a link-local RoCE address, which passes no router"
         if near.subnet_prefix and far.subnet_prefix and near.subnet_prefix != far.subnet_prefix:
             return "the ends are in two InfiniBand subnets, and a check passes no InfiniBand router"
         if near.network == "efa" and (failure.reported.stage, failure.reported.error) == (

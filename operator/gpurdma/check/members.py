@@ -4,14 +4,20 @@ Names differ from node to node, and places do not. A rail's place is the slot of
 rank among that GPU's rails by PCI address, and its link layer.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from gpurdma.check.records import records_of
-from gpurdma.diagnosis.bandwidth import SHARE_OF_EXPECTED, expected_gbps, has_public_figures, slowest_gbps
+from gpurdma.diagnosis.bandwidth import (
+    FASTEST_PUBLIC_LOOPBACK_GBPS,
+    SHARE_OF_EXPECTED,
+    expected_gbps,
+    hardware_floor,
+    slowest_gbps,
+)
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import shares_switch
@@ -24,7 +30,6 @@ from gpurdma.model.task import End
 from gpurdma.model.text import natural
 from gpurdma.model.vocabulary import ROUTES
 
-_FASTEST_KNOWN_GBPS = 400
 _AS_FAST = 0.9
 """A pair that reaches this share of the fastest one's rate is as good as that."""
 
@@ -36,7 +41,7 @@ class FabricKey(NamedTuple):
     """What nodes must share in order to be paired."""
 
     network: str = ""
-    """Empty where a node's rails are of several kinds, or of none that is known."""
+    """Empty where no one kind is that of most of a node's rails."""
     zone: str = ""
 
     def __str__(self) -> str:
@@ -59,7 +64,6 @@ class Build(NamedTuple):
 
     fabric: FabricKey
     slots: int
-    link_layers: frozenset[str]
 
 
 class RailPosition(NamedTuple):
@@ -109,7 +113,7 @@ class CheckedNode:
     @cached_property
     def build(self) -> Build:
         """What it shares with like nodes. Between nodes of two builds, equal places mean nothing."""
-        return Build(self.fabric, self.slots, frozenset(place.link_layer for place in self.rails))
+        return Build(self.fabric, self.slots)
 
     @cached_property
     def offered(self) -> list[RailPosition]:
@@ -145,20 +149,26 @@ def _gpu_for(machine: Machine, nic: Nic, gpus: Sequence[Gpu], share: float) -> G
     return gpus[dealt]
 
 
-def _floor_gbps(machine: Machine, nic: Nic, pair: Pair) -> float:
-    """Find the rate under which a rail is too slow: by its hardware, and by what it reaches in its own loopback."""
-    if nic.software:
-        return 0
+def _loopback_gbps(machine: Machine, nic: Nic, pair: Pair) -> float:
+    """Give the rate that a rail is known to reach with this GPU on its own node, or 0."""
     baseline = machine.observed.baseline
     remembered = baseline.rails_by_name.get(nic.name) if baseline else None
     usual = remembered.usual_gbps if remembered else None
-    measured = slowest_gbps(pair)
+    measured = slowest_gbps(pair) or 0
+    if usual is None:
+        return measured
     # Away from a switch, the usual rate may be that with a nearer GPU than this one.
-    reached = (usual or measured) if shares_switch(pair) else measured and min(measured, usual or measured)
-    by_loopback = min(reached or 0, nic.gbps or 0, _FASTEST_KNOWN_GBPS)
-    has_figures = has_public_figures(nic) and shares_switch(pair)
-    by_hardware = min(expected_gbps(nic, pair) or 0, _FASTEST_KNOWN_GBPS) / (1 if has_figures else 6)
-    return SHARE_OF_EXPECTED * max(by_loopback, by_hardware)
+    return usual if shares_switch(pair) else min(usual, measured)
+
+
+def _floor_gbps(machine: Machine, nic: Nic, pair: Pair) -> float:
+    """Find the rate under which a rail is too slow: by its hardware, and by what it reaches in its own loopback."""
+    hardware = hardware_floor(nic, expected_gbps(nic, pair), is_near=shares_switch(pair))
+    if hardware is None:
+        return 0
+    # A loopback never reaches the wire, and so may be faster than the port.
+    shown = min(_loopback_gbps(machine, nic, pair), hardware.gbps, FASTEST_PUBLIC_LOOPBACK_GBPS)
+    return max(hardware.share * hardware.gbps, SHARE_OF_EXPECTED * shown)
 
 
 def _rail(machine: Machine, nic: Nic, gpu: Gpu, spec: CheckSpec, record: RailRecord | None) -> CheckedRail:
@@ -209,7 +219,7 @@ def _rails(machine: Machine, slots: Sequence[str], spec: CheckSpec) -> dict[Rail
     for name, gpus in gpus_of.items():
         nic = machine.nics.get(name) or Nic(name=name, active=False)
         by_slot[slots.index(gpus[0].pci)].append(nic)
-    # A NIC that has left the bus tells no link layer, and must not make its node one of another build.
+    # A NIC that has left the bus tells no link layer.
     usual_layer = next((nic.link_layer for nics in by_slot.values() for nic in nics if nic.link_layer), "")
     rails = {}
     for slot, nics in sorted(by_slot.items()):
@@ -252,6 +262,12 @@ def _gpu_slots(machine: Machine) -> list[str]:
     return sorted(slots)
 
 
+def _network(rails: Iterable[CheckedRail]) -> str | None:
+    """Name the network of most of a node's rails, so that one port in the wrong mode does not set its node apart."""
+    kinds = Counter(rail.network for rail in rails if rail.network)
+    return next((kind for kind, number in kinds.items() if number > kinds.total() / 2), None)
+
+
 def member_of(name: str, group: str, report: Status, spec: CheckSpec, zone: str = "") -> CheckedNode:
     """Describe a node for a check. Its report is judged again, by the check's expectations and without earlier blame."""
     judged = judge(report.but(expect=_expectations(report, spec), failed_check=None))
@@ -264,4 +280,6 @@ def member_of(name: str, group: str, report: Status, spec: CheckSpec, zone: str 
     if len(rails) > MOST_RAILS:
         return CheckedNode(name, group, faults=faults, absent=f"it has over {MOST_RAILS} rails")
     absent = _why_absent(machine, judged, spec)
-    return CheckedNode(name, group, len(slots), rails, faults, absent, fabric_key(judged.network, zone))
+    return CheckedNode(
+        name, group, len(slots), rails, faults, absent, fabric_key(_network(rails.values()), zone)
+    )

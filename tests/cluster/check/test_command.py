@@ -17,6 +17,8 @@ from tests.lab.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("operator")
 
+PODS = "/api/v1/namespaces/default/pods"
+
 
 @pytest.fixture(scope="module")
 def roles(control_plane):
@@ -60,6 +62,10 @@ def test_each_format_names_the_rail_and_its_cause(cluster, agents, roles):
         assert (again.returncode, again.stderr) == (1, "")
         return again.stdout
 
+    swap = [{"op": "replace", "path": "/status/nics/1/guid", "value": "the:new:part"}]
+    cluster.kubectl(
+        "patch", "capability/gpu-2", "--subresource=status", "--type=json", "-p", json.dumps(swap)
+    )
     assert json.loads(shown("json")) == yaml.safe_load(shown("yaml"))
     row = r"| gpu-2 | mlx5_1 | LowBandwidth | 97 | 0000:23:01.0 | a088:c203:00e4:1f2a |"
     row += r" 28.39\<\&\|\\x1b | 0000:23:00.0 | 1654123009871 |"
@@ -88,6 +94,9 @@ def test_only_a_whole_pass_exits_0_or_reads_as_one(agents, roles, nodes, code, e
         ("checker", ["gpu-0", "--expect=gpu=8"], "'gpu' is no expectation"),
         ("checker", ["--show=nightly"], "there is no check named nightly"),
         ("checker", ["--show=nightly", "--no-mark-nodes"], "takes none of a new one's settings"),
+        ("checker", ["--show=nightly", "--cross-rails"], "takes none of a new one's settings"),
+        ("checker", ["gpu-0", "--service-level=16"], "--service-level"),
+        ("checker", ["gpu-0", "--pods=job-name=train"], "choose the nodes in one way"),
         ("viewer", ["gpu-0"], "may not create gpurdmachecks"),
     ],
 )
@@ -103,6 +112,25 @@ def test_either_flag_reaches_the_check(cluster, roles, flag, marks):
     cluster.add_node("gpu-0")
     done = gpurdma("check", "gpu-0", flag, "-o", "json", env=roles["gpurdma-checker"])
     assert json.loads(done.stdout)["spec"]["markNodes"] is marks
+
+
+def test_a_jobs_nodes_are_checked_with_its_settings(cluster, agents):
+    for node in ("gpu-1", "gpu-3"):
+        pod = {"metadata": {"name": f"train-{node}", "labels": {"job-name": "train"}}}
+        pod["spec"] = {"nodeName": node, "containers": [{"name": "main", "image": "train"}]}
+        cluster.request("POST", PODS, pod)
+    agents.fabric.spine = lambda *_: True
+    settings = ("--service-level=3", "--cross-rails", "--parallel=1", "--mode=reach")
+    try:
+        done = gpurdma(
+            "check", "--pods=job-name=train", "-n", "default", *settings, "-o", "json", env=cluster.env
+        )
+    finally:
+        cluster.kubectl("delete", "pods", "-l", "job-name=train", "--force")
+    spec = json.loads(done.stdout)["spec"]
+    assert (done.returncode, spec["nodeNames"]) == (0, ["gpu-1", "gpu-3"])
+    assert (spec["serviceLevel"], spec["crossRails"], spec["parallel"]) == (3, True, 1)
+    assert "Round 2: joining unlike rails" in done.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP], ids=lambda stop: stop.name)

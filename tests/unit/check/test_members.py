@@ -91,3 +91,9 @@ def test_a_fabric_that_is_slow_everywhere_fails(report, sound, slow):
         return check(members, Fabric(lies=lies), CheckSpec()).phase
 
     assert (phase(sound), phase(slow)) == ("Passed", "Failed")
+
+
+def test_a_rail_that_came_up_as_ethernet_leaves_its_node_among_its_like():
+    report = changed(healthy(4), nic={"link_layer": "Ethernet"}, only=1)
+    status = check([*fleet(3, 4, mode="reach"), member_of("odd", "rack-0", report, REACH)], Fabric(), REACH)
+    assert [rail.result == "Passed" for rail in status.results[-1].rails] == [True, False, True, True]

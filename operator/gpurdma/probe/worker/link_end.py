@@ -5,14 +5,18 @@ both derive from the task. So reading them shows that the partner's NIC sees the
 what was written shows that it landed there, all without the partner's CPU.
 """
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 from gpurdma.gpu.protocol import Runtime
+from gpurdma.host.counters import read_counters
 from gpurdma.model import vocabulary as words
+from gpurdma.model.counters import growth
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import EndReport, LinkTask
 from gpurdma.probe.worker.gpu_probe import reason_to_keep_off, runtime_of
@@ -24,7 +28,6 @@ from gpurdma.probe.worker.traffic import (
     SHORT_WATCH_SECONDS,
     has_counters,
     quiet_ports,
-    retransmissions,
 )
 from gpurdma.verbs.address import address_text, parse_address
 from gpurdma.verbs.endpoint import Operation, Region
@@ -34,11 +37,22 @@ _SMALL_BYTES = 128
 _LARGE_BYTES = 8192
 """Two packets of the largest MTU."""
 _LONGEST_STREAM_SECONDS = 5
+_FEWEST_PACKETS = 1000
+"""A slow link has its figure after two hundred, among which even a loss of 3% often leaves too few gaps to tell."""
+_CHANCE_RETRANSMISSIONS = 2
+"""So few would weigh too much in a short stream."""
 _WIRE_ERRORS = ("IBV_WC_", words.NO_COMPLETION, words.MISMATCH)
 
 
 def _bytes_of(seed: str) -> bytes:
     return Random(seed).randbytes(_LARGE_BYTES)
+
+
+class _Counters(NamedTuple):
+    """A port's counters at one moment, by their names."""
+
+    link_errors: dict[str, int]
+    retransmissions: dict[str, int]
 
 
 class LinkEnd:
@@ -54,6 +68,8 @@ class LinkEnd:
         self._handles = handles
         self._job: JobWatch | None = None
         self._stage = "local"
+        self._counters_before: _Counters | None = None
+        self._packets = 0
         self.report: EndReport = {}
 
     def job_arrived(self) -> bool:
@@ -67,7 +83,9 @@ class LinkEnd:
             peer = parse_address(peer_address)
             self._stage = "connect"
             self._mtu = min(self._nic.port.mtu, peer["mtu"])
-            self._endpoint.connect(peer, self._task["traffic_class"])
+            self._endpoint.connect(peer, self._task["traffic_class"], self._task.get("service_level", 0))
+            if self._job:
+                self._counters_before = self._read_counters()
 
         self._attempt(work)
 
@@ -75,11 +93,30 @@ class LinkEnd:
         self._attempt(self._send)
 
     def close(self) -> None:
-        """Check that the GPU and the port have stayed idle.
+        """Check that the GPU and the port have stayed idle, and tell what the port has counted.
 
         A job on either node may have lowered the figure, or taken the buffer's place.
         """
         self._attempt(self._require_idle)
+        if self._counters_before:
+            self._report_growth(self._counters_before)
+
+    def _read_counters(self) -> _Counters:
+        port = str(self._nic.port.sysfs)
+        return _Counters(read_counters(port, "link error"), read_counters(port, "gap", "timeout"))
+
+    def _report_growth(self, before: _Counters) -> None:
+        """Report how the port's counters have grown over both ends' streams.
+
+        A port sees the errors of what it receives, so the partner's stream matters as much as its own. By now even
+        a driver that writes its counters once a second has done so, as the port has been watched for traffic.
+        """
+        after = self._read_counters()
+        if link_errors := growth(before.link_errors, after.link_errors):
+            self.report["link_errors"] = link_errors
+        resent = sum(growth(before.retransmissions, after.retransmissions).values())
+        if self._packets and resent > _CHANCE_RETRANSMISSIONS:
+            self.report["resent_ppm"] = min(math.ceil(resent * 10**6 / self._packets), 10**6)
 
     def _attempt(self, work: Callable[[], None]) -> None:
         self._stage = "local"
@@ -152,6 +189,9 @@ class LinkEnd:
         self.report["card"] = address_text(
             {**self._endpoint.endpoint_address, "address": region.address + self._half}
         )
+        self.report["mtu"] = nic.port.mtu
+        if self._endpoint.is_link_local:
+            self.report["link_local"] = True
 
     def _move(self, stage: str, operation: Operation, length: int) -> None:
         self._stage = stage
@@ -186,16 +226,14 @@ class LinkEnd:
             return 0
         self._require_free()
         self._stage = "stream"
-        port = self._nic.port.sysfs
-        before = retransmissions(port)
-        rate = stream(self._endpoint, operation, self._half, _LONGEST_STREAM_SECONDS, self.job_arrived)
-        resent = retransmissions(port) - before
+        least_bytes = _FEWEST_PACKETS * self._mtu
+        rate = stream(
+            self._endpoint, operation, self._half, _LONGEST_STREAM_SECONDS, self.job_arrived, least_bytes
+        )
+        self._packets = rate.moved // self._mtu
         self.report["gbps"] = float(f"{rate.gbps or rate.mean_gbps:.3g}")
         if rate.gbps is None and rate.ran_dry:
             self.report["starved"] = True
-        # One or two would weigh too much in a short stream.
-        if resent > 2:
-            self.report["resent_ppm"] = min(resent * self._mtu * 10**6 // max(rate.moved, 1), 10**6)
         return rate.longest
 
 

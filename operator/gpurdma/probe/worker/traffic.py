@@ -19,8 +19,6 @@ _BYTES_A_COUNT = {
     "hw_counters/sent_pkts": 4096,
     "hw_counters/rcvd_pkts": 4096,
 }
-_RETRANSMISSIONS = ("packet_seq_err", "local_ack_timeout_err", "rcvd_seq_err")
-"""A sender's, on mlx5 and on soft-RoCE. EFA's are left out, as it retransmits on a healthy fabric."""
 _QUIET_BYTES_A_SECOND = 12.5e6
 """0.1 Gb/s, which is under 1% of any rail."""
 _CACHE_SECONDS = 0.015
@@ -99,8 +97,3 @@ def quiet_ports(ports: Collection[Path], seconds: float, *, after_our_stream: bo
 
 def has_counters(port: Path) -> bool:
     return any((port / name).exists() for name in _BYTES_A_COUNT)
-
-
-def retransmissions(port: Path) -> int:
-    time.sleep(_CACHE_SECONDS)
-    return sum(_counts({port / "hw_counters" / name: 1 for name in _RETRANSMISSIONS}).values())
