@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from gpurdma.diagnosis.judge import judge
-from gpurdma.model.baseline import Baseline
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
 from gpurdma.model.expectations import Expect
 from tests.lab.cases import causes
 from tests.lab.cases.causes import AMD, CASES, PROTECTION, both, control_fails, gpu_fails, left_alone, node
@@ -22,8 +22,12 @@ def case(name, **changes):
     return changed(CASES[name][0], **changes)
 
 
-def with_baseline(status):
-    return changed(status, host=IN_CHART).but(baseline=Baseline(since=status.last_probe_time))
+def with_baseline(status, rails=("mlx5_2",)):
+    gpu = BaselineGpu(pci=gpu_address(2), rails=[RailOfGpu(nic=name) for name in rails])
+    baseline = Baseline(
+        since=status.last_probe_time, gpus=[gpu], rails=[BaselineRail(nic=name) for name in rails]
+    )
+    return changed(status, host=IN_CHART).but(baseline=baseline)
 
 
 def without_rdma(**cards):
@@ -109,6 +113,12 @@ STEPS = {
         ["subnet manager"],
     ),
     "a dead port with no past": (case("one rail died"), "RailPortDown", ["`--nic '^mlx5_2'`"], ["--relearn"]),
+    "a dead port that a new baseline would not accept": (
+        with_baseline(case("one rail died"), rails=[]),
+        "RailPortDown",
+        ["^mlx5_2"],
+        ["--relearn"],
+    ),
     "a port in INIT": (node(nic=IN_INIT, only=2), "RailPortDown", ["subnet manager", "mlx5_2"], ["Reseat"]),
     "every port in INIT": (
         node(nic=IN_INIT),

@@ -110,7 +110,9 @@ def _bring_up(machine: Machine, devices: Sequence[str]) -> str | None:
         return f"Check that the switch and its ports are on, as all of {named} are down. If they are, check the cables."
     else:
         step = f"Reseat the cable of {named} at both ends. If that does not help, replace it and its transceivers."
-    if machine.observed.baseline:
+    baseline = machine.observed.baseline
+    # A rail that is not in the baseline would be one again after a new start.
+    if baseline and alike[0].name in baseline.rails_by_name:
         relearn = steps.on_node(machine, "reprobe", "--relearn")
         return f"{step} {relearn} accepts a port that was unplugged on purpose."
     return f"{step} If it is unused on purpose, {steps.leaving_out(machine, 'nic', [nic.name for nic in alike])}."
