@@ -51,20 +51,18 @@ _NOT_FOR_A_POOL = ("nodes", "gpuNodes", "pools")
 
 TYPES: dict[str, Schema] = {
     "boolean": {"type": "boolean"},
-    # `helm upgrade --reuse-values` leaves out a value that the older chart lacked. Its template has the default.
-    "optional boolean": {"type": "boolean"},
     "string": _STRING,
     "name": _NAME,
     "path": _text("/.*|"),
-    "optional path": _text("/.*|"),
     "digest": _text("sha256:[0-9a-f]{64}|"),
     "taint key": _text(f"{_LABEL_KEY}|"),
+    "label key": _text(f"{_LABEL_KEY}|"),
     "duration": _DURATION | {"allOf": [{"pattern": "[1-9]"}]},
     "duration or zero": _DURATION,
     "count": {"type": "integer", "minimum": 0},
-    "optional count": {"type": "integer", "minimum": 0},
     "count or percentage": _text("100%|[1-9][0-9]?%") | {"type": ["integer", "string"], "minimum": 1},
-    "optional percent": {"type": "integer", "minimum": 1, "maximum": 100},
+    "percent": {"type": "integer", "minimum": 1, "maximum": 100},
+    "traffic class": {"type": "integer", "minimum": 0, "maximum": 255},
     "port": {"type": "integer", "minimum": 1024, "maximum": 65535},
     "strings": _list(_NAME),
     "expectations": _expectations(),
@@ -117,7 +115,11 @@ class Value:
 
     @property
     def is_required(self) -> bool:
-        """Helm reads null as "remove this key", which suits only a list or a map."""
+        """Says whether the value must be there.
+
+        Helm reads null as "remove this key", which suits only a list or a map. And `helm upgrade --reuse-values` leaves
+        out a value that the older chart lacked, so the type of such a value begins with "optional".
+        """
         may_be_empty = isinstance(self.default, list | dict) and self.type != "requirements"
         return not (may_be_empty or self.type.startswith("optional "))
 
@@ -127,8 +129,9 @@ class Value:
 
     @property
     def schema(self) -> Schema:
-        shape = {"enum": [choice.strip('"') for choice in self.choices]} if self.choices else TYPES[self.type]
-        return {"description": self.description} | shape
+        if self.choices:
+            return {"description": self.description, "enum": [choice.strip('"') for choice in self.choices]}
+        return {"description": self.description} | TYPES[self.type.removeprefix("optional ")]
 
 
 def read_values(text: str) -> list[Value]:

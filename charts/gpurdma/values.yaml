@@ -1,9 +1,9 @@
 # `make generate` makes values.schema.json and docs/values.md from this file. A value has a comment above it,
 # which ends in its type; scripts/chart_values.py lists the types.
 
-# Leave it. `helm upgrade --reuse-values` from 0.1.0 leaves it out, and the chart then drops that version's `agent.busyGpus`.
+# Leave it. By this number the chart knows an older chart's defaults, which `helm upgrade --reuse-values` hands on, and drops those of `agent.busyGpus` and `agent.flapHold`.
 # @type optional count
-valuesVersion: 2
+valuesVersion: 3
 
 image:
   # Where `make image` pushed to. No image is published, so the default finds only one that is on the node already.
@@ -64,6 +64,7 @@ agent:
     - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}
     - {key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}
     - {key: feature.node.kubernetes.io/amd-gpu, operator: In, values: ["true"]}
+    - {key: feature.node.kubernetes.io/amd-vgpu, operator: In, values: ["true"]}
   # Test only these GPUs, as for `gpurdma probe --gpu`.
   # @type strings
   gpus: []
@@ -109,16 +110,16 @@ agent:
   # For this long after a boot, a missing or down NIC gives `unknown` and not `none`.
   # @type duration or zero
   bootWait: 10m
-  # A port that drops twice in this time is flapping.
+  # A link that drops 3 times in this time is flapping.
   # @type duration
   flapWindow: 1h
-  # How long a flapping port must stay up before it counts again.
+  # How long a flapping link must stay up before `LinkFlapping` ends. `kubectl gpurdma verify` ends it at once.
   # @type duration or zero
-  flapHold: 10m
+  flapHold: 6h
   # How long an agent that cannot reach a loaded driver waits before it exits for a new container. A tenth of this after a driver or device changed.
   # @type duration
   restartAfter: 10m
-  # Where the container finds `sys` and `proc`.
+  # Where the container finds `sys`, `proc` and `dev/kmsg`.
   # @type path
   root: /
   # The request is for the idle agent. The limit has room for eight workers; a CPU limit would make them miss deadlines and spoil their timing.
@@ -135,7 +136,7 @@ agent:
   # Required node terms are combined with the chart's own, so both must hold.
   # @type affinity
   affinity: {}
-  # GPU pools carry all kinds of taints. The start-up taint is tolerated whatever this says.
+  # GPU pools carry all kinds of taints. The start-up taint and `gpurdma.io/unhealthy` are tolerated whatever this says.
   # @type tolerations
   tolerations:
     - operator: Exists
@@ -179,7 +180,7 @@ operator:
   # The pods' affinity.
   # @type affinity
   affinity: {}
-  # So that it runs where every node has GPUs. The start-up taint is tolerated whatever this says.
+  # So that it runs where every node has GPUs. The start-up taint and `gpurdma.io/unhealthy` are tolerated whatever this says.
   # @type tolerations
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -205,11 +206,36 @@ startupTaint:
   # @type boolean
   keepOnFailure: false
 
+linkChecks:
+  # Have the operator try each node's links with other nodes, unasked. Such a check moves a few KiB and opens no GPU.
+  # @type optional boolean
+  enabled: true
+  # How often each node is checked when nothing asks for it sooner.
+  # @type optional duration
+  interval: 6h
+  # The traffic class that your jobs use on RoCE: DSCP times 4, plus ECN.
+  # @type optional traffic class
+  trafficClass: 0
+  # A node label that tells separate fabrics apart. Only nodes with the same value are partners.
+  # @type optional label key
+  groupBy: ""
+
+nodeTaint:
+  # Keep new pods off each node that is not healthy, with the taint `gpurdma.io/unhealthy:NoSchedule`. [Your drivers' pods must tolerate it](keep-jobs-off.md#what-must-tolerate-the-taint).
+  # @type optional boolean
+  enabled: false
+  # The most nodes that are tainted, in percent of the nodes with GPUs, rounded up.
+  # @type optional percent
+  maxPercent: 10
+  # How long a node must have been unhealthy before it is tainted.
+  # @type optional duration or zero
+  after: 2m
+
 deviceTaints:
   # Keep new DRA claims off each GPU that fails, with a [DeviceTaintRule](keep-jobs-off.md).
   # @type optional boolean
   enabled: false
-  # The most that is tainted, in percent of the fleet's GPUs, rounded up.
+  # The most that is tainted, in percent of the fleet's GPUs and also of its nodes, rounded up.
   # @type optional percent
   maxPercent: 10
 
@@ -217,9 +243,12 @@ nodeCondition:
   # Keep the Node condition [`GpuRdmaProblem`](keep-jobs-off.md), for remediation controllers.
   # @type optional boolean
   enabled: false
+  # The most nodes on which it is `True`, in percent of the nodes with GPUs, rounded up.
+  # @type optional percent
+  maxPercent: 100
 
 admissionPolicies:
-  # Confine each agent to its own report, and the operator to its labels, its taint and its DaemonSets.
+  # Confine each agent to its own report, and the operator to its labels, its taints and its DaemonSets.
   # @type boolean
   enabled: true
 

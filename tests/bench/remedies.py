@@ -1,4 +1,4 @@
-"""What device taints and the Node condition add to a cold start: `python -m tests.bench.remedies [NODES]`.
+"""What the remedies add to a cold start: `python -m tests.bench.remedies [NODES]`.
 
 Every report has timed rails, every node has a ResourceSlice, and one node in fifty has a failing GPU.
 """
@@ -18,6 +18,8 @@ from tests.lab.dra import SLICES, eight_gpus, resource_slice, tainted
 from tests.lab.operator_process import ACCOUNT, OperatorProcess
 from tests.lab.reports import changed, timed
 from tests.lab.waiting import wait_for
+
+REMEDIES = ("--node-taint", "--node-taint-after=0s", "--device-taints", "--node-condition")
 
 
 async def populate(fleet: BenchFleet) -> None:
@@ -44,22 +46,24 @@ def cold_start(plane: ControlPlane, size: int, *flags: str) -> dict[str, float]:
             wait_for(lambda line=line: operator.output().count(line) >= size, line, 900, 0.5)
         figures = {"Cold start, s": time.monotonic() - began, "CPU, s": cpu_seconds(operator.pid)}
         operator.await_idle(timeout=600)
-        wait_for(lambda: len(tainted(plane)) == (len(range(0, size, 50)) if flags else 0), "the taints")
+        failing = len(range(0, size, 50)) if flags else 0
+        wait_for(lambda: len(tainted(plane)) == failing, "the device taints")
+        wait_for(lambda: operator.output().count("NodeTainted") == failing, "the node taints")
         if len(operator.samples("gpurdma_node_slowest_rail_gbps")) != size:
             raise RuntimeError("not every node has a slowest rail")
         return figures | {"Peak memory, with scrapes, MiB": peak_mib(operator.pid)}
 
 
 async def measure(plane: ControlPlane, size: int) -> None:
-    chart.install(plane, {"deviceTaints": {"enabled": True}, "nodeCondition": {"enabled": True}})
+    chart.install(plane, {name: {"enabled": True} for name in ("nodeTaint", "deviceTaints", "nodeCondition")})
     fleet = BenchFleet(plane, size, plane.admin_token)
     async with fleet.http:
         await populate(fleet)
         await fleet.reset()
         off = await asyncio.to_thread(cold_start, plane, size)
         await fleet.reset()
-        on = await asyncio.to_thread(cold_start, plane, size, "--device-taints", "--node-condition")
-    print(f"| {size:,} nodes | Both off | Both on | Ratio |\n| --- | --- | --- | --- |")
+        on = await asyncio.to_thread(cold_start, plane, size, *REMEDIES)
+    print(f"| {size:,} nodes | All off | All on | Ratio |\n| --- | --- | --- | --- |")
     for name in off:
         print(f"| {name} | {off[name]:.0f} | {on[name]:.0f} | {on[name] / off[name]:.2f} |")
 

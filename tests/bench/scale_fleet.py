@@ -15,6 +15,7 @@ from gpurdma.controller.labels.reconciler import WORKERS
 from gpurdma.kube.api import METADATA
 from gpurdma.kube.async_client import MANAGER
 from gpurdma.model.base import format_time, now
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
 from gpurdma.model.labels import labels_for
 from tests.lab.api import MERGE_PATCH, NODES, REPORTS
 from tests.lab.chart import NAMESPACE
@@ -22,7 +23,19 @@ from tests.lab.control_plane import ControlPlane
 from tests.lab.reports import example
 
 _JUDGED = example("dmabuf", gpus=8, boot_id="boot")
-STATUS = _JUDGED.but(memory=encode(recall(_JUDGED, now().timestamp(), booted_at=0)))
+_BASELINE = Baseline(
+    since=now(),
+    gpus=[
+        BaselineGpu(pci=pair.gpu, rails=[RailOfGpu(nic=pair.nic, distance="PIX")]) for pair in _JUDGED.pairs
+    ],
+    rails=[
+        BaselineRail(nic=nic.name, pci=nic.pci, gbps=400, last_tried=now(), last_passed=now()).with_rates(
+            [380] * 3
+        )
+        for nic in _JUDGED.nics
+    ],
+)
+STATUS = _JUDGED.but(memory=encode(recall(_JUDGED, now().timestamp(), booted_at=0)), baseline=_BASELINE)
 LABELS = labels_for(STATUS)
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 

@@ -114,8 +114,8 @@ def run_locally(
         arguments = [word.replace(f"={mount['mountPath']}/", f"={local}/") for word in arguments]
     if "pod-resources" in volumes:
         arguments.append(f"--pod-resources-path={kubelet_folder(plane, pod)}")
-    if "ports" in container:
-        arguments.append("--metrics-address=127.0.0.1")
+    if container["name"] == "operator":
+        arguments += ["--metrics-address=127.0.0.1", "--no-link-checks"]
     kubeconfig = plane.kubeconfig_for(NAMESPACE, spec["serviceAccountName"], name)
     command = [*under, sys.executable, "-m", "gpurdma", *arguments, *more_arguments]
     return Process(command, folder / "output.log", {"KUBECONFIG": str(kubeconfig)})

@@ -40,7 +40,8 @@ class OperatorProcess(Process):
     def __init__(self, kubeconfig: Path, log: Path, *flags: object, serve: bool = True) -> None:
         self.port = free_port()
         serving = [f"--metrics-port={self.port}", "--metrics-address=127.0.0.1"] if serve else []
-        command = [sys.executable, "-m", "gpurdma", "operator", *serving, *flags]
+        # The later flag wins, so a test that wants automatic checks passes --link-checks.
+        command = [sys.executable, "-m", "gpurdma", "operator", "--no-link-checks", *serving, *flags]
         super().__init__(command, log, {"KUBECONFIG": str(kubeconfig)})
 
     def get(self, path: str) -> tuple[int, str]:

@@ -28,9 +28,20 @@ groups:
           summary: "{{ $labels.node }} has lost its GPUDirect RDMA path."
           description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
 
+      # The second part bridges gaps of five minutes in a fault that has returned within the last hour. A fault that
+      # merely shows again, after a reboot or under a new leader, has not returned.
       - alert: GpuRdmaNodeUnhealthy
         expr: |
           max by (node, code) (gpurdma_node_fault)
+          or (
+            max by (node, code) (max_over_time(gpurdma_node_fault[4m59s]))
+            and on (node, code) max_over_time((
+              gpurdma_node_fault
+              unless on (node, code) gpurdma_node_fault offset 1m
+              and on (node, code) max_over_time(gpurdma_node_fault[1h] offset 1m)
+              and on (node) (gpurdma_node_path{path!="unknown"} offset 1m or gpurdma_node_busy offset 1m)
+            )[1h:1m])
+          )
           or (
             max by (node, code) (ALERTS{alertname="GpuRdmaNodeUnhealthy", alertstate="firing"})
             and on (node) gpurdma_node_path{path="unknown"} unless on (node) gpurdma_node_busy
@@ -63,7 +74,47 @@ groups:
           summary: "{{ $labels.node }} has GPUs and an RDMA NIC, and no GPUDirect RDMA: {{ $labels.code }}."
           description: "`kubectl gpurdma explain {{ $labels.node }}` gives the cause and the fix."
 
-      # A node that the check has marked has an alert of its own, until its repair. A switch has only this one.
+      - alert: GpuRdmaLinkFlapping
+        expr: |
+          max by (node) (gpurdma_node_flapping_links)
+          or (
+            max by (node) (ALERTS{alertname="GpuRdmaLinkFlapping", alertstate="firing"})
+            and on (node) gpurdma_node_path{path="unknown"} unless on (node) gpurdma_node_busy
+          )
+          or (
+            max by (node) (ALERTS{alertname="GpuRdmaLinkFlapping", alertstate="firing"})
+            unless on (node) gpurdma_node_path unless on () gpurdma_nodes
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "A link of {{ $labels.node }} keeps dropping."
+          description: "`kubectl gpurdma history {{ $labels.node }}` names the NIC and gives the times."
+
+      # The mark is in the report's spec, so it needs no verdict to last.
+      - alert: GpuRdmaLinkCheckFailed
+        expr: |
+          max by (node, code) (gpurdma_node_failed_link_check)
+          or (
+            max by (node, code) (ALERTS{alertname="GpuRdmaLinkCheckFailed", alertstate="firing"})
+            unless on (node) gpurdma_node_path unless on () gpurdma_nodes
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "A check has blamed a link of {{ $labels.node }}: {{ $labels.code }}."
+          description: >-
+            `kubectl gpurdma explain {{ $labels.node }}` names the NIC and gives the fix.
+            After the repair, run `kubectl gpurdma verify {{ $labels.node }}`.
+
+      # The hour lets the checks catch up after an outage, or when they have just been turned on.
+      - alert: GpuRdmaRailsNotTried
+        expr: max by (node) (gpurdma_node_untried_rail_seconds)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A rail of {{ $labels.node }} has not been tried with another node for {{ $value | humanizeDuration }}."
+          description: "A fault of its cable or switch would go unseen. `kubectl gpurdma verify {{ $labels.node }}` tries it, or says why it cannot."
+
+      # This is for checks that people make. A node that one has marked has an alert of its own, and a switch only this one.
       - alert: GpuRdmaCheckFailed
         expr: time() - max by (check, code) (gpurdma_check_failure_timestamp_seconds) < 86400
         labels: {severity: warning}
@@ -78,6 +129,24 @@ groups:
         annotations:
           summary: "{{ $value }} failing GPUs are not tainted, as the cap has been reached."
           description: Jobs can get them. `kubectl gpurdma status` shows what so many have in common.
+
+      - alert: GpuRdmaFailingGpusUnlisted
+        expr: max(gpurdma_failing_gpus{state="unlisted"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} failing GPUs cannot be tainted, as no ResourceSlice lists them."
+          description: >-
+            Jobs can get them, unless their driver has withdrawn them. `kubectl gpurdma status` names the nodes.
+            Where a device plugin hands out the GPUs, turn on nodeTaint.
+
+      - alert: GpuRdmaNodeRemedyCapped
+        expr: max by (remedy) (gpurdma_remedy_nodes{state="capped"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} unhealthy nodes go without their {{ $labels.remedy }}, as the cap has been reached."
+          description: "`kubectl gpurdma status` shows what so many have in common."
 
       - alert: GpuRdmaReportStale
         expr: |

@@ -46,7 +46,15 @@ app.kubernetes.io/component: {{ . }}
 {{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end -}}
 {{- end }}
 
-{{/* Takes the root, a component's values and its affinity. */}}
+{{/* Not empty unless link checks are turned off. Values that are reused from an older chart do not mention them. */}}
+{{- define "gpurdma.checksLinks" -}}
+{{- if dig "enabled" true (.Values.linkChecks | default dict) }}true{{ end -}}
+{{- end }}
+
+{{/*
+Takes the root, a component's values and its affinity. Our pods must run on a node that we have tainted, or nobody would
+see its repair. That holds while nodeTaint is off too, as it is then that the operator lifts what is left.
+*/}}
 {{- define "gpurdma.placement" -}}
 {{- $root := index . 0 -}}
 {{- $values := index . 1 -}}
@@ -54,10 +62,9 @@ app.kubernetes.io/component: {{ . }}
 {{- with $root.Values.startupTaint.key -}}
 {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") -}}
 {{- end -}}
+{{- $tolerations = append $tolerations (dict "key" "gpurdma.io/unhealthy" "operator" "Exists" "effect" "NoSchedule") -}}
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toJson }}
-{{- with $tolerations }}
-tolerations: {{ toJson . }}
-{{- end }}
+tolerations: {{ toJson $tolerations }}
 {{- with index . 2 }}
 affinity: {{ toJson . }}
 {{- end }}

@@ -42,6 +42,9 @@ spec:
     - name: Healthy
       type: boolean
       jsonPath: .status.healthy
+    - name: Fault
+      type: string
+      jsonPath: .status.fault
     - name: Driver
       type: string
       jsonPath: .status.gpus[*].driver

@@ -17,3 +17,13 @@ metadata:
   labels: {{- include "gpurdma.labels" (list . "checker") | nindent 4 }}
 rules: {{- include "gpurdma.viewer.rules" . }}
   - {apiGroups: [gpurdma.io], resources: [gpurdmachecks], verbs: [create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpurdma-maintainer
+  labels: {{- include "gpurdma.labels" (list . "maintainer") | nindent 4 }}
+rules: {{- include "gpurdma.viewer.rules" . }}
+  - {apiGroups: [gpurdma.io], resources: [gpurdmachecks], verbs: [create, delete]}
+  # For `reprobe` and `verify`. This reaches a report's spec, and not its status.
+  - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [patch]}

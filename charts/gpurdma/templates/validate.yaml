@@ -1,4 +1,8 @@
 {{- /* Values that are each right alone and wrong together, or wrong for this cluster, which the schema cannot say. */}}
+{{- if eq .Values.startupTaint.key "gpurdma.io/unhealthy" }}
+{{- fail "startupTaint.key: gpurdma.io/unhealthy is the taint of nodeTaint. Choose another key" }}
+{{- end }}
+
 {{- $named := dict "amd-auto" "the chart's own pool for AMD nodes" }}
 {{- range $index, $pool := .Values.agent.pools }}
 {{- $path := printf "agent.pools[%d]" $index }}

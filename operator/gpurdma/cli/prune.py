@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
 from gpurdma.controller.installations import find_installations, refuse_if_installed_elsewhere
-from gpurdma.controller.labels.decision import label_patch, lifting
+from gpurdma.controller.labels.decision import label_patch
 from gpurdma.controller.labels.views import view_node
+from gpurdma.controller.remediation.node_taint import others_taints
 from gpurdma.controller.remediation.removal import remove_remedies
 from gpurdma.kube.api import AGENTS, CHECKS, METADATA_LIST, NODES, REPORTS, ApiError, Json, named
 from gpurdma.kube.client import Client
@@ -103,7 +104,7 @@ def _delete_reports(client: Client, pods: str, timeout: float) -> int:
 
 
 def _clean_nodes(client: Client, startup_taint: str | None) -> int:
-    """Take our labels and the startup taint off every Node, and return how many had any."""
+    """Take our labels, our taint and the startup taint off every Node, and return how many had any."""
 
     def name_and_patch(node: Json) -> tuple[str, Json | None]:
         return node["metadata"]["name"], _cleaning(node, startup_taint)
@@ -118,8 +119,9 @@ def _clean_nodes(client: Client, startup_taint: str | None) -> int:
 def _cleaning(node: Json, startup_taint: str | None) -> Json | None:
     """Make the patch that cleans a Node, or None if it is clean."""
     view = view_node(node, startup_taint, None, 0)
-    if view.starting_since is not None:
-        return label_patch(view, {}) | lifting(node, startup_taint)
+    if view.tainted or view.starting_since is not None:
+        taints = [taint for taint in others_taints(node) if taint["key"] != startup_taint]
+        return label_patch(view, {}) | {"spec": {"taints": taints}}
     return label_patch(view, {}) if view.labels else None
 
 

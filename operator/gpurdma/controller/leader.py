@@ -13,7 +13,8 @@ from gpurdma.controller.labels.cache import Cache
 from gpurdma.controller.labels.informer import ReportInformer
 from gpurdma.controller.labels.reconciler import Reconciler
 from gpurdma.controller.remediation.condition import ConditionKeeper
-from gpurdma.controller.remediation.taints import TaintKeeper
+from gpurdma.controller.remediation.device_taints import DeviceTaintKeeper
+from gpurdma.controller.remediation.node_taint import NodeTaintKeeper
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.api import NODES
 from gpurdma.kube.async_client import AsyncClient
@@ -56,7 +57,8 @@ class Leader:
         self.readiness = [self.cache.queue.health, self.checks.health]
         """What should fail `helm --wait`, although a restart would not mend it."""
         self.conditions = self._add_conditions() if settings.node_condition else None
-        self.taints = self._add_taints() if settings.device_taints else None
+        self.node_taint = self._add_node_taint()
+        self.device_taints = self._add_device_taints() if settings.device_taints else None
         self._daemonsets = self._add_daemonsets(templates) if templates else None
         self.agent_pods = self._add_pod_monitor(self._daemonsets) if self._daemonsets else None
 
@@ -76,22 +78,29 @@ class Leader:
                 group.create_task(loop())
 
     async def wind_down(self) -> None:
-        """Ends the label writes that are under way, and sends the Events. A successor would not know of either."""
+        """Ends the writes to Nodes that are under way, and sends the Events. A successor would not know of either."""
         try:
             async with asyncio.timeout(_WIND_DOWN_SECONDS):
                 await self.cache.queue.stop()
+                await self.node_taint.queue.stop()
                 await self._recorder.flush()
         except TimeoutError:
             log.warning("the API server is slow, and %d Events are in this log alone", self._recorder.unsent)
 
     def _add_conditions(self) -> ConditionKeeper:
-        keeper = ConditionKeeper(self._client, self.reconciler)
+        keeper = ConditionKeeper(self._client, self.reconciler, self._settings.node_condition_max_percent)
         self._loops.append(keeper.run)
         self.readiness.append(keeper.queue.health)
         return keeper
 
-    def _add_taints(self) -> TaintKeeper:
-        keeper = TaintKeeper(self._client, self.reconciler, self._recorder, self._settings)
+    def _add_node_taint(self) -> NodeTaintKeeper:
+        keeper = NodeTaintKeeper(self._client, self.reconciler, self._recorder, self._settings)
+        self._loops.append(keeper.run)
+        self.readiness.append(keeper.queue.health)
+        return keeper
+
+    def _add_device_taints(self) -> DeviceTaintKeeper:
+        keeper = DeviceTaintKeeper(self._client, self.reconciler, self._recorder, self._settings)
         self._loops.append(keeper.run)
         self.readiness.append(keeper.health)
         return keeper

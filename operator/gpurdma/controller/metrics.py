@@ -10,17 +10,19 @@ from typing import NamedTuple, get_args
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from gpurdma.check import causes
 from gpurdma.controller.labels.decision import EffectiveVerdict
 from gpurdma.controller.labels.views import ReportView, known_code
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
+from gpurdma.controller.untried import untried_nodes
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.model.labels import HEALTHY_LABEL
-from gpurdma.model.validity import WITHDRAWALS
 from gpurdma.model.vocabulary import GPU_BUSY, STALE, NodePath, Severity
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SEVERITIES = get_args(Severity)
+_CHECK_CODES = {rule.code for rule in causes.RULES}
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ async def scrape(client: AsyncClient, settings: Settings, leader: Leader | None)
         metrics += _describe_work(leader, settings)
     # Half a list would read as half a fleet, and every alert on it would be false.
     if leader and leader.has_seen_all:
-        metrics += _describe_fleet(leader)
+        metrics += _describe_fleet(leader, settings)
     # Ten thousand series take long enough to delay a label.
     return await asyncio.to_thread(generate_latest, _Snapshot(metrics))
 
@@ -64,7 +66,7 @@ def _describe_replica(client: AsyncClient, leader: Leader | None) -> Iterator[Me
 
 
 def _describe_work(leader: Leader, settings: Settings) -> Iterator[Metric]:
-    waiting = len(leader.cache.queue)
+    waiting = len(leader.cache.queue) + len(leader.node_taint.queue)
     if leader.conditions:
         waiting += len(leader.conditions.queue)
     yield GaugeMetricFamily("gpurdma_queue_depth", "Nodes that wait for a look.", waiting)
@@ -76,7 +78,7 @@ def _describe_work(leader: Leader, settings: Settings) -> Iterator[Metric]:
     )
 
 
-def _describe_fleet(leader: Leader) -> Iterator[Metric]:
+def _describe_fleet(leader: Leader, settings: Settings) -> Iterator[Metric]:
     nodes = [
         _ReportingNode(name, report, leader.reconciler.verdict(name, report))
         for name, report in leader.cache.reporting()
@@ -86,8 +88,11 @@ def _describe_fleet(leader: Leader) -> Iterator[Metric]:
     yield from _describe_agents(leader, nodes)
     yield _describe_healthy_labels(leader, nodes)
     yield from _describe_faults([node for node in nodes if node.verdict.labels])
+    yield from _describe_links(nodes)
+    yield _describe_untried_rails(leader, nodes, settings)
     yield _describe_checks(leader)
-    yield _describe_taints(leader)
+    yield _describe_node_remedies(leader)
+    yield _describe_device_taints(leader)
 
 
 def _describe_paths(nodes: list[_ReportingNode]) -> Iterator[Metric]:
@@ -106,7 +111,7 @@ def _describe_paths(nodes: list[_ReportingNode]) -> Iterator[Metric]:
 
 def _waits_for_its_gpus(verdict: EffectiveVerdict, report: ReportView) -> bool:
     """Tells whether a node lacks a verdict while its GPUs are in use. A withdrawn report does not say."""
-    if verdict.path != "unknown" or verdict.reason in WITHDRAWALS:
+    if verdict.path != "unknown" or verdict.is_withdrawn:
         return False
     return any(code == GPU_BUSY for code, _ in report.findings)
 
@@ -159,16 +164,41 @@ def _describe_faults(judged: list[_ReportingNode]) -> Iterator[Metric]:
     )
     rails = _gauge("gpurdma_node_slowest_rail_gbps", "The rate of a node's slowest rail.", "node")
     for name, report, verdict in judged:
-        if verdict.labels.get(HEALTHY_LABEL) == "false":
+        if verdict.healthy is False:
             # A `partial` node is not healthy even without a fault.
-            causes = report.fault_codes or [verdict.reason]
-            for code in dict.fromkeys(map(known_code, causes)):
+            codes = report.fault_codes or [verdict.reason]
+            for code in dict.fromkeys(map(known_code, codes)):
                 faults.add_metric([name, code], 1)
         if verdict.path in ("partial", "none") and report.gpus and report.has_rdma_nic:
             incapable.add_metric([name, known_code(verdict.reason)], 1)
         if report.slowest_rail is not None:
             rails.add_metric([name], report.slowest_rail)
     yield from (faults, incapable, rails)
+
+
+def _describe_links(nodes: list[_ReportingNode]) -> Iterator[Metric]:
+    flapping = _gauge("gpurdma_node_flapping_links", "How many of a node's links keep dropping.", "node")
+    marks = _gauge("gpurdma_node_failed_link_check", "1 while a check's mark is on a node.", "node", "code")
+    for name, report, verdict in nodes:
+        if report.links.flapping and verdict.labels:
+            flapping.add_metric([name], report.links.flapping)
+        if code := report.links.mark:
+            marks.add_metric([name, code if code in _CHECK_CODES else known_code(code)], 1)
+    yield from (flapping, marks)
+
+
+def _describe_untried_rails(leader: Leader, nodes: list[_ReportingNode], settings: Settings) -> Metric:
+    meaning = "Time since a link check tried one of a node's rails, where that is over two intervals."
+    gauge = _gauge("gpurdma_node_untried_rail_seconds", meaning, "node")
+    if settings.link_checks:
+        standing = (
+            (name, leader.cache.nodes[name], report.links)
+            for name, report, verdict in nodes
+            if not verdict.is_withdrawn
+        )
+        for name, waited in untried_nodes(standing, settings.link_check_interval, time.monotonic()):
+            gauge.add_metric([name], round(waited))
+    return gauge
 
 
 def _describe_checks(leader: Leader) -> Metric:
@@ -184,10 +214,20 @@ def _describe_checks(leader: Leader) -> Metric:
     return gauge
 
 
-def _describe_taints(leader: Leader) -> Metric:
+def _describe_node_remedies(leader: Leader) -> Metric:
+    meaning = "Nodes that have the node taint or the condition, and those that its cap leaves without."
+    gauge = _gauge("gpurdma_remedy_nodes", meaning, "remedy", "state")
+    for keeper in (leader.node_taint, leader.conditions):
+        if keeper and (cap := keeper.cap):
+            gauge.add_metric([cap.remedy, "applied"], cap.count_applied())
+            gauge.add_metric([cap.remedy, "capped"], len(cap.allotment.capped))
+    return gauge
+
+
+def _describe_device_taints(leader: Leader) -> Metric:
     meaning = "With device taints on, failing GPUs by whether they are tainted."
     gauge = _gauge("gpurdma_failing_gpus", meaning, "state")
-    if leader.taints and (plan := leader.taints.plan):
+    if leader.device_taints and (plan := leader.device_taints.plan):
         gauge.add_metric(["tainted"], plan.tainted)
         gauge.add_metric(["capped"], plan.capped)
         gauge.add_metric(["unlisted"], plan.unlisted)

@@ -19,6 +19,7 @@ COLUMNS = [
     ("Reason", "string", ".status.reason"),
     ("Probed", "date", ".status.lastProbeTime"),
     ("Healthy", "boolean", ".status.healthy"),
+    ("Fault", "string", ".status.fault"),
 ]
 WIDE_COLUMNS = [("Driver", ".status.gpus[*].driver"), ("Kernel", ".status.host.kernel")]
 """For `kubectl get -o wide`. The API server shows the first value that a path finds."""

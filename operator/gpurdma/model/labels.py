@@ -1,4 +1,4 @@
-"""The labels that a verdict gives a Node. Each value is a fixed word or a number, never a node's own text."""
+"""The labels that a verdict gives a Node. Each value is a fixed word, a finding's code or a number."""
 
 from collections.abc import Mapping
 from typing import Final
@@ -10,8 +10,11 @@ PREFIX: Final = f"{GROUP}/"
 """Every label under it is the operator's to set and to remove."""
 PATH_LABEL: Final = f"{PREFIX}path"
 HEALTHY_LABEL: Final = f"{PREFIX}healthy"
+FAULT_LABEL: Final = f"{PREFIX}fault"
 POOL_LABEL: Final = f"{PREFIX}pool"
 """On a pool's DaemonSet and pods, and never on a Node."""
+UNHEALTHY_TAINT: Final = f"{PREFIX}unhealthy"
+"""The key of the taint that keeps new pods off a Node that is not healthy."""
 
 
 def driver_is_changing(labels: Mapping[str, str]) -> bool:
@@ -30,8 +33,9 @@ def labels_for(verdict: Verdict | None) -> dict[str, str]:
     """Gives the labels for a verdict. A fault needs no path to prove it, so it is labelled without one too."""
     if verdict is None:
         return {}
+    fault = {FAULT_LABEL: verdict.fault} if verdict.healthy is False and verdict.fault else {}
     if verdict.path == "unknown":
-        return {HEALTHY_LABEL: "false"} if verdict.healthy is False else {}
+        return {HEALTHY_LABEL: "false", **fault} if verdict.healthy is False else {}
     capable = verdict.path in CAPABLE_PATHS
     values = {
         "path": verdict.path,
@@ -42,6 +46,7 @@ def labels_for(verdict: Verdict | None) -> dict[str, str]:
         "gpus-capable": verdict.gpus_capable,
         "distance": verdict.distance if capable else None,
         "evidence": verdict.evidence if capable else None,
+        "network": verdict.network,
     }
     labels = {}
     for name, value in values.items():
@@ -49,7 +54,7 @@ def labels_for(verdict: Verdict | None) -> dict[str, str]:
             labels[PREFIX + name] = "true" if value else "false"
         elif value is not None:
             labels[PREFIX + name] = str(value)
-    return labels
+    return labels | fault
 
 
 def own_labels(labels: Mapping[str, str]) -> dict[str, str]:

@@ -152,11 +152,12 @@ def test_with_no_value_each_vendors_node_gets_a_pod_that_it_can_start(plane):
             )
 
 
-@pytest.mark.parametrize(("tolerated", "warned"), [("nvidia.com/gpu", True), ("example.com/starting", False)])
-def test_a_start_up_taint_that_would_keep_the_driver_away_is_warned_of(plane, tolerated, warned):
+@pytest.mark.parametrize("tolerated", ["example.com/starting", "gpurdma.io/unhealthy"])
+def test_a_taint_that_would_keep_the_driver_away_is_warned_of(plane, tolerated):
     with present(plane, gpu_operator(daemonsets={"tolerations": [{"key": tolerated, "operator": "Exists"}]})):
-        _, notes = planned(plane, startupTaint={"key": "example.com/starting"})
-    assert ("does not tolerate the start-up taint" in notes) == warned
+        _, notes = planned(plane, startupTaint={"key": "example.com/starting"}, nodeTaint={"enabled": True})
+    assert ("does not tolerate the start-up taint" in notes) == (tolerated != "example.com/starting")
+    assert ("does not tolerate gpurdma.io/unhealthy" in notes) == (tolerated != "gpurdma.io/unhealthy")
 
 
 def running(plane):

@@ -5,14 +5,28 @@ import copy
 import pytest
 import yaml
 
+from gpurdma.kube.api import CHECKS
 from tests.lab import tools
 from tests.lab.api import NODES, REPORTS, ApiError
 from tests.lab.chart import DAEMON_SET, DAEMON_SETS, NAMESPACE, PODS, install, templates
 from tests.lab.control_plane import ControlPlane
-from tests.lab.waiting import wait_for
+from tests.lab.waiting import wait_for, wait_until_equal
 
 TAINT = {"key": "example.com/starting", "effect": "NoSchedule"}
 FOREIGN_TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+CHECK = {
+    "apiVersion": "gpurdma.io/v1alpha1",
+    "kind": "GpuRdmaCheck",
+    "metadata": {"name": "check"},
+    "spec": {"nodeNames": ["own", "other"]},
+}
+UNHEALTHY = {"key": "gpurdma.io/unhealthy", "effect": "NoSchedule"}
+REQUESTS = {
+    "probeRequest": "1",
+    "relearnRequest": "1",
+    "clearRequest": {"id": "1"},
+    "failedCheck": {"check": "nightly", "mode": "reach", "code": "MtuMismatch"},
+}
 VALUES = {
     "startupTaint": {"key": TAINT["key"]},
     # Values that the API server fills in, drops or rewrites, which the policy must still recognise.
@@ -130,6 +144,34 @@ def test_an_agent_writes_nothing_else(agent, method, path, body, why):
     assert why in agent.refusal(method, path, body)
 
 
+def test_an_agent_leaves_its_spec_alone_but_for_dropping_that_of_an_earlier_node(plane, agent):
+    path = f"{REPORTS}/own"
+    why = "may not write its report's spec"
+    for field, value in REQUESTS.items():
+        assert why in agent.refusal("PATCH", path, {"spec": {field: value}} | owner("Node", "own"))
+        assert why in agent.refusal("POST", REPORTS, report("own") | {"spec": {field: value}})
+    plane.request("PATCH", path, {"spec": REQUESTS})
+    assert why in agent.refusal("PATCH", path, {"spec": {"clearRequest": {"force": True}}})
+    for field in REQUESTS:
+        assert why in agent.refusal("PATCH", path, {"spec": {field: None}})
+    assert agent.refusal("PATCH", path, {"spec": dict.fromkeys(REQUESTS)} | owner("Node", "own")) == ""
+    assert agent.refusal("PATCH", f"{path}/status", {"status": {"path": "dmabuf"}}) == ""
+
+
+def test_a_maintainer_may_ask_for_all_that_a_repair_takes_and_writes_no_verdict(plane):
+    plane.service_account(NAMESPACE, "gpurdma-maintainer")
+    account = f"--serviceaccount={NAMESPACE}:gpurdma-maintainer"
+    plane.kubectl("create", "clusterrolebinding", "maintainer", "--clusterrole=gpurdma-maintainer", account)
+    maintainer = Account(plane, "maintainer", "own")
+    wait_until_equal(lambda: maintainer.refusal("PATCH", f"{REPORTS}/other", {"spec": REQUESTS}), "")
+    assert maintainer.refusal("POST", CHECKS, CHECK) == ""
+    assert "cannot patch" in maintainer.refusal("PATCH", f"{REPORTS}/other/status", {})
+
+
+def test_the_operator_makes_checks(operator):
+    assert operator.refusal("POST", CHECKS, CHECK) == ""
+
+
 def test_a_token_of_no_pod_writes_no_report(plane, agent):
     unbound = plane.token(NAMESPACE, "gpurdma-agent")
     assert "only the report" in agent.refusal("PATCH", f"{REPORTS}/own/status", {}, token=unbound)
@@ -163,6 +205,7 @@ def test_the_operator_changes_its_labels_and_lifts_its_taint(operator):
             {"spec": {"taints": [FOREIGN_TAINT, TAINT | {"effect": "NoExecute"}]}},
             "only lift its start-up taint",
         ),
+        ({"spec": {"taints": [FOREIGN_TAINT, TAINT, UNHEALTHY]}}, "add none while nodeTaint is off"),
         ({"spec": {"unschedulable": True}}, "nothing on a Node but"),
         ({"spec": {"providerID": "x://y"}}, "nothing on a Node but"),
         ({"metadata": {"annotations": {"a": "b"}}}, "nothing on a Node but"),

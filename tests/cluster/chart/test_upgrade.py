@@ -85,8 +85,11 @@ def test_idle_and_busy_nodes_keep_their_labels(own_plane, tmp_path):
 def test_reused_values_do_not_bring_the_old_default_along(own_plane, program):
     chart.install(own_plane, VALUES, program=program, chart=BEFORE_0_2_0)
     notes, flags = upgrade(own_plane, program, "--reuse-values")
-    assert all({"--busy-gpus=never", "--expect=gpus=2"} <= {*flags[pool]} for pool in ("", "h100"))
+    assert all(
+        {"--busy-gpus=never", "--flap-hold=6h", "--expect=gpus=2"} <= {*flags[pool]} for pool in ("", "h100")
+    )
     assert "agent.busyGpus is never" in notes
+    assert "agent.flapHold is 6h" in notes
 
     notes, flags = upgrade(own_plane, program, "--reset-then-reuse-values", "--set=agent.busyGpus=when-safe")
     assert "--busy-gpus=when-safe" in flags[""]

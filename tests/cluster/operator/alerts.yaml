@@ -137,6 +137,64 @@ tests:
           - {labels: '{alertname="GpuRdmaCheckFailed", check="kept"}', value: 1440}
           - {labels: '{alertname="GpuRdmaCheckFailed", check="deleted"}', value: 30}
 
+  - name: a fault that is there nine minutes in ten fires without a break, and two blips do not
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x90}
+      - {series: 'gpurdma_node_path{node="flips", path="dmabuf"}', values: 1x90}
+      - {series: 'gpurdma_node_fault{node="flips", code="SlowRail"}', values: 1x8 stale 1x8 stale 1x8 stale 1x8 stale 1x8 stale}
+      - {series: 'gpurdma_node_path{node="blips", path="dmabuf"}', values: 1x90}
+      - {series: 'gpurdma_node_fault{node="blips", code="SlowRail"}', values: 1x1 stale _x20 1x1 stale}
+    promql_expr_test:
+      - expr: *minutes
+        eval_time: 90m
+        # From the 20th minute until the last sample, of the 48th, is five minutes old.
+        exp_samples: [{labels: '{alertname="GpuRdmaNodeUnhealthy", node="flips", code="SlowRail"}', value: 33}]
+
+  - name: a flapping link and a check's mark fire at once, through a reboot and a new leader, until they end
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x90}
+      - {series: 'gpurdma_nodes{path="none"}', values: 1x44 stale _ 1x45}
+      - {series: 'gpurdma_node_path{node="a", path="dmabuf"}', values: 1x19 stale _x14 1x9 stale _ 1x45}
+      - {series: 'gpurdma_node_path{node="a", path="unknown"}', values: _x20 1x14 stale}
+      - {series: 'gpurdma_node_flapping_links{node="a"}', values: _x10 1x9 stale _x14 2x9 stale _ 2x12 stale}
+      - {series: 'gpurdma_node_failed_link_check{node="a", code="MtuMismatch"}', values: _x30 1x14 stale _ 1x2 stale}
+    promql_expr_test:
+      - expr: *minutes
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="GpuRdmaLinkFlapping", node="a"}', value: 50}
+          - {labels: '{alertname="GpuRdmaLinkCheckFailed", node="a", code="MtuMismatch"}', value: 20}
+
+  - name: rails that stay untried fire, and those that the checks catch up with do not
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x90}
+      - {series: 'gpurdma_node_untried_rail_seconds{node="missed"}', values: 43200+60x90}
+      - {series: 'gpurdma_node_untried_rail_seconds{node="late"}', values: 43200+60x40 stale}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 90m
+        exp_samples: [{labels: '{alertname="GpuRdmaRailsNotTried", node="missed"}', value: 1}]
+
+  - name: nodes beyond a cap fire, and so does a failing GPU that no slice lists
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x60}
+      - {series: 'gpurdma_remedy_nodes{remedy="taint", state="applied"}', values: 4x60}
+      - {series: 'gpurdma_remedy_nodes{remedy="taint", state="capped"}', values: 0x29 36x30}
+      - {series: 'gpurdma_remedy_nodes{remedy="condition", state="applied"}', values: 40x60}
+      - {series: 'gpurdma_remedy_nodes{remedy="condition", state="capped"}', values: 0x60}
+      - {series: 'gpurdma_failing_gpus{state="unlisted"}', values: 1x5 0x23 1x30}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 29m, exp_samples: []}
+      - expr: count by (alertname, remedy) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="GpuRdmaNodeRemedyCapped", remedy="taint"}', value: 1}
+          - {labels: '{alertname="GpuRdmaFailingGpusUnlisted"}', value: 1}
+
   - name: one stale report
     interval: 1m
     input_series:

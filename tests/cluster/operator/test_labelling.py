@@ -14,8 +14,16 @@ DMABUF = {
     "gpus-capable": "2",
     "distance": "PIX",
     "evidence": "transfer",
+    "network": "infiniband",
 }
-NONE = {"path": "none", "capable": "false", "dmabuf": "false", "peermem": "false", "gpus-capable": "0"}
+NONE = {
+    "path": "none",
+    "capable": "false",
+    "dmabuf": "false",
+    "peermem": "false",
+    "gpus-capable": "0",
+    "network": "infiniband",
+}
 
 
 def test_with_no_arguments_it_labels_a_pod_is_bound_and_sigterm_ends_it(scene):
@@ -73,6 +81,11 @@ def test_health_is_a_label_and_its_change_an_event_that_names_the_fault(scene):
         ("Warning", "The node is not healthy. SlowRail: mlx5_3 is slow."),
         ("Normal", "The node is healthy again."),
     ]
+    assert [labels.get("fault") for labels in scene.history.labels("a")[1:]] == [None, None, "SlowRail", None]
+
+    publish(scene.plane, "a", "partial")
+    table = scene.plane.kubectl("get", "gpurdmacapabilities").splitlines()
+    assert [line.split()[-1] for line in table] == ["FAULT", "RailPortDown"]
 
 
 def test_one_patch_a_node_and_no_write_for_a_heartbeat_or_a_restart(scene):

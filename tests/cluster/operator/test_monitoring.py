@@ -4,11 +4,15 @@ import json
 import re
 import subprocess
 import urllib.parse
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import yaml
 
+from gpurdma.controller.labels.views import known_code
+from gpurdma.model.base import format_time, now
+from tests.lab.api import REPORTS
 from tests.lab.chart import CHART
 from tests.lab.operator_process import NAMESPACE, fetch
 from tests.lab.processes import Process, free_port
@@ -66,13 +70,23 @@ def test_routing_labels_reach_every_alert_and_cannot_hide_its_node(control_plane
 
 
 def test_each_panel_shows_the_fleet(scene, template, tmp_path):
-    scene.add("a", "b")
+    scene.add("a", "b", "flapping")
     scene.add("legacy", kind="peermem")
     scene.add("broken", kind="broken")
     scene.add("rebooted", "half", kind="partial")
     publish(scene.plane, "b", timed(timed(healthy(4), 380), 120, only=2))
     scene.reboot("rebooted", "second-boot")
-    operator = scene.start_idle(template())
+    flapping = {"code": "LinkFlapping", "severity": "error", "fault": True, "devices": ["mlx5_0", "mlx5_1"]}
+    publish(scene.plane, "flapping", healthy=False, findings=[flapping])
+    mark = {"check": "automatic", "mode": "reach", "code": "MtuMismatch"}
+    scene.plane.request("PATCH", f"{REPORTS}/flapping", {"spec": {"failedCheck": mark}})
+    for name, hours in (("a", 13), ("legacy", 1)):
+        baseline = {"since": format_time(now() - timedelta(hours=hours)), "rails": [{"nic": "mlx5_0"}]}
+        scene.plane.request("PATCH", f"{REPORTS}/{name}/status", {"status": {"baseline": baseline}})
+    unchecked = scene.start_idle()
+    assert unchecked.samples("gpurdma_node_untried_rail_seconds") == {}
+    unchecked.terminate()
+    operator = scene.start_idle(template(), "--link-checks")
     scraping = {"job_name": "gpurdma", "static_configs": [{"targets": [f"127.0.0.1:{operator.port}"]}]}
     config = {"global": {"scrape_interval": "1s"}, "rule_files": [str(RULES)], "scrape_configs": [scraping]}
     (tmp_path / "prometheus.yaml").write_text(json.dumps(config))
@@ -98,19 +112,27 @@ def test_each_panel_shows_the_fleet(scene, template, tmp_path):
         for panel in DASHBOARD["panels"]
     }
     expected = {
-        "Capable nodes": {(): 3},
+        "Capable nodes": {(): 4},
         "Nodes that are not capable": {(): 2},
         "Nodes without a verdict": {(): 1},
         "Agents that do not start": {(): 0},
         "Most agents silent": {(): 0},
-        "Nodes by path": {("dmabuf",): 2, ("peermem",): 1, ("partial",): 1, ("none",): 1, ("unknown",): 1},
+        "Nodes by path": {("dmabuf",): 3, ("peermem",): 1, ("partial",): 1, ("none",): 1, ("unknown",): 1},
         "Nodes by finding": {
             ("ProprietaryKernelModule",): 1,
             ("IommuTranslation",): 1,
             ("RailPortDown",): 2,
             ("LowBandwidth",): 1,
+            (known_code("LinkFlapping"),): 1,
         },
-        "Nodes that are not healthy": {("LowBandwidth", "b"): 1, ("RailPortDown", "half"): 1},
+        "Nodes that are not healthy": {
+            ("LowBandwidth", "b"): 1,
+            ("RailPortDown", "half"): 1,
+            (known_code("LinkFlapping"), "flapping"): 1,
+        },
+        "Flapping links": {("flapping",): 2},
+        "Failed link checks": {("MtuMismatch", "flapping"): 1},
+        "Rails that have not been tried": {("a",): pytest.approx(13 * 3600, abs=600)},
         "Slowest rails": {("b",): 120},
         "Nodes without dma-buf": {
             ("legacy", "peermem"): 1,
@@ -123,8 +145,14 @@ def test_each_panel_shows_the_fleet(scene, template, tmp_path):
     }
     for title, answer in expected.items():
         wait_until_equal(lambda title=title: ask(queries[title]), answer)
-    assert len(ask(queries["Oldest reports"])) == 6
-    assert operator.samples("gpurdma_node_healthy") == {("a",): 1, ("legacy",): 1, ("b",): 0, ("half",): 0}
+    assert len(ask(queries["Oldest reports"])) == 7
+    assert operator.samples("gpurdma_node_healthy") == {
+        ("a",): 1,
+        ("legacy",): 1,
+        ("b",): 0,
+        ("half",): 0,
+        ("flapping",): 0,
+    }
     assert operator.samples("gpurdma_node_incapable").keys() == {
         ("IommuTranslation", "broken"),
         ("RailPortDown", "half"),

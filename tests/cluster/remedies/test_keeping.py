@@ -1,4 +1,4 @@
-"""Device taints and the Node condition, under the chart's rights and policies and before the real scheduler."""
+"""The two kinds of taint and the condition, under the chart's rights and policies and before the real scheduler."""
 
 import pytest
 
@@ -9,6 +9,7 @@ from tests.lab.dra import DRIVER, RULES, SLICES, eight_gpus, plane_with_taints, 
 from tests.lab.label_history import our_labels
 from tests.lab.operator_process import ACCOUNT, NAMESPACE
 from tests.lab.operator_scene import Scene
+from tests.lab.proxy import Hold
 from tests.lab.publishing import publish
 from tests.lab.reports import changed, healthy, timed
 from tests.lab.sysfs import gpu_address
@@ -22,13 +23,15 @@ RAIL_DOWN = changed(SOUND, nic={"active": False}, only=2)
 LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "device-taint"}
 SELECTOR = {"driver": DRIVER, "pool": "a", "device": "gpu-0"}
 TAINT = {"key": "gpurdma.io/failing", "effect": "NoSchedule"}
+UNHEALTHY = {"key": "gpurdma.io/unhealthy", "effect": "NoSchedule"}
+FOREIGN = {"key": "example.com/reserved", "effect": "PreferNoSchedule"}
 
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
     with plane_with_taints(tmp_path_factory.mktemp("remedies")) as plane:
-        on = {"enabled": True}
-        chart.install(plane, {"deviceTaints": on, "nodeCondition": on, "operator": {"replicas": 0}})
+        values = {name: {"enabled": True} for name in ("nodeTaint", "deviceTaints", "nodeCondition")}
+        chart.install(plane, values | {"operator": {"replicas": 0}})
         plane.request("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
         plane.service_account(NAMESPACE, "default")
         yield plane
@@ -136,7 +139,7 @@ def test_a_fault_on_a_busy_node_without_a_verdict_has_its_label_event_metrics_co
     publish(scene.plane, "a", lost, path="unknown", healthy=False, findings=findings)
 
     await_state(scene, "a", ("True", "GpuLost"), "a/gpu-5")
-    assert our_labels(scene.node("a")) == {"healthy": "false"}
+    assert our_labels(scene.node("a")) == {"healthy": "false", "fault": "GpuLost"}
     wait_for(lambda: "HealthChanged" in [event["reason"] for event in scene.events("a")])
     assert operator.samples("gpurdma_node_healthy") == {("a",): 0}
     assert operator.samples("gpurdma_node_fault") == {("GpuLost", "a"): 1}
@@ -149,7 +152,7 @@ def test_a_fault_on_a_busy_node_without_a_verdict_has_its_label_event_metrics_co
     assert operator.samples("gpurdma_node_busy") == {}
 
 
-def test_both_last_as_long_as_the_labels_and_are_put_right(scene):
+def test_both_are_put_right_and_last_until_a_verdict_shows_the_node_good(scene):
     failing = ("True", "RailPortDown"), "a/gpu-5"
     add(scene, "a", RAIL_DOWN)
     ready = conditions(scene, "a")["Ready"]
@@ -158,7 +161,7 @@ def test_both_last_as_long_as_the_labels_and_are_put_right(scene):
 
     operator.kill()
     scene.proxy.requests.clear()
-    scene.start_idle(*FLAGS)
+    operator = scene.start_idle(*FLAGS)
     assert scene.proxy.writes() == []
 
     (name,) = [one["metadata"]["name"] for one in scene.plane.get(RULES)["items"]]
@@ -175,16 +178,33 @@ def test_both_last_as_long_as_the_labels_and_are_put_right(scene):
     problem = conditions(scene, "a")["GpuRdmaProblem"]
     assert (problem["lastTransitionTime"], "mlx5_1" in problem["message"]) == (long_ago, True)
 
+    publish(scene.plane, "a", RAIL_DOWN)
+    await_state(scene, "a", *failing)
+    before = conditions(scene, "a"), scene.plane.get(RULES)["items"]
+    client = "nvidia.com/gpu.deploy.client"
     for lapse in (
         lambda: scene.reboot("a", "second-boot"),
         lambda: publish(scene.plane, "a", "unknown"),
         lambda: publish(scene.plane, "a", "broken"),
+        lambda: publish(scene.plane, "a", RAIL_DOWN, reason="Stale"),
         lambda: scene.plane.request("DELETE", f"{REPORTS}/a"),
+        lambda: scene.label("a", {client: "paused-for-driver-upgrade"}),
     ):
-        publish(scene.plane, "a", RAIL_DOWN)
-        await_state(scene, "a", *failing)
         lapse()
-        await_state(scene, "a", None)
+        wait_for(lambda: "healthy" not in our_labels(scene.node("a")), "the verdict to lapse")
+        scene.label("a", {client: None})
+        scene.settle(operator)
+        publish(scene.plane, "a", RAIL_DOWN)
+        wait_for(lambda: "healthy" in our_labels(scene.node("a")), "the verdict")
+    assert (conditions(scene, "a"), scene.plane.get(RULES)["items"]) == before
+
+    # The other GPUs have jobs by now, so the node has no verdict. The mended one has its own.
+    publish(scene.plane, "a", SOUND, path="unknown", healthy=None)
+    await_state(scene, "a", failing[0])
+    publish(scene.plane, "a", SOUND)
+    await_state(scene, "a", ("False", "Healthy"))
+    scene.reboot("a", "third-boot")
+    await_state(scene, "a", None)
     assert conditions(scene, "a") == {"Ready": ready}
 
     publish(scene.plane, "a", RAIL_DOWN)
@@ -203,7 +223,7 @@ def test_taints_stop_at_the_cap_and_a_repair_makes_room(scene):
         add(scene, name, RAIL_DOWN)
     scene.add("no-slice", kind="partial")
     scene.proxy.rule = lambda request: 500 if (request.method, request.path) == ("POST", RULES) else None
-    operator = scene.start(*FLAGS, "--device-taints-max-percent=5")
+    operator = scene.start(*FLAGS, "--device-taints-max-percent=50")
     wait_for(lambda: "tainting devices failed" in operator.output())
     assert (operator.get("/readyz")[0], operator.samples("gpurdma_failing_gpus")) == (503, {})
     scene.proxy.rule = lambda _: None
@@ -213,6 +233,92 @@ def test_taints_stop_at_the_cap_and_a_repair_makes_room(scene):
     publish(scene.plane, "a", SOUND)
     wait_until_equal(lambda: tainted(scene.plane), ["b/gpu-5", "c/gpu-5"])
     await_gpus(tainted=2, capped=0, unlisted=1)
+
+
+def node_taints(scene, name):
+    return scene.node(name)["spec"].get("taints", [])
+
+
+def test_a_pod_with_no_selector_is_kept_off_through_a_reboot_and_placed_after_the_repair(scene):
+    flags = ("--node-taint", "--node-taint-after=1s")
+    hold = Hold(lambda request: request.is_write and b"gpurdma.io/unhealthy" in request.body)
+    scene.proxy.rule = hold
+    add(scene, "a", RAIL_DOWN)
+    operator = scene.start(*flags)
+    assert hold.caught.wait(60)
+    scene.plane.request("PATCH", f"{NODES}/a", {"spec": {"taints": [FOREIGN]}})
+    hold.released.set()
+    wait_until_equal(
+        lambda: [one["key"] for one in node_taints(scene, "a")], [FOREIGN["key"], UNHEALTHY["key"]]
+    )
+    before = node_taints(scene, "a")
+    assert before[1].keys() == {*UNHEALTHY, "timeAdded"}
+    # Once the scheduler has placed this one, it has seen the taint.
+    scene.label("a", {"seen": "true"})
+    scene.add_pod("driver", nodeSelector={"seen": "true"}, tolerations=[UNHEALTHY | {"operator": "Exists"}])
+    assert scene.await_binding("driver") == "a"
+    scene.add_pod("job")
+    scene.await_unschedulable("job")
+    (event,) = scene.await_events("a", "NodeTainted")
+    assert "RailPortDown" in event["message"]
+
+    scene.reboot("a", "second-boot")
+    scene.await_path("a", None)
+    operator.kill()
+    operator = scene.start_idle(*flags)
+    wait_until_equal(lambda: operator.samples("gpurdma_remedy_nodes").get(("taint", "applied")), 1)
+    scene.add_pod("later")
+    scene.await_unschedulable("later")
+    assert node_taints(scene, "a") == before
+    assert "nodeName" not in scene.pod("job")["spec"]
+
+    publish(scene.plane, "a", SOUND)
+    assert [scene.await_binding(name) for name in ("job", "later")] == ["a", "a"]
+    assert node_taints(scene, "a") == [FOREIGN]
+    wait_for(lambda: "NodeUntainted" in [event["reason"] for event in scene.events("a")])
+
+
+def test_the_node_taint_and_the_condition_stop_at_their_caps_and_a_repair_makes_room(scene):
+    def state():
+        problems = {name: conditions(scene, name).get("GpuRdmaProblem", {}).get("status") for name in "abcd"}
+        return [name for name in "abcd" if node_taints(scene, name)], problems
+
+    for name in "abcd":
+        add(scene, name, SOUND)
+    caps = ("--node-taint-max-percent=25", "--node-condition-max-percent=50")
+    operator = scene.start_idle("--node-taint", "--node-taint-after=0s", "--node-condition", *caps)
+    wait_until_equal(state, ([], dict.fromkeys("abcd", "False")))
+    for name in "cba":
+        publish(scene.plane, name, RAIL_DOWN)
+        scene.await_path(name, "partial")
+    wait_until_equal(state, (["c"], {"a": None, "b": "True", "c": "True", "d": "False"}))
+    wait_until_equal(
+        lambda: operator.samples("gpurdma_remedy_nodes"),
+        {
+            ("taint", "applied"): 1,
+            ("taint", "capped"): 2,
+            ("condition", "applied"): 2,
+            ("condition", "capped"): 1,
+        },
+    )
+
+    publish(scene.plane, "c", SOUND)
+    wait_until_equal(state, (["b"], {"a": "True", "b": "True", "c": "False", "d": "False"}))
+
+    operator.kill()
+    scene.start()
+    wait_until_equal(lambda: state()[0], [])
+
+
+def test_the_policy_admits_only_the_one_node_taint(scene, token):
+    def setting(*taints):
+        return refusal(scene.plane, token, "PATCH", f"{NODES}/a", {"spec": {"taints": taints}})
+
+    scene.plane.add_node("a", taints=[FOREIGN])
+    assert setting(FOREIGN, UNHEALTHY) == ""
+    for change in ({"effect": "NoExecute"}, {"key": "gpurdma.io/other"}, {"value": "x"}):
+        assert "may add no taint but gpurdma.io/unhealthy:NoSchedule" in setting(FOREIGN, UNHEALTHY | change)
+    assert "only lift its start-up taint and" in setting(UNHEALTHY)
 
 
 def test_the_policy_admits_only_a_rule_for_one_device(scene, token):

@@ -1,4 +1,4 @@
-"""Device taints and the Node condition go when they are turned off and on uninstall, and need a cluster that has them."""
+"""The remedies go when they are turned off and on uninstall, and device taints need a cluster that has them."""
 
 import contextlib
 
@@ -12,7 +12,11 @@ from tests.lab.operator_process import OperatorProcess
 from tests.lab.publishing import publish
 from tests.lab.waiting import wait_for, wait_until_equal
 
-ON = {"deviceTaints": {"enabled": True}, "nodeCondition": {"enabled": True}}
+ON = {
+    "nodeTaint": {"enabled": True, "after": "0s"},
+    "deviceTaints": {"enabled": True},
+    "nodeCondition": {"enabled": True},
+}
 OFF = {name: {"enabled": False} for name in ON}
 
 
@@ -20,19 +24,28 @@ def test_nothing_outlasts_its_value_or_the_release_but_what_others_made(tmp_path
     def state():
         return [one["type"] for one in plane.get(f"{NODES}/a")["status"]["conditions"]], tainted(plane)
 
+    def node_taints():
+        return [one["key"] for one in plane.get(f"{NODES}/a")["spec"]["taints"]]
+
+    def run_operator(*, remedies):
+        def pods():
+            return [
+                pod for pod in chart.pods_of(plane, "operator") if ("--node-taint" in str(pod)) == remedies
+            ]
+
+        return chart.run_locally(plane, wait_for(pods)[0], "--lease-duration=3s")
+
     @contextlib.contextmanager
     def turned_on():
         chart.install(plane, ON)
         publish(plane, "a", "partial")
-        pods = wait_for(
-            lambda: [pod for pod in chart.pods_of(plane, "operator") if "--node-condition" in str(pod)]
-        )
-        with chart.run_locally(plane, pods[0], "--lease-duration=3s"):
+        with run_operator(remedies=True):
+            wait_until_equal(node_taints, ["theirs", "gpurdma.io/unhealthy"])
             wait_for(lambda: "GpuRdmaProblem" in state()[0] and tainted(plane) == ["a/gpu-7", "b/gpu-1"])
             yield
 
     with plane_with_taints(tmp_path) as plane:
-        plane.add_node("a")
+        plane.add_node("a", taints=[{"key": "theirs", "effect": "NoSchedule"}])
         plane.request("POST", SLICES, resource_slice("a", eight_gpus()))
         theirs = {
             "deviceSelector": {"pool": "b", "device": "gpu-1"},
@@ -44,10 +57,12 @@ def test_nothing_outlasts_its_value_or_the_release_but_what_others_made(tmp_path
         with turned_on():
             chart.with_hook(plane, "prune-condition", lambda: chart.install(plane, OFF))
             wait_until_equal(state, untouched)
+        with run_operator(remedies=False):
+            wait_until_equal(node_taints, ["theirs"])
         with turned_on():
             pass
         chart.uninstall(plane)
-        assert state() == untouched
+        assert (state(), node_taints()) == (untouched, ["theirs"])
         wait_until_equal(lambda: chart.leftovers(plane), [])
 
 

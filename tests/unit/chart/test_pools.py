@@ -13,6 +13,7 @@ pytestmark = pytest.mark.downloads
 GPU_OPERATOR = "--api-versions=nvidia.com/v1/ClusterPolicy"
 NVIDIA = {"nvidia.com/gpu.present": "true"}
 AMD = {"feature.node.kubernetes.io/amd-gpu": "true"}
+AMD_VF = {"feature.node.kubernetes.io/amd-vgpu": "true"}
 CLIENT = "nvidia.com/gpu.deploy.client"
 
 
@@ -35,7 +36,10 @@ def without_values():
     [
         (NVIDIA, [""]),
         (AMD, ["amd-auto"]),
+        (AMD_VF, ["amd-auto"]),
+        (AMD | AMD_VF, ["amd-auto"]),
         (NVIDIA | AMD, [""]),
+        (NVIDIA | AMD_VF, [""]),
         ({}, []),
         (NVIDIA | {"nvidia.com/gpu.deploy.sandbox-validator": "true"}, []),
     ],
@@ -88,12 +92,14 @@ def test_whatever_a_nodes_labels_the_first_match_wins_and_no_other():
     pools = [pool("h100"), {"name": "racked", "nodeLabel": {"key": "rack"}}, pool("cpu", gpuAccess="default")]
     pods = agent_pods(render({"agent": {"pools": pools}}, GPU_OPERATOR))
     named = [{}, {"pool": "h100"}, {"pool": "cpu"}, {"pool": "other"}]
-    for name, rack, gpus in itertools.product(named, [{}, {"rack": ""}], [{}, NVIDIA, AMD, NVIDIA | AMD]):
+    for name, rack, gpus in itertools.product(
+        named, [{}, {"rack": ""}], [{}, NVIDIA, AMD, AMD_VF, NVIDIA | AMD]
+    ):
         matches = {
             "h100": name == {"pool": "h100"},
             "racked": rack,
             "cpu": name == {"pool": "cpu"},
-            "amd-auto": gpus == AMD,
+            "amd-auto": gpus in (AMD, AMD_VF),
             "": gpus,
         }
         assert pools_on(pods, name | rack | gpus) == [one for one, holds in matches.items() if holds][:1]
@@ -123,7 +129,8 @@ def test_a_pools_value_replaces_the_agents_whole_and_the_rest_is_inherited():
         "--accept-registration",
     }
     assert (ours["image"], theirs["image"]) == ("localhost/gpurdma:rocm", f"localhost/gpurdma:1@{digest}")
-    assert pods["mi300"]["tolerations"] == own["tolerations"]
+    unhealthy = {"key": "gpurdma.io/unhealthy", "operator": "Exists", "effect": "NoSchedule"}
+    assert pods["mi300"]["tolerations"] == [*own["tolerations"], unhealthy]
 
 
 def test_pools_share_a_claim_template_where_they_share_a_device_class():

@@ -95,6 +95,9 @@ def test_each_gpu_access_brings_its_own_pieces_and_takes_no_gpu(access, expected
     assert f"--gpu-access={access}" in container["args"]
     assert {*container["resources"]["requests"], *container["resources"]["limits"]} == {"cpu", "memory"}
     assert "ports" not in container
+    # The runtime gives such a container all of the host's devices, /dev/kmsg among them, and CAP_SYSLOG to read it.
+    assert container["securityContext"] == {"privileged": True, "runAsUser": 0}
+    assert pod["spec"].get("hostUsers", True)
     # crun before 1.26 makes the root read-only before CDI's hooks have written their links into it.
     assert not container["securityContext"].get("readOnlyRootFilesystem")
 
@@ -142,6 +145,60 @@ def test_when_safe_is_a_choice_but_an_older_charts_default_is_not(reused, expect
     objects = render({"agent": {"busyGpus": "when-safe"}} | reused)
     pod = objects["DaemonSet", "gpurdma-agent"]["spec"]["template"]
     assert f"--busy-gpus={expected}" in pod["spec"]["containers"][0]["args"]
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "expected"),
+    [(None, "10m", "6h"), (2, "10m", "6h"), (2, "20m", "20m"), (3, "10m", "10m")],
+)
+def test_an_older_charts_hold_for_a_flapping_link_is_not_a_choice_either(version, given, expected):
+    objects = render({"agent": {"flapHold": given}, "valuesVersion": version})
+    pod = objects["DaemonSet", "gpurdma-agent"]["spec"]["template"]
+    assert f"--flap-hold={expected}" in pod["spec"]["containers"][0]["args"]
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "makes_checks"),
+    [
+        ({}, ["--link-check-interval=6h"], True),
+        # As `helm upgrade --reuse-values` leaves them.
+        ({"linkChecks": None, "nodeTaint": None, "nodeCondition": None}, [], True),
+        (
+            {
+                "linkChecks": {"enabled": False},
+                "nodeTaint": {"enabled": True, "maxPercent": None, "after": None},
+                "nodeCondition": {"enabled": True, "maxPercent": None},
+            },
+            ["--node-taint", "--node-condition", "--no-link-checks"],
+            False,
+        ),
+        (
+            {
+                "linkChecks": {"interval": "1h", "trafficClass": 106, "groupBy": "example.com/fabric"},
+                "nodeTaint": {"enabled": True, "after": "0s"},
+                "nodeCondition": {"enabled": True},
+            },
+            [
+                "--node-taint",
+                "--node-taint-max-percent=10",
+                "--node-taint-after=0s",
+                "--node-condition",
+                "--node-condition-max-percent=100",
+                "--link-check-interval=1h",
+                "--link-check-traffic-class=106",
+                "--link-check-group-by=example.com/fabric",
+            ],
+            True,
+        ),
+    ],
+)
+def test_remedies_and_link_checks_reach_the_operator(values, flags, makes_checks):
+    objects = render(values)
+    given = objects["Deployment", "gpurdma-operator"]["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert [flag for flag in given if re.match("--(node-|link-|no-link-)", flag)] == flags
+    rules = objects["ClusterRole", "gpurdma-operator"]["rules"]
+    verbs = {verb for rule in rules if "gpurdmachecks" in rule["resources"] for verb in rule["verbs"]}
+    assert ("create" in verbs, "delete" in verbs) == (makes_checks, True)
 
 
 def test_a_claim_template_gets_a_new_name_when_its_tolerations_begin_to_be_stored():
@@ -223,7 +280,9 @@ def test_the_values_of_the_first_release_still_render(program):
         values = yaml.safe_load((ROOT / f"tests/data/chart-0.1.0/{name}.yaml").read_text())
         return render(values, program=program)
 
-    assert released("defaults") == render({"agent": {"busyGpus": "when-safe"}}, program=program)
+    gpu_nodes = yaml.safe_load((CHART / "values.yaml").read_text())["agent"]["gpuNodes"]
+    its_own = {"busyGpus": "when-safe", "flapHold": "10m", "gpuNodes": gpu_nodes[:-1]}
+    assert released("defaults") == render({"agent": its_own}, program=program)
     pod = released("filled")["DaemonSet", "gpurdma-agent"]["spec"]["template"]["spec"]
     assert (pod["runtimeClassName"], pod["priorityClassName"]) == ("nvidia-cdi", "system-node-critical")
     assert {"--nic=^mlx5_8", "--accept-registration", "--boot-wait=0s"} <= {*pod["containers"][0]["args"]}
@@ -256,7 +315,10 @@ def test_the_usual_knobs_reach_every_pod():
         assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
         assert pod["spec"]["priorityClassName"] == "high"
         assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "a"}
-        assert pod["spec"]["tolerations"] == [{"key": "example.com/starting", "operator": "Exists"}]
+        assert pod["spec"]["tolerations"] == [
+            {"key": "example.com/starting", "operator": "Exists"},
+            {"key": "gpurdma.io/unhealthy", "operator": "Exists", "effect": "NoSchedule"},
+        ]
 
 
 def test_only_the_uninstall_has_a_hook_and_kubectl_is_not_handed_it():
@@ -284,6 +346,13 @@ def test_only_the_uninstall_has_a_hook_and_kubectl_is_not_handed_it():
         ({"agent": {"retryMin": "6m"}}, "agent.retryMax (5m) must not be less"),
         ({"staleAfter": "29m59s"}, "at least three times agent.heartbeatInterval"),
         ({"startupTaint": {"key": "a' || true"}}, "startupTaint"),
+        ({"startupTaint": {"key": "gpurdma.io/unhealthy"}}, "startupTaint.key"),
+        ({"nodeTaint": {"maxPercent": 0}}, "maxPercent"),
+        ({"nodeTaint": {"after": "two minutes"}}, "after"),
+        ({"nodeCondition": {"maxPercent": 101}}, "maxPercent"),
+        ({"linkChecks": {"interval": "0s"}}, "interval"),
+        ({"linkChecks": {"trafficClass": 256}}, "trafficClass"),
+        ({"linkChecks": {"groupBy": "a b"}}, "groupBy"),
         ({"metrics": {"port": 80}}, "port"),
         ({"image": {"tag": 1.10}}, "tag"),
     ],

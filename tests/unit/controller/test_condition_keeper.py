@@ -25,8 +25,10 @@ def keep_conditions(errors):
         names = [*errors, "sound"]
         cache = SimpleNamespace(nodes=dict.fromkeys(names, NodeView("uid", "1", HEALTHY)))
         verdict = EffectiveVerdict("dmabuf", "Verified", "", HEALTHY)
-        reconciler = SimpleNamespace(followers=[], labelled_verdict=lambda _: verdict, cache=cache)
-        keeper = ConditionKeeper(SimpleNamespace(request=request, now=lambda: 0), reconciler)
+        reconciler = SimpleNamespace(
+            followers=[], labelled_verdict=lambda _: verdict, cache=cache, sees_all=lambda: False
+        )
+        keeper = ConditionKeeper(SimpleNamespace(request=request, now=lambda: 0), reconciler, 100)
         for name in names:
             keeper.queue.add(name)
         task = asyncio.create_task(keeper.run())

@@ -14,7 +14,7 @@ NODE = NodeView("node", "7", LABELS, boot_id="boot")
 REPORT = ReportView(
     "report", "3", LABELS, "dmabuf", reason="Verified", owners=("node",), boot_id="boot", heard_at=NOW
 )
-UNHEALTHY = {"gpurdma.io/healthy": "false"}
+UNHEALTHY = {"gpurdma.io/healthy": "false", "gpurdma.io/fault": "RailPortDown"}
 FAULT_ALONE = replace(REPORT, labels=UNHEALTHY, path="unknown", reason="GpuBusy", fault="RailPortDown: Down.")
 UNTESTED = replace(FAULT_ALONE, labels={}, fault="")
 OVERDUE = {"heard_at": NOW - 3601}
@@ -89,7 +89,7 @@ def test_a_fault_voids_what_the_pool_declared_and_the_taint_waits_for_the_verdic
     faulty = decision(starting, FAULT_ALONE)
     assert faulty.patch["metadata"]["labels"] == {"gpurdma.io/path": None, **UNHEALTHY}
     mended = decision(replace(starting, labels=UNHEALTHY), UNTESTED)
-    assert mended.patch["metadata"]["labels"] == {"gpurdma.io/healthy": None}
+    assert mended.patch["metadata"]["labels"] == dict.fromkeys(UNHEALTHY)
     assert (faulty.lift_taint, mended.lift_taint) == (False, False)
 
 
@@ -138,6 +138,19 @@ def test_age_comes_from_the_servers_stamp_on_the_heartbeat():
     unstamped = view_report(stored(None), None, 700)
     assert view_report(stored(None), unstamped, NOW).heard_at == 700
     assert view_report(stored(None, "new"), unstamped, NOW).heard_at == NOW
+
+
+def test_a_fault_is_as_old_as_its_agent_says_whatever_the_nodes_clock():
+    def unhealthy_since(before, now, **finding):
+        findings = [{"code": "GpuLost", "fault": True, **finding}]
+        report = stored(now - 1, "1999-01-01T00:10:00Z", healthy=False, findings=findings)
+        return view_report(report, before, now)
+
+    assert unhealthy_since(None, NOW, since="1999-01-01T00:00:00Z").unhealthy_since == NOW - 600
+    assert unhealthy_since(None, NOW, since="2100-01-01T00:00:00Z").unhealthy_since == NOW
+    first_seen = unhealthy_since(None, NOW)
+    assert unhealthy_since(first_seen, NOW + 60).unhealthy_since == NOW
+    assert view_report(stored(NOW, healthy=True), first_seen, NOW + 60).unhealthy_since is None
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 7200), (7200, 0)])

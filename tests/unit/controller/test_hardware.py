@@ -85,9 +85,13 @@ def test_the_rails_that_are_read_are_the_pairs_that_the_diagnosis_counts():
 def test_a_status_of_another_shape_says_nothing(odd):
     gpu = {"pci": odd, "path": odd, "rails": odd, "uuid": odd}
     pair = {"gpu": odd, "nic": odd, "distance": odd, "bandwidth": odd}
-    finding = {"fault": True, "code": "GpuLost", "devices": odd}
+    finding = {"fault": True, "code": "GpuLost", "devices": odd, "since": odd}
     for lists in (
-        dict.fromkeys(["gpus", "nics", "pairs", "findings"], odd),
+        dict.fromkeys(["gpus", "nics", "pairs", "findings", "baseline", "fault", "network"], odd),
+        {
+            "baseline": {"since": odd, "rails": [{"nic": odd, "lastTried": odd}]},
+            "nics": [{"name": odd, "active": True}],
+        },
         {"gpus": [gpu], "pairs": [pair], "findings": [finding]},
     ):
         status = {"path": "partial", "healthy": False, **lists}

@@ -1,11 +1,13 @@
 import re
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpurdma.controller.labels.views import view_report
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import labels_for
+from tests.lab.reports import example
 
 
 def short(verdict):
@@ -36,6 +38,31 @@ def test_a_path_that_was_not_tested_has_no_label():
 def test_only_a_capable_node_has_distance_and_evidence():
     verdict = Verdict(path="partial", dmabuf=False, gpus_capable=7, distance="PIX", evidence="transfer")
     assert short(verdict) == {"path": "partial", "capable": "false", "dmabuf": "false", "gpus-capable": "7"}
+
+
+def stored_labels(**status):
+    labels = view_report({"metadata": {"uid": "u", "resourceVersion": "1"}, "status": status}, None, 0).labels
+    return {name.removeprefix("gpurdma.io/"): value for name, value in labels.items()}
+
+
+def test_a_node_is_labelled_with_its_first_fault_and_its_network():
+    assert short(example("partial")).items() >= {"fault": "RailPortDown", "network": "infiniband"}.items()
+    assert "fault" not in short(example("dmabuf").but(fault="RailPortDown"))
+    untested = Verdict(healthy=False, fault="GpuLost", network="roce")
+    assert short(untested) == {"healthy": "false", "fault": "GpuLost"}
+
+
+@pytest.mark.parametrize("text", ["two words", "A" * 64, "-", "Größe", "GpuLost\n", "MadeUp", "x" * 999])
+def test_a_nodes_own_text_is_never_a_labels_value(text):
+    labels = stored_labels(path="dmabuf", healthy=False, fault=text, network=text)
+    assert (labels["healthy"], labels["fault"], labels.get("network")) == ("false", "Other", None)
+
+
+def test_an_older_agents_fault_is_read_from_its_findings():
+    findings = [{"code": "IommuTranslation"}, {"code": "GpuLost", "fault": True}]
+    assert stored_labels(path="partial", healthy=False, findings=findings)["fault"] == "GpuLost"
+    assert stored_labels(path="partial", healthy=False, findings=findings[:1])["fault"] == "IommuTranslation"
+    assert "fault" not in stored_labels(path="dmabuf", healthy=True, findings=findings[:1])
 
 
 KEYS = st.sampled_from(

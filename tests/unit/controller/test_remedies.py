@@ -7,7 +7,7 @@ import pytest
 from gpurdma.controller.labels.decision import EffectiveVerdict
 from gpurdma.controller.labels.views import FailingGpu
 from gpurdma.controller.remediation.condition import problem_for
-from gpurdma.controller.remediation.plan import plan_taints
+from gpurdma.controller.remediation.plan import Limits, plan_taints
 from gpurdma.controller.remediation.resources import DeviceSelector, Taint, version_serving, view_slice
 from tests.lab.dra import DRIVER, device, eight_gpus, resource_slice
 from tests.lab.rendering import render
@@ -21,8 +21,9 @@ def taint(node, name, pci=PCI):
     return Taint(DeviceSelector(DRIVER, node, name), pci)
 
 
-def plan(failing, *slices, undecided=(), existing=(), limit=10):
-    return plan_taints(failing, undecided, filter(None, map(view_slice, slices)), existing, limit)
+def plan(failing, *slices, existing=(), limit=10, nodes=10):
+    """`existing` are the taints whose GPUs have not been shown good."""
+    return plan_taints(failing, filter(None, map(view_slice, slices)), existing, Limits(limit, nodes))
 
 
 def names(planned):
@@ -34,6 +35,8 @@ def names(planned):
     [
         {"pciBusID": PCI, "uuid": "MIG-1"},
         {"pciAddr": PCI.upper()},
+        {"pcieBusID": PCI, "uuid": "MIG-1"},
+        {"parentPciAddr": PCI},
         {"uuid": "GPU-2"},
         {f"{DRIVER}/uuid": "GPU-2"},
         {"uuid": "MIG-1", "parentUUID": "GPU-2"},
@@ -69,10 +72,31 @@ def test_at_the_cap_a_tainted_gpu_keeps_its_place_and_an_unlisted_one_takes_none
     assert (names(planned), planned.capped, planned.unlisted) == (["b/gpu-5", "d/gpu-5"], 1, 1)
 
 
-def test_an_undecided_node_keeps_its_taints_whatever_the_cap_and_any_other_loses_them():
-    had = [taint(node, "gpu-5") for node in ("x", "y", "mended")]
-    planned = plan({"a": [GPU]}, resource_slice("a", eight_gpus()), undecided="xy", existing=had, limit=1)
+def test_a_taint_stays_without_a_verdict_whatever_the_cap():
+    had = [taint(node, "gpu-5") for node in "xy"]
+    planned = plan({"a": [GPU]}, resource_slice("a", eight_gpus()), existing=had, limit=1, nodes=1)
     assert (names(planned), planned.capped) == (["x/gpu-5", "y/gpu-5"], 1)
+
+
+@pytest.mark.parametrize(
+    ("devices", "tainted"),
+    [
+        ([device("gpu-0", pciBusID=PCI), device("gpu-5", pciBusID=gpu_address(7))], "a/gpu-0"),
+        ([device("gpu-0", uuid="GPU-7"), device("gpu-5", uuid="GPU-2")], "a/gpu-5"),
+    ],
+    ids=["renumbered", "known by UUID alone"],
+)
+def test_after_a_reboot_a_taint_is_still_on_its_gpu(devices, tainted):
+    assert names(plan({}, resource_slice("a", devices), existing=[taint("a", "gpu-5")])) == [tainted]
+
+
+def test_one_dead_rail_on_every_node_taints_a_tenth_of_the_nodes():
+    failing = {f"n{number:02}": [GPU] for number in range(40)}
+    failing["n39"].append(FailingGpu(gpu_address(3), ""))
+    slices = [resource_slice(node, eight_gpus()) for node in failing]
+    planned = plan(failing, *slices, existing=[taint("n39", "gpu-5")], limit=32, nodes=4)
+    assert names(planned) == ["n00/gpu-5", "n01/gpu-5", "n02/gpu-5", "n39/gpu-4", "n39/gpu-5"]
+    assert planned.capped == 36
 
 
 @pytest.mark.parametrize("part", ["driver", "pool", "device"])
@@ -114,6 +138,7 @@ def test_a_nodes_own_words_are_no_reason_and_stay_text():
         ({"deviceTaints": None, "nodeCondition": None}, []),
         ({"deviceTaints": {"enabled": True}}, ["devicetaintrules", "resourceslices"]),
         ({"nodeCondition": {"enabled": True}}, ["nodes/status"]),
+        ({"nodeTaint": {"enabled": True}}, []),
     ],
 )
 def test_rights_are_granted_only_for_what_is_on(values, granted):

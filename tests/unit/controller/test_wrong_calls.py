@@ -38,6 +38,8 @@ def run(tmp_path):
         ("operator --agent-template=pod.yaml", "must be a DaemonSet"),
         ("operator --startup-taint=gpurdma.io/starting:NoSchedule", "without a value or an effect"),
         ("operator --metrics-address=127.0.0.1 --metrics-port={port}", "cannot serve metrics on port"),
+        ("operator --startup-taint=gpurdma.io/unhealthy", "taint of nodes that are not healthy"),
+        ("operator --link-check-group-by=rack=1", "is not a label's key"),
         ("prune --namespace=../nodes", "cannot be the name of a namespace"),
     ],
 )

@@ -6,14 +6,17 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
   path       where its values stand, for messages
   daemonSet  its DaemonSet's name
   image      as the chart's own `image`
-  matches    the node requirements that all hold for its nodes
+  matches    node requirements, of which one holds for each of its nodes; none for `agent.*`
+  provided   further requirements, which all hold for its nodes
   rules      lists of node requirements; an agent runs where one of each list holds
   waits      whether its pod has an anti-affinity, by which it waits until the node's old agent is gone
 */}}
 {{- define "gpurdma.pools" -}}
 {{- $agent := omit .Values.agent "pools" -}}
-{{- /* `helm upgrade --reuse-values` hands on an older chart's defaults, which only the lack of this value gives away. */ -}}
-{{- if not .Values.valuesVersion }}{{ $_ := set $agent "busyGpus" "never" }}{{ end -}}
+{{- /* `helm upgrade --reuse-values` hands on an older chart's defaults, which only this value gives away. */ -}}
+{{- $version := .Values.valuesVersion | default 1 | int -}}
+{{- if lt $version 2 }}{{ $_ := set $agent "busyGpus" "never" }}{{ end -}}
+{{- if and (lt $version 3) (eq $agent.flapHold "10m") }}{{ $_ := set $agent "flapHold" "6h" }}{{ end -}}
 {{- $policy := include "gpurdma.clusterPolicy" . -}}
 
 {{- $pools := list -}}
@@ -37,9 +40,10 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
 {{- if $rest.needsNvidia -}}
 {{- $matches := list
   (dict "key" "feature.node.kubernetes.io/amd-gpu" "operator" "In" "values" (list "true"))
-  (dict "key" "nvidia.com/gpu.present" "operator" "NotIn" "values" (list "true")) -}}
+  (dict "key" "feature.node.kubernetes.io/amd-vgpu" "operator" "In" "values" (list "true")) -}}
+{{- $provided := list (dict "key" "nvidia.com/gpu.present" "operator" "NotIn" "values" (list "true")) -}}
 {{- $selector := omit ($agent.nodeSelector | default dict) "nvidia.com/gpu.deploy.client" -}}
-{{- $own := dict "name" "amd-auto" "path" "agent" "matches" $matches "gpuAccess" "default" "nodes" $rest.nodes "nodeSelector" $selector -}}
+{{- $own := dict "name" "amd-auto" "path" "agent" "matches" $matches "provided" $provided "gpuAccess" "default" "nodes" $rest.nodes "nodeSelector" $selector -}}
 {{- $pools = append $pools (include "gpurdma.pool" (list . $policy $agent $own) | fromJson) -}}
 {{- end -}}
 
@@ -53,13 +57,14 @@ The agents' settings as a JSON list, one for each DaemonSet, that of `agent.*` i
 {{- end -}}
 {{- end -}}
 
-{{- /* The first match wins: a pool's nodes miss a requirement of each pool before it. */ -}}
+{{- /* The first match wins: a pool's nodes fail each way of matching an earlier pool. */ -}}
 {{- $opposites := dict "In" "NotIn" "NotIn" "In" "Exists" "DoesNotExist" -}}
 {{- $notEarlier := list -}}
 {{- range $pool := append $pools $rest -}}
 {{- $rules := concat (include "gpurdma.nodeRules" $pool | fromYamlArray) $notEarlier -}}
 {{- $misses := list -}}
-{{- range $pool.matches -}}
+{{- with $pool.matches }}{{ $rules = append $rules . }}{{ end -}}
+{{- range $pool.provided -}}
 {{- $rules = append $rules (list .) -}}
 {{- $misses = append $misses (set (deepCopy .) "operator" (get $opposites .operator)) -}}
 {{- end -}}
@@ -69,7 +74,9 @@ Anti-affinity slows the scheduling of every pod, so `agent.*` does without where
 keeps it off all the same, though the scheduler then tries it again only after five minutes.
 */ -}}
 {{- $_ := set $pool "waits" (or $pool.name $.Values.agent.pools | empty | not) -}}
-{{- $notEarlier = append $notEarlier $misses -}}
+{{- range $pool.matches -}}
+{{- $notEarlier = append $notEarlier (prepend $misses (set (deepCopy .) "operator" (get $opposites .operator))) -}}
+{{- end -}}
 {{- end -}}
 {{- prepend $pools $rest | toJson -}}
 {{- end }}

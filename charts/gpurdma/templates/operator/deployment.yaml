@@ -50,6 +50,15 @@ spec:
             - --keep-taint-on-failure
             {{- end }}
             {{- end }}
+            {{- if (.Values.nodeTaint).enabled }}
+            - --node-taint
+            {{- with .Values.nodeTaint.maxPercent }}
+            - --node-taint-max-percent={{ . }}
+            {{- end }}
+            {{- with .Values.nodeTaint.after }}
+            - --node-taint-after={{ . }}
+            {{- end }}
+            {{- end }}
             {{- if (.Values.deviceTaints).enabled }}
             - --device-taints
             - --device-taints-owner=gpurdma-device-taints
@@ -59,6 +68,18 @@ spec:
             {{- end }}
             {{- if (.Values.nodeCondition).enabled }}
             - --node-condition
+            {{- with .Values.nodeCondition.maxPercent }}
+            - --node-condition-max-percent={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- if include "gpurdma.checksLinks" . }}
+            {{- range $name := list "interval" "trafficClass" "groupBy" }}
+            {{- with get ($.Values.linkChecks | default dict) $name }}
+            - --link-check-{{ kebabcase $name }}={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- else }}
+            - --no-link-checks
             {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}

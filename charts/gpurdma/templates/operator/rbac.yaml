@@ -2,6 +2,9 @@
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities], verbs: [get, list, watch, patch]}
 - {apiGroups: [gpurdma.io], resources: [gpurdmachecks], verbs: [list, watch, delete]}
+{{- if include "gpurdma.checksLinks" . }}
+- {apiGroups: [gpurdma.io], resources: [gpurdmachecks], verbs: [create]}
+{{- end }}
 - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities/status, gpurdmachecks/status], verbs: [patch]}
 # Events about Nodes belong in the namespace `default`.
 - {apiGroups: [""], resources: [events], verbs: [create]}

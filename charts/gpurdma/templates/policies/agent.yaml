@@ -18,6 +18,10 @@ variables:
     expression: "dyn(object != null ? object : oldObject).metadata"
   - name: before
     expression: "oldObject != null ? dyn(oldObject).metadata : dyn({})"
+  - name: spec
+    expression: "dyn(object != null ? object : oldObject).?spec.orValue({})"
+  - name: oldSpec
+    expression: "oldObject != null ? dyn(oldObject).?spec.orValue({}) : dyn({})"
 validations:
   - expression: request.resource.group == 'gpurdma.io'
     message: an agent may not write a Node
@@ -34,6 +38,13 @@ validations:
         owner in variables.before.?ownerReferences.orValue([]) ||
         (owner.apiVersion == 'v1' && owner.kind == 'Node' && owner.name == variables.node))
     message: an agent may give its report no owner but its Node
+    reason: Forbidden
+  # The spec is what others ask of the agent, and what checks hold against its node. That of an earlier Node is void.
+  - expression: >-
+      variables.spec.all(field, variables.spec[?field] == variables.oldSpec[?field]) &&
+      (variables.oldSpec.all(field, field in variables.spec) ||
+        variables.after.?ownerReferences != variables.before.?ownerReferences)
+    message: an agent may not write its report's spec, but for emptying it when it gives the report to a new Node
     reason: Forbidden
 {{- end }}
 {{ include "gpurdma.policy" (dict "root" . "name" "gpurdma-agent" "component" "agent") }}

@@ -1,4 +1,5 @@
 {{- define "gpurdma-operator-nodes.spec" }}
+{{- $unhealthy := "taint.key == 'gpurdma.io/unhealthy' && taint.effect == 'NoSchedule'" }}
 matchConstraints:
   resourceRules:
     - apiGroups: [""]
@@ -18,18 +19,28 @@ validations:
       variables.oldLabels.all(key, key.startsWith('gpurdma.io/') || key in variables.labels)
     message: the operator may change only labels under gpurdma.io/
     reason: Forbidden
-  # Not even its own taint may be added: with the effect NoExecute that would end every job.
+  # With the effect NoExecute, a taint would end every job.
   - expression: >-
-      variables.taints.all(taint, taint in variables.oldTaints) &&
-      variables.oldTaints.all(taint, taint.key == {{ toJson .Values.startupTaint.key }} || taint in variables.taints)
-    message: the operator may only lift its start-up taint
+      variables.taints.all(taint, taint in variables.oldTaints
+      {{- if (.Values.nodeTaint).enabled }} || {{ $unhealthy }} && taint.?value.orValue('') == ''{{ end }})
+    {{- if (.Values.nodeTaint).enabled }}
+    message: the operator may add no taint but gpurdma.io/unhealthy:NoSchedule
+    {{- else }}
+    message: the operator may only lift its start-up taint, and add none while nodeTaint is off
+    {{- end }}
+    reason: Forbidden
+  # Once nodeTaint is turned off, the operator lifts the taints that it had set.
+  - expression: >-
+      variables.oldTaints.all(taint,
+        taint in variables.taints || taint.key == {{ toJson .Values.startupTaint.key }} || {{ $unhealthy }})
+    message: the operator may only lift its start-up taint and gpurdma.io/unhealthy:NoSchedule
     reason: Forbidden
   - expression: >-
       ['annotations', 'finalizers', 'ownerReferences', 'generateName'].all(field,
         variables.after.metadata[?field] == variables.before.metadata[?field]) &&
       [variables.after.spec, variables.before.spec].all(spec, spec.all(field,
         field == 'taints' || variables.after.spec[?field] == variables.before.spec[?field]))
-    message: the operator may change nothing on a Node but its labels and its taint
+    message: the operator may change nothing on a Node but its labels and its taints
     reason: Forbidden
 {{- end }}
 {{ include "gpurdma.policy" (dict "root" . "name" "gpurdma-operator-nodes" "component" "operator") }}

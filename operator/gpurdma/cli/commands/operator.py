@@ -14,9 +14,11 @@ from gpurdma.cli.logs import LogFormat, LogLevel, configure_logging
 from gpurdma.cli.output import fail
 from gpurdma.cli.sources import ContextOption, KubeconfigOption
 from gpurdma.controller.settings import Settings
+from gpurdma.model.labels import UNHEALTHY_TAINT
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-_TAINT_KEY = rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?"
+_KEY = rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?"
+"""That of a label or a taint."""
 
 
 def _namespace(name: str | None) -> str | None:
@@ -26,8 +28,16 @@ def _namespace(name: str | None) -> str | None:
 
 
 def _taint_key(key: str | None) -> str | None:
-    if key and not re.fullmatch(_TAINT_KEY, key):
+    if key and not re.fullmatch(_KEY, key):
         raise typer.BadParameter(f"{key!r} is not a taint's key. Give it without a value or an effect")
+    if key == UNHEALTHY_TAINT:
+        raise typer.BadParameter(f"{key} is the taint of nodes that are not healthy. Choose another key")
+    return key or None
+
+
+def _label_key(key: str | None) -> str | None:
+    if key and not re.fullmatch(_KEY, key):
+        raise typer.BadParameter(f"{key!r} is not a label's key")
     return key or None
 
 
@@ -66,17 +76,44 @@ def operator(
     keep_taint_on_failure: Annotated[
         bool, typer.Option("--keep-taint-on-failure", help="Lift the taint only from capable nodes.")
     ] = False,
+    node_taint: Annotated[
+        bool,
+        typer.Option("--node-taint", help="Taint each node that is not healthy. Without it, untaint them."),
+    ] = False,
+    node_taint_max_percent: Annotated[
+        int, typer.Option(min=1, max=100, help="Taint at most this share of the nodes with GPUs.")
+    ] = Settings.node_taint_max_percent,
+    node_taint_after: Annotated[
+        float, duration_option("Taint a node once it has been unhealthy for this long.", zero=True)
+    ] = Settings.node_taint_after,
     node_condition: Annotated[
         bool, typer.Option("--node-condition", help="Keep the Node condition GpuRdmaProblem.")
     ] = False,
+    node_condition_max_percent: Annotated[
+        int, typer.Option(min=1, max=100, help="Make it True on at most this share of the nodes with GPUs.")
+    ] = Settings.node_condition_max_percent,
     device_taints: Annotated[
         bool, typer.Option("--device-taints", help="Keep a DeviceTaintRule for each GPU that fails.")
     ] = False,
     device_taints_max_percent: Annotated[
-        int, typer.Option(min=1, max=100, help="Taint at most this share of the fleet's GPUs.")
+        int,
+        typer.Option(min=1, max=100, help="Taint at most this share of the fleet's GPUs, and of its nodes."),
     ] = Settings.device_taints_max_percent,
     device_taints_owner: Annotated[
         str | None, typer.Option(metavar="CLUSTERROLE", help="The rules are deleted with this ClusterRole.")
+    ] = None,
+    link_checks: Annotated[
+        bool, typer.Option("--link-checks/--no-link-checks", help="Check the links between nodes unasked.")
+    ] = Settings.link_checks,
+    link_check_interval: Annotated[
+        float, duration_option("Check each node's links at least this often.")
+    ] = Settings.link_check_interval,
+    link_check_traffic_class: Annotated[
+        int, typer.Option(min=0, max=255, help="The traffic class of those checks: DSCP times 4, plus ECN.")
+    ] = Settings.link_check_traffic_class,
+    link_check_group_by: Annotated[
+        str | None,
+        typer.Option(metavar="LABEL", callback=_label_key, help="Pair only nodes that agree in this label."),
     ] = None,
     agent_start_timeout: Annotated[
         float, duration_option("Report an agent's pod that is still pending after this.")
@@ -104,10 +141,18 @@ def operator(
         startup_taint=startup_taint,
         startup_timeout=startup_timeout,
         keep_taint_on_failure=keep_taint_on_failure,
+        node_taint=node_taint,
+        node_taint_max_percent=node_taint_max_percent,
+        node_taint_after=node_taint_after,
         node_condition=node_condition,
+        node_condition_max_percent=node_condition_max_percent,
         device_taints=device_taints,
         device_taints_max_percent=device_taints_max_percent,
         device_taints_owner=device_taints_owner,
+        link_checks=link_checks,
+        link_check_interval=link_check_interval,
+        link_check_traffic_class=link_check_traffic_class,
+        link_check_group_by=link_check_group_by,
         agent_template=agent_template,
         agent_start_timeout=agent_start_timeout,
         namespace=namespace,

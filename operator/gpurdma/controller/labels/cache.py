@@ -32,7 +32,11 @@ class Cache:
     def put_node(self, node: Json) -> None:
         name = node["metadata"]["name"]
         before = self.nodes.get(name)
-        after = view_node(node, self._settings.startup_taint, before, time.monotonic(), self._clock_offset())
+        settings = self._settings
+        now = time.monotonic()
+        after = view_node(
+            node, settings.startup_taint, before, now, self._clock_offset(), settings.link_check_group_by
+        )
         self.nodes[name] = after
         if before is None or replace(before, version=after.version) != after:
             self.queue.add(name)
@@ -95,6 +99,12 @@ class Cache:
             if node and why_withdrawn(report, node) != NO_REPORT:
                 yield name, report
 
+    def gpu_nodes(self) -> set[str]:
+        """Names the nodes of which a cap is a share. One that has lost all of its GPUs is still among them."""
+        return {
+            name for name, report in self.reporting() if report.gpus or report.unhealthy_since is not None
+        }
+
 
 def _is_older(version: str, other: str) -> bool:
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
@@ -113,4 +123,5 @@ def _substance(report: ReportView) -> tuple[object, ...]:
         report.fault,
         report.gpus,
         report.failing_gpus,
+        report.passing_gpus,
     )

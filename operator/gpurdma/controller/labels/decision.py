@@ -10,7 +10,7 @@ from gpurdma.kube.api import Json
 from gpurdma.model.base import format_time
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import HEALTHY_LABEL
-from gpurdma.model.validity import NO_REPORT, REBOOTED, why_withdrawn
+from gpurdma.model.validity import NO_REPORT, REBOOTED, WITHDRAWALS, why_withdrawn
 from gpurdma.model.vocabulary import CAPABLE_PATHS, DRIVER_CHANGING, STALE, NodePath
 
 _MOST_CONDITIONS = 8
@@ -28,6 +28,22 @@ class EffectiveVerdict:
     fault: str = ""
     mark: bool = False
     """The report still states a verdict or a fault, and must be told that it has lapsed."""
+
+    @property
+    def healthy(self) -> bool | None:
+        """Whether the node is healthy, where that is known."""
+        label = self.labels.get(HEALTHY_LABEL)
+        return None if label is None else label == "true"
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Nothing in the node's report counts, or it has none."""
+        return self.reason in WITHDRAWALS
+
+    @property
+    def cause(self) -> str:
+        """Why the node is not healthy, as a code and a sentence. A `partial` node needs no fault for that."""
+        return self.fault or f"{self.reason}: {self.message}"
 
 
 _NO_VERDICT = EffectiveVerdict("unknown", NO_REPORT, "The node has no report from its agent.")

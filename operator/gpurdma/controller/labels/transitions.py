@@ -11,8 +11,6 @@ from gpurdma.model.validity import NO_REPORT
 from gpurdma.model.vocabulary import NodePath
 
 _BEST_FIRST: tuple[str, ...] = get_args(NodePath)
-_FAULT_ALONE = {HEALTHY_LABEL: "false"}
-"""The labels of a node that has a fault and no verdict."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +35,7 @@ def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple
     never_judged = last.path is None and verdict.path == "unknown"
     path = None if never_judged else verdict.path
     # Where there was no verdict to withdraw, nothing else would tell that the label has gone.
-    withdrawn = not verdict.labels and node.labels != _FAULT_ALONE
+    withdrawn = not verdict.labels and not _has_fault_alone(node)
     healthy = last.healthy if withdrawn else verdict.labels.get(HEALTHY_LABEL)
     unreadable = verdict.reason == UNREADABLE
     news = []
@@ -52,6 +50,11 @@ def news_of(node: NodeView, decision: Decision, last: Announced | None) -> tuple
     return news, Announced(node.uid, path, healthy, unreadable, decision.timed_out)
 
 
+def _has_fault_alone(node: NodeView) -> bool:
+    """Tells by its labels whether a node has a fault and no verdict."""
+    return node.labels.get(HEALTHY_LABEL) == "false" and PATH_LABEL not in node.labels
+
+
 def _is_health_news(last: Announced, path: str | None, healthy: str | None) -> bool:
     """Tells whether the label `healthy` has changed in a way that nothing else implies."""
     if healthy == last.healthy:
@@ -64,7 +67,7 @@ def _is_health_news(last: Announced, path: str | None, healthy: str | None) -> b
 
 def _recalled(node: NodeView, verdict: EffectiveVerdict) -> Announced:
     """Works out what was said before a restart. The labels are our memory, unless a node pool declared them."""
-    if node.labels == _FAULT_ALONE:
+    if _has_fault_alone(node):
         return Announced(node.uid, None, "false")
     path = node.labels.get(PATH_LABEL)
     if path in _BEST_FIRST and node.starting_since is None and verdict.reason != NO_REPORT:

@@ -6,16 +6,17 @@ The server's stamps are converted once, by its `clock_offset` at the time.
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from gpurdma.controller.labels.links import LinksView, OnOurClock, view_links
 from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.kube.api import Json
 from gpurdma.kube.heartbeat import heard_at, seconds
 from gpurdma.model.conclusions import Verdict
-from gpurdma.model.labels import labels_for, own_labels
+from gpurdma.model.labels import UNHEALTHY_TAINT, labels_for, own_labels
 from gpurdma.model.text import clipped
 from gpurdma.model.validity import NodeState, ReportGrounds, grounds_of, state_of
 from gpurdma.model.views import mapping, mappings, rail_rates, sequence, word
@@ -23,8 +24,9 @@ from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
 
 PROBLEM = "GpuRdmaProblem"
 UNREADABLE = "ReportUnreadable"
-_VERDICT_KEYS = tuple(field.alias or name for name, field in Verdict.model_fields.items())
+_VERDICT_KEYS = tuple(info.alias or name for name, info in Verdict.model_fields.items())
 _KNOWN_CODES = {rule.code for rule in RULES}
+_ZONE_LABEL = "topology.kubernetes.io/zone"
 _GPU_FAULTS = ("GpuLost", "GpuFaulty")
 _MOST_FINDINGS = 64
 _LONGEST_MESSAGE = 400
@@ -56,6 +58,11 @@ class NodeView(NodeState):
     starting_since: float | None = None
     """Set while the node has the start-up taint."""
     problem: Problem | None = None
+    tainted: bool = False
+    """It has the taint gpurdma.io/unhealthy."""
+    zone: str = ""
+    group: str = ""
+    """Its value of the label by which link checks group nodes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +80,13 @@ class ReportView(ReportGrounds):
     findings: tuple[tuple[str, str], ...] = ()
     """Code and severity."""
     fault_codes: tuple[str, ...] = ()
+    unhealthy_since: float | None = None
+    """Set while the report says that the node is not healthy."""
     gpus: int = 0
     failing_gpus: tuple[FailingGpu, ...] = ()
+    passing_gpus: tuple[str, ...] = ()
+    """The PCI addresses of the GPUs that pass. It is left empty on a healthy node, where all do."""
+    links: LinksView = field(default_factory=LinksView)
     has_rdma_nic: bool = False
     slowest_rail: float | None = None
     heartbeat: str = ""
@@ -87,11 +99,22 @@ def known_code(code: str) -> str:
     return code if code in _KNOWN_CODES else "Other"
 
 
+def is_unhealthy_taint(taint: Json) -> bool:
+    """Tells whether a Node's taint is ours. One with our key and another effect is somebody else's."""
+    return (taint["key"], taint["effect"]) == (UNHEALTHY_TAINT, "NoSchedule")
+
+
 def view_node(
-    node: Json, startup_taint: str | None, before: NodeView | None, now: float, clock_offset: float = 0
+    node: Json,
+    startup_taint: str | None,
+    before: NodeView | None,
+    now: float,
+    clock_offset: float = 0,
+    group_by: str | None = None,
 ) -> NodeView:
     """Cuts a Node down to its view. `before` is the last view under its name."""
     metadata = node["metadata"]
+    labels = metadata.get("labels") or {}
     state = state_of(node)
     taints = node.get("spec", {}).get("taints") or []
     taint = next((taint for taint in taints if taint["key"] == startup_taint), None)
@@ -107,16 +130,19 @@ def view_node(
         boot_id=state.boot_id,
         driver_changing=state.driver_changing,
         version=metadata["resourceVersion"],
-        labels=_shared(own_labels(metadata.get("labels") or {})),
+        labels=_shared(own_labels(labels)),
         starting_since=starting_since,
         problem=view_problem(node),
+        tainted=any(map(is_unhealthy_taint, taints)),
+        zone=sys.intern(labels.get(_ZONE_LABEL, "")),
+        group=sys.intern(labels.get(group_by, "")),
     )
 
 
 def view_problem(node: Json) -> Problem | None:
     for condition in node.get("status", {}).get("conditions") or []:
         if condition["type"] == PROBLEM:
-            return Problem(*(sys.intern(condition.get(field, "")) for field in Problem._fields))
+            return Problem(*(sys.intern(condition.get(key, "")) for key in Problem._fields))
     return None
 
 
@@ -127,13 +153,21 @@ def view_report(
     metadata = report["metadata"]
     status = mapping(report.get("status"))
     grounds = grounds_of(report)
-    verdict = _readable_verdict(status)
     heartbeat = word(status.get("lastHeartbeatTime"))
     earlier = None
     if before and before.uid == metadata["uid"] and before.heartbeat == heartbeat:
         earlier = before.heard_at
+    heard = _heard_at(report, earlier, now, clock_offset) if status else None
+    on_our_clock = _clock_conversion(heartbeat, heard)
     findings = mappings(status.get("findings"))[:_MOST_FINDINGS]
     faults = [finding for finding in findings if finding.get("fault") is True]
+    verdict = _readable_verdict(status)
+    unhealthy_since = None
+    if verdict.healthy is False:
+        verdict = verdict.but(fault=_first_fault(status, faults or findings))
+        began = [on_our_clock(fault.get("since")) for fault in faults]
+        began.append(before.unhealthy_since if before else None)
+        unhealthy_since = min([now, *(moment for moment in began if moment is not None)])
     return ReportView(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
@@ -146,13 +180,16 @@ def view_report(
         fault=_in_words(faults[0]) if faults else "",
         findings=tuple((word(finding.get("code")), word(finding.get("severity"))) for finding in findings),
         fault_codes=tuple(word(fault.get("code")) for fault in faults),
+        unhealthy_since=unhealthy_since,
         gpus=len(mappings(status.get("gpus"))),
         failing_gpus=failing_gpus(status),
+        passing_gpus=() if verdict.healthy else _passing_gpus(status),
+        links=view_links(report, on_our_clock),
         # A software device has no PCI address.
         has_rdma_nic=any(nic.get("pci") for nic in mappings(status.get("nics"))),
         slowest_rail=min((rate.gbps for rate in rail_rates(status)), default=None),
         heartbeat=heartbeat,
-        heard_at=_heard_at(report, earlier, now, clock_offset) if status else None,
+        heard_at=heard,
     )
 
 
@@ -176,6 +213,30 @@ def failing_gpus(status: Mapping[str, Any]) -> tuple[FailingGpu, ...]:
         if pci and (pci in broken or fails_alone):
             failing.append(FailingGpu(pci, word(gpu.get("uuid"))))
     return tuple(failing)
+
+
+def _passing_gpus(status: Mapping[str, Any]) -> tuple[str, ...]:
+    passing = [gpu for gpu in mappings(status.get("gpus")) if gpu.get("path") in CAPABLE_PATHS]
+    return tuple(sys.intern(word(gpu.get("pci"))) for gpu in passing)
+
+
+def _first_fault(status: Mapping[str, Any], causes: list[dict[str, Any]]) -> str:
+    """Gives the code for the label `fault`. A report that was stored by an older agent has it only in its findings."""
+    first = causes[0].get("code") if causes else None
+    return known_code(word(status.get("fault") or first))
+
+
+def _clock_conversion(heartbeat: str, heard: float | None) -> OnOurClock:
+    """Makes the conversion of a node's timestamps. It goes by the last heartbeat, so the node's clock may be wrong."""
+    sent = seconds(heartbeat)
+
+    def on_our_clock(stamp: object) -> float | None:
+        moment = seconds(word(stamp))
+        if moment is None or sent is None or heard is None:
+            return None
+        return heard - (sent - moment)
+
+    return on_our_clock
 
 
 def _heard_at(report: Mapping[str, Any], earlier: float | None, now: float, clock_offset: float) -> float:

@@ -1,4 +1,4 @@
-"""Keeps each Node's condition GpuRdmaProblem in step with its label `healthy`, for remediation controllers."""
+"""Keeps each Node's condition GpuRdmaProblem for remediation controllers, which repair nodes by their conditions."""
 
 import logging
 from datetime import UTC, datetime
@@ -7,11 +7,12 @@ from http import HTTPStatus
 from gpurdma.controller.labels.decision import EffectiveVerdict
 from gpurdma.controller.labels.reconciler import Reconciler
 from gpurdma.controller.labels.views import PROBLEM, NodeView, Problem, known_code
+from gpurdma.controller.remediation.cap import NodeCap
 from gpurdma.kube.api import JSON, METADATA, NODES, STRATEGIC_PATCH, ApiError, Json, named
 from gpurdma.kube.async_client import AsyncClient
+from gpurdma.kube.tasks import until_first_ends
 from gpurdma.kube.workqueue import WorkQueue
 from gpurdma.model.base import format_time
-from gpurdma.model.labels import HEALTHY_LABEL
 from gpurdma.model.text import printable
 
 log = logging.getLogger(__name__)
@@ -23,13 +24,15 @@ REMOVAL: Json = {"status": {"conditions": [{"type": PROBLEM, "$patch": "delete"}
 
 def problem_for(verdict: EffectiveVerdict) -> Problem | None:
     """Gives the condition that goes with a verdict's label `healthy`, or None where there is no such label."""
-    match verdict.labels.get(HEALTHY_LABEL):
-        case "true":
-            return Problem("False", "Healthy", "GPUDirect RDMA works, and the node has no fault.")
-        case "false":
-            cause = verdict.fault or f"{verdict.reason}: {verdict.message}"
-            return Problem("True", known_code(cause.partition(":")[0]), printable(cause))
-    return None
+    if verdict.healthy is None:
+        return None
+    if verdict.healthy:
+        return Problem("False", "Healthy", "GPUDirect RDMA works, and the node has no fault.")
+    return Problem("True", known_code(verdict.cause.partition(":")[0]), printable(verdict.cause))
+
+
+def _has_problem(node: NodeView) -> bool:
+    return node.problem is not None and node.problem.status == "True"
 
 
 def condition_patch(node: NodeView, problem: Problem | None, now: datetime) -> Json:
@@ -47,14 +50,26 @@ def condition_patch(node: NodeView, problem: Problem | None, now: datetime) -> J
 class ConditionKeeper:
     """Writes the condition of each node that the reconciler has looked at, once its labels are right."""
 
-    def __init__(self, client: AsyncClient, reconciler: Reconciler) -> None:
+    def __init__(self, client: AsyncClient, reconciler: Reconciler, max_percent: int) -> None:
         self._client = client
         self._reconciler = reconciler
         self.queue = WorkQueue(f"writing the condition {PROBLEM}")
+        self.cap = NodeCap(reconciler, "condition", _has_problem, max_percent)
         reconciler.followers.append(self.queue.add)
 
     async def run(self) -> None:
-        await self.queue.run(self._keep, _WORKERS)
+        await until_first_ends(self.queue.run(self._keep, _WORKERS), self.cap.run(self.queue.add))
+
+    def _wanted(self, name: str, node: NodeView, verdict: EffectiveVerdict) -> Problem | None:
+        """Gives the condition that a node should have."""
+        if _has_problem(node):
+            # A remediation controller would take its removal for a repair, and begin again at the next verdict.
+            return problem_for(verdict) or node.problem
+        if verdict.healthy is not False or name in self.cap.allotment.admitted:
+            return problem_for(verdict)
+        if name in self.cap.allotment.capped:
+            return None
+        return node.problem  # The cap's next pass will decide.
 
     async def _keep(self, name: str) -> None:
         node = self._reconciler.cache.nodes.get(name)
@@ -63,7 +78,7 @@ class ConditionKeeper:
         verdict = self._reconciler.labelled_verdict(name)
         if verdict is None:
             return
-        problem = problem_for(verdict)
+        problem = self._wanted(name, node, verdict)
         if problem == node.problem:
             return
         try:

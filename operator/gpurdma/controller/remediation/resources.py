@@ -18,7 +18,7 @@ _LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "
 OUR_RULES = {"labelSelector": ",".join(f"{name}={value}" for name, value in _LABELS.items())}
 _TAINT = {"key": f"{PREFIX}failing", "effect": "NoSchedule"}
 _GPU_ANNOTATION = f"{PREFIX}gpu"
-_IDENTITIES = ("pciBusID", "pciAddr", "parentUUID", "uuid")
+_IDENTITIES = ("pciBusID", "pcieBusID", "pciAddr", "parentPciAddr", "parentUUID", "uuid")
 """The attributes that name a device's GPU, the best first. A partition has its GPU's address and a UUID of its own."""
 
 

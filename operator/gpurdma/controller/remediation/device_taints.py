@@ -6,13 +6,13 @@ then creates and deletes rules. None is ever updated: its name follows from its 
 
 import asyncio
 import logging
-import math
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NoReturn
 
 from gpurdma.controller.labels.reconciler import Reconciler
-from gpurdma.controller.remediation.plan import Plan, plan_taints
+from gpurdma.controller.remediation.cap import BETWEEN_PASSES
+from gpurdma.controller.remediation.plan import Limits, Plan, plan_taints, share
 from gpurdma.controller.remediation.resources import (
     GROUP,
     OUR_RULES,
@@ -32,11 +32,11 @@ from gpurdma.kube.events import News, Recorder
 from gpurdma.kube.health import Health
 from gpurdma.kube.informer import Informer
 from gpurdma.kube.tasks import until_first_ends
+from gpurdma.model.labels import HEALTHY_LABEL
 
 log = logging.getLogger(__name__)
 
 _RBAC = "rbac.authorization.k8s.io/v1"
-_BETWEEN_PASSES = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class _Served:
     slices: str
 
 
-class TaintKeeper:
+class DeviceTaintKeeper:
     """Watches ResourceSlices and our rules, and brings the rules in line with the nodes' verdicts."""
 
     def __init__(
@@ -147,24 +147,38 @@ class TaintKeeper:
                     await self.health.back_off(error)
                 else:
                     self.health.succeed()
-            await asyncio.sleep(_BETWEEN_PASSES)
+            await asyncio.sleep(BETWEEN_PASSES)
 
     def _make_plan(self) -> Plan:
-        existing = [taint for taint in self._rules.values() if taint]
         reports = dict(self._cache.reporting())
-        concerned = {name for name, report in reports.items() if report.failing_gpus}
-        concerned |= {taint.node for taint in existing if taint.node in self._cache.nodes}
-        verdicts = {name: self._reconciler.labelled_verdict(name) for name in concerned}
-        fleet = sum(report.gpus for report in reports.values())
-        return plan_taints(
-            failing={
-                name: reports[name].failing_gpus for name, one in verdicts.items() if one and one.labels
-            },
-            undecided={name for name, verdict in verdicts.items() if verdict is None},
-            slices=self._slices.values(),
-            existing=existing,
-            limit=math.ceil(fleet * self._settings.device_taints_max_percent / 100),
+        failing = {
+            name: one.failing_gpus for name, one in reports.items() if one.failing_gpus and self._holds(name)
+        }
+        standing = [
+            taint
+            for taint in self._rules.values()
+            if taint and taint.node in self._cache.nodes and not self._is_shown_good(taint)
+        ]
+        percent = self._settings.device_taints_max_percent
+        limits = Limits(
+            gpus=share(sum(report.gpus for report in reports.values()), percent),
+            nodes=share(len(self._cache.gpu_nodes()), percent),
         )
+        return plan_taints(failing, self._slices.values(), standing, limits)
+
+    def _holds(self, name: str) -> bool:
+        """Tells whether a node's report counts, and its labels agree with it."""
+        verdict = self._reconciler.labelled_verdict(name)
+        return verdict is not None and not verdict.is_withdrawn
+
+    def _is_shown_good(self, taint: Taint) -> bool:
+        """Tells whether the GPU passes. Jobs on its siblings may keep the node from a verdict, so its own is enough."""
+        if not self._holds(taint.node):
+            return False
+        report = self._cache.reports[taint.node]
+        if any(gpu.pci == taint.gpu for gpu in report.failing_gpus):
+            return False
+        return report.labels.get(HEALTHY_LABEL) == "true" or taint.gpu in report.passing_gpus
 
     async def _carry_out(self, plan: Plan, api_version: str) -> None:
         path = f"/apis/{api_version}/{RULES}"
