@@ -28,7 +28,7 @@ def trained(below: Function, functions: Functions, *, slows_when_idle: bool) -> 
     return Trained(int(link.speed * link.width), described, link.only_controls)
 
 
-def degraded(below: Function, functions: Functions, *, slows_when_idle: bool) -> Link | None:
-    """Describe the link above a function, if it runs below what both of its ends can do."""
-    link = trained(below, functions, slows_when_idle=slows_when_idle)
+def degraded(below: Function, functions: Functions) -> Link | None:
+    """Describe the link above a NIC, if it runs below what both of its ends can do."""
+    link = trained(below, functions, slows_when_idle=False)
     return link.degraded if link else None

@@ -193,7 +193,7 @@ class NicFinder:
             numa=function.numa,
             iommu=function.iommu(),
             relaxed_ordering=config_space.relaxed_ordering(physical.path),
-            degraded_link=links.degraded(function, self._functions, slows_when_idle=False),
+            degraded_link=links.degraded(function, self._functions),
             data_direct=direct.address if direct else None,
         )
 

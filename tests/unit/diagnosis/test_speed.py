@@ -154,8 +154,9 @@ ONE_SLOW = at_rate(at_rate(FIRMWARE, 380), 190, only=1)
         (changed(ONE_SLOW, nic={"relaxed_ordering": False}, only=1), "relaxed ordering for mlx5_1"),
         (changed(ONE_SLOW, nic={"firmware": "28.39.1002"}, only=1), "28.43.1014"),
         (changed(with_usual_rate(ONE_SLOW, 380), nic={"gbps": 200}, only=1), "cable"),
-        (at_rate(with_usual_rate(FIRMWARE, 380), 264), "reprobe --relearn"),
-        (ONE_SLOW, f"0000:23:01.0 and {gpu_address(1)}"),
+        (at_rate(with_usual_rate(FIRMWARE, 380), 264), "reprobe NODE --relearn"),
+        (changed(at_rate(FIRMWARE, 190), host={"virtual_topology": True}), "ATS"),
+        (ONE_SLOW, "-e 0000:23:00 -e 0000:23:01"),
         pytest.param(
             changed(ONE_SLOW, nic={"relaxed_ordering": False}), "AER", id="what fast rails have too"
         ),

@@ -2,7 +2,9 @@
 
 import pytest
 
+from gpurdma.host import pci
 from gpurdma.host.scanning import scan
+from gpurdma.host.topology import shared_link, way_between
 from tests.lab.shapes import link, probed, summary
 from tests.lab.sysfs import Tree
 
@@ -67,3 +69,24 @@ def test_a_gpu_in_a_narrow_slot_is_bound_by_it(tree):
     tree.gpu(to_gpu, GPU, **link(2.5, 1))
     tree.nic(to_nic, "0000:14:00.0", "mlx5_0", **link())
     assert (summary(probed(tree)), pcie_gbps(tree)) == ("dmabuf healthy", 256)
+
+
+@pytest.mark.parametrize(
+    ("below_port", "shared"),
+    [
+        pytest.param([0, 1, 2, 3], ("0000:10:01.0", False), id="the switch's uplink, which neither needs"),
+        pytest.param([0, 1, 0, 1], ("0000:12:00.0", True), id="a link that both must cross"),
+        pytest.param([0, 1, 0, 2], ("0000:12:00.0", True), id="one above both GPUs"),
+    ],
+)
+def test_the_link_that_two_rails_share(tree, below_port, shared):
+    """The devices are a GPU and its NIC, twice. Each lies on a further switch below one port of the first."""
+    ports = tree.switch(0x10, 4)
+    switches = {n: tree.bridge(ports[n], f"0000:2{n}:00.0") for n in set(below_port)}
+    addresses = [f"0000:4{index}:00.0" for index in range(4)]
+    for index, n in enumerate(below_port):
+        tree.gpu(tree.bridge(switches[n], f"0000:3{n}:0{index}.0"), addresses[index])
+    gpu, nic, other_gpu, other_nic = map(pci.functions(str(tree.root)).get, addresses)
+    way = way_between(gpu, [nic])
+    assert shared_link(way, [way, way_between(other_gpu, [other_nic])]) == shared
+    assert shared_link(way, [way, way_between(gpu, [other_nic])]) == (None, False)

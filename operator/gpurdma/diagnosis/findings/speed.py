@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import bandwidth, odd_rails, siblings
-from gpurdma.diagnosis.findings import speed_steps
+from gpurdma.diagnosis.findings import speed_steps, steps
 from gpurdma.diagnosis.findings.rule import Notice, Rule
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import shares_switch
@@ -50,7 +50,7 @@ def _failed_streams(machine: Machine) -> Iterator[Notice]:
 
 def _step_for_stream(machine: Machine, _: Sequence[str]) -> str:
     pair = _failed_twice(machine)[0]
-    return speed_steps.stop_redirect(pair) or speed_steps.read_the_log(machine.nic(pair), pair)
+    return speed_steps.stop_redirect(pair) or speed_steps.read_the_log(machine, pair)
 
 
 def _slowed_by_others(machine: Machine) -> Iterator[tuple[Pair, Together]]:
@@ -125,7 +125,7 @@ def _step_for_mtu(machine: Machine, _: Sequence[str]) -> str:
         step = f"Give the switch port of {nic.name} an MTU of {usual}"
     else:
         step = f"Give the network interface of {nic.name} the MTU that those of the other rails have"
-    return f"{step}, and run `kubectl gpurdma reprobe NODE`."
+    return f"{step}, and run {steps.on_node(machine, 'reprobe')}."
 
 
 def _odd_link_layers(machine: Machine) -> Iterator[Notice]:

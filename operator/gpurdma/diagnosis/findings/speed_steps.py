@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpurdma.diagnosis import bandwidth, siblings
+from gpurdma.diagnosis.findings import steps
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.rails import kind, shares_switch
+from gpurdma.model.baseline import BaselineRail
 from gpurdma.model.observations import Link, Nic, Pair
 
 
@@ -77,18 +79,22 @@ class _SlowRail:
     sound: list[Nic]
     """The timed rails of its kind that are not slow."""
 
+    @property
+    def in_baseline(self) -> BaselineRail | None:
+        baseline = self.machine.observed.baseline
+        return baseline.rails_by_name.get(self.nic.name) if baseline else None
+
 
 def _mend_link(slow: _SlowRail) -> str | None:
     for found in degraded_links(slow.machine):
-        ends = found.devices[:2]
+        ends = [device for device in found.devices if device != found.link.port]
         if set(ends) <= {slow.pair.gpu, slow.pair.nic}:
             return f"Mend LinkDegraded first: the PCIe link {found.where} limits {slow.nic.name}."
     return None
 
 
 def _mend_port(slow: _SlowRail) -> str | None:
-    baseline = slow.machine.observed.baseline
-    known = baseline.rails_by_name.get(slow.nic.name) if baseline else None
+    known = slow.in_baseline
     if not (known and known.gbps and slow.nic.gbps and slow.nic.gbps < known.gbps):
         return None
     return (
@@ -120,23 +126,23 @@ def _match_firmware(slow: _SlowRail) -> str | None:
 
 
 def _undo_change(slow: _SlowRail) -> str | None:
-    baseline = slow.machine.observed.baseline
-    known = baseline.rails_by_name.get(slow.nic.name) if baseline else None
-    usual = known.usual_gbps if known else None
+    usual = slow.in_baseline.usual_gbps if slow.in_baseline else None
     gbps = bandwidth.slowest_gbps(slow.pair) or 0
     if slow.sound or not usual or gbps >= bandwidth.SHARE_OF_USUAL * usual:
         return None
+    history = steps.on_node(slow.machine, "history")
+    relearn = steps.on_node(slow.machine, "reprobe", "--relearn")
     return (
-        "No such rail has kept its rate, so undo the last change to the node's drivers, kernel or firmware, which "
-        "`kubectl gpurdma history NODE` shows. To accept the new rate, run `kubectl gpurdma reprobe --relearn NODE`."
+        "Every rail of its kind is slow, so undo the last change to the node's drivers, kernel or firmware, which "
+        f"{history} shows. To accept the new rate, run {relearn}."
     )
 
 
 def _translate_in_the_nic(slow: _SlowRail) -> str | None:
-    if slow.sound or not slow.machine.host.virtual_topology:
+    if slow.sound or not steps.in_virtual_machine(slow.machine):
         return None
     return (
-        "No such rail of this virtual machine is fast, so have its host turn on ATS in the NICs, and direct "
+        "Every rail of its kind in this virtual machine is slow, so have its host turn on ATS in the NICs, and direct "
         "translated requests in the switches' ACS. Without those, all peer traffic passes the IOMMU."
     )
 
@@ -153,11 +159,11 @@ _CAUSES: tuple[Callable[[_SlowRail], str | None], ...] = (
 """The surest first."""
 
 
-def read_the_log(nic: Nic, pair: Pair) -> str:
+def read_the_log(machine: Machine, pair: Pair) -> str:
     """Say where to look when the report shows no cause."""
     return (
-        f"Read the kernel log for AER and IOMMU errors of {nic.pci or nic.name} and {pair.gpu}. If it has none, "
-        f"swap {card_of(nic)} with a good rail's card, and see whether the fault moves with it."
+        f"Look for AER and IOMMU errors with {steps.kernel_log(machine, [pair.gpu, pair.nic])}. If there are none, "
+        f"swap {card_of(machine.nic(pair))} with a good rail's card, and see whether the fault moves with it."
     )
 
 
@@ -168,4 +174,4 @@ def for_low_bandwidth(machine: Machine, _: Sequence[str]) -> str | None:
     slow_nics = {short.pair.nic for short in bandwidth.shortfalls(machine)}
     others = [machine.nic(timed) for timed in bandwidth.timed_rails(machine) if timed.nic not in slow_nics]
     slow = _SlowRail(machine, pair, nic, sound=[other for other in others if kind(other) == kind(nic)])
-    return next(filter(None, (cause(slow) for cause in _CAUSES)), read_the_log(nic, pair))
+    return next(filter(None, (cause(slow) for cause in _CAUSES)), read_the_log(machine, pair))
