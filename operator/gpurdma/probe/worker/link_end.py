@@ -38,7 +38,7 @@ _LARGE_BYTES = 8192
 """Two packets of the largest MTU."""
 _LONGEST_STREAM_SECONDS = 5
 _FEWEST_PACKETS = 1000
-"""A slow link has its figure after two hundred, among which even a loss of 3% often leaves too few gaps to tell."""
+"""A slow link has its figure within three hundred, among which even a loss of 3% can leave too few gaps to tell."""
 _CHANCE_RETRANSMISSIONS = 2
 """So few would weigh too much in a short stream."""
 _WIRE_ERRORS = ("IBV_WC_", words.NO_COMPLETION, words.MISMATCH)
