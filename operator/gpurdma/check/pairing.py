@@ -14,14 +14,13 @@ from itertools import count
 from gpurdma.check import causes
 from gpurdma.check.evidence import FabricLink, LinkEvidence, RailId
 from gpurdma.check.members import CheckedNode, RailPosition
+from gpurdma.check.pool import NodeSet, PartnerPool
 from gpurdma.model.task import MOST_ENDS, End
 from gpurdma.model.text import natural
 
 NodePair = list[FabricLink]
 """The links between two nodes in one round. The same node is the near one in all."""
 Round = list[NodePair]
-NodeSet = int
-"""A set of like nodes, with one bit for each. One `&` then asks all of them a question, and none is searched for."""
 
 MOST_REPEATS = 4
 _MOST_EXPLAINING_ROUNDS = 2
@@ -111,62 +110,10 @@ def crossing_rounds(evidence: LinkEvidence) -> list[Round]:
     return _ring_rounds(evidence.nodes.values(), join)
 
 
-class _Pool:
-    """The like nodes of one build while a round is chosen, and which of them have no partner yet."""
-
-    def __init__(self, nodes: Sequence[CheckedNode]) -> None:
-        self._nodes = nodes
-        self._index = {node.name: index for index, node in enumerate(nodes)}
-        self._free: NodeSet = (1 << len(nodes)) - 1
-        self._groups: dict[str, NodeSet] = defaultdict(int)
-        for index, node in enumerate(nodes):
-            self._groups[node.group] |= 1 << index
-
-    def set_of(self, names: Iterable[str]) -> NodeSet:
-        """Make the set of these nodes, without those that have left the check."""
-        nodes = 0
-        for name in names:
-            if name in self._index:
-                nodes |= 1 << self._index[name]
-        return nodes
-
-    def offering(self, suits: Callable[[RailId], bool]) -> dict[RailPosition, NodeSet]:
-        """Find, for each place, the nodes that offer a rail there which suits."""
-        nodes: dict[RailPosition, NodeSet] = defaultdict(int)
-        for index, node in enumerate(self._nodes):
-            bit = 1 << index
-            for place in node.offered:
-                if suits(RailId(node.name, place)):
-                    nodes[place] |= bit
-        return nodes
-
-    def nearest_free(self, node: CheckedNode, candidates: NodeSet) -> CheckedNode | None:
-        """Choose the next free candidate round the ring, and one in the node's own group before any other."""
-        index = self._index[node.name]
-        candidates &= self._free & ~(1 << index)
-        candidates = (candidates & self._groups[node.group]) or candidates
-        if not candidates:
-            return None
-        after_the_node = candidates >> index << index
-        candidates = after_the_node or candidates
-        lowest_bit = candidates & -candidates
-        return self._nodes[lowest_bit.bit_length() - 1]
-
-    def pair_up(self, choose: Callable[[CheckedNode], NodePair]) -> Round:
-        """Let each node that is still free choose its links, in turn."""
-        pairs = []
-        for index, node in enumerate(self._nodes):
-            is_free = self._free & (1 << index)
-            if is_free and (links := choose(node)):
-                pairs.append(links)
-                self._free &= ~self.set_of([node.name, links[0].far.node])
-        return pairs
-
-
 class _Repeater:
     """Finds a node the partner that shows most about its rails that have not passed."""
 
-    def __init__(self, evidence: LinkEvidence, pool: _Pool, proven: set[RailPosition]) -> None:
+    def __init__(self, evidence: LinkEvidence, pool: PartnerPool, proven: set[RailPosition]) -> None:
         """`proven` has the places whose rail has passed on some node of this build."""
         self._evidence = evidence
         self._pool = pool
@@ -238,7 +185,7 @@ def repeats(evidence: LinkEvidence) -> Round:
         proven[evidence.nodes[rail.node].build].add(rail.place)
     pairs = []
     for like_nodes in _by_build(evidence.nodes.values()):
-        pool = _Pool(like_nodes)
+        pool = PartnerPool(like_nodes)
         repeater = _Repeater(evidence, pool, proven[like_nodes[0].build])
         pairs += pool.pair_up(repeater.links)
     return pairs
@@ -252,7 +199,7 @@ def _may_be_swapped(place: RailPosition, other: RailPosition) -> bool:
 class _Explainer:
     """Finds a node a partner on which its rails that reach nobody can try other rails, and the traffic class 0."""
 
-    def __init__(self, evidence: LinkEvidence, pool: _Pool) -> None:
+    def __init__(self, evidence: LinkEvidence, pool: PartnerPool) -> None:
         self._evidence = evidence
         self._pool = pool
         self._good_at = pool.offering(lambda rail: rail in evidence.good)
@@ -317,7 +264,7 @@ def explanations(evidence: LinkEvidence) -> Round:
         return []
     pairs = []
     for like_nodes in _by_build(evidence.nodes.values()):
-        pool = _Pool(like_nodes)
+        pool = PartnerPool(like_nodes)
         pairs += pool.pair_up(_Explainer(evidence, pool).links)
     return pairs
 
