@@ -10,7 +10,7 @@ from typing import Any
 from gpurdma.agent.collectors.sysfs import Scanner
 from gpurdma.agent.memory import AgentMemory
 from gpurdma.agent.settings import AgentSettings
-from gpurdma.agent.storing import encode, readable_part, recall
+from gpurdma.agent.storing import encode, read_status, recall
 from gpurdma.agent.tracker import DueProbe, Tracker
 from gpurdma.host.scanning import scan
 from gpurdma.model.allocations import Allocations
@@ -71,7 +71,7 @@ class Simulation:
         self.settings = replace(self.settings, **settings)
         self.tree.file("proc/uptime", f"{self.now - self._booted_at:.2f} 0")
         last = self.report.but(memory=self.memory).to_json()
-        status = readable_part(Status, json.loads(json.dumps(stored or last)))
+        status = read_status(json.loads(json.dumps(stored or last)))
         memory = recall(status, self.now, self._booted_at)
         self._scanner = Scanner(self.tree.root, scan, 24 * HOUR)
         self.tracker = Tracker(self.settings, memory, status.conditions, self.now, self._random)
@@ -90,6 +90,7 @@ class Simulation:
         """Look now, and go on for this long."""
         end = self.now + seconds
         while True:
+            self.tracker.see_relearn_request(self.spec.relearn_request)
             self._look()
             self.tracker.see_allocations(self._allocations())
             while job := self.tracker.due_probe(self.spec, self.now):

@@ -1708,7 +1708,7 @@ spec:
                 - since
                 type: object
               baselineSetAside:
-                description: Why a stored baseline was not used, if that happened during this boot.
+                description: Why a stored baseline was not used, for a day after that.
                 properties:
                   reason:
                     description: Why, in one word.
@@ -1717,12 +1717,18 @@ spec:
                     - OtherMachine
                     type: string
                     maxLength: 12
+                  time:
+                    description: When it was set aside.
+                    format: date-time
+                    maxLength: 40
+                    type: string
                   message:
                     description: What was wrong with it.
                     maxLength: 1024
                     type: string
                 required:
                 - reason
+                - time
                 type: object
               faults:
                 items:
@@ -2049,6 +2055,10 @@ spec:
                 maxLength: 256
                 type: string
                 description: The last spec.probeRequest that was served.
+              observedRelearnRequest:
+                maxLength: 256
+                type: string
+                description: The last spec.relearnRequest that was served.
               observedClearRequest:
                 maxLength: 256
                 type: string

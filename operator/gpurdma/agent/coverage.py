@@ -63,13 +63,24 @@ def was_opened(gpu: Gpu) -> bool:
     return export.stage != "load"
 
 
+def was_tried(pair: Pair) -> bool:
+    """Say whether a probe has made an attempt on this pair, which it does only on a port that is up."""
+    return any(attempt and attempt.result != "skipped" for attempt in (pair.dmabuf, pair.peermem))
+
+
+def moved_bytes(pair: Pair) -> bool:
+    """Say whether its bytes arrived intact on either path."""
+    attempts = (pair.dmabuf, pair.peermem)
+    return any(attempt and attempt.result == "ok" and attempt.stage == "compare" for attempt in attempts)
+
+
 def is_untried(machine: Machine, pair: Pair) -> bool:
     """Say whether a rail has no attempt, although nothing is known to stand in the way of one."""
     nic = machine.nic(pair)
     control_failed = nic.control is not None and nic.control.result == "failed"
     if nic.down or nic.port_error or control_failed:
         return False
-    return all(attempt is None or attempt.result == "skipped" for attempt in (pair.dmabuf, pair.peermem))
+    return not was_tried(pair)
 
 
 def is_new(machine: Machine, pair: Pair) -> bool:
@@ -105,7 +116,7 @@ def as_reported(known: Status) -> Machine:
 
 
 def with_a_new_chance(before: Status, after: Status) -> set[str]:
-    """Find the GPUs that a rail came within reach of, and that a probe could now do better for."""
+    """Find the GPUs that a rail came within reach of. One that comes back may have other addresses than it had."""
     testable = {nic.name for nic in before.known_nics if nic.testable}
     had = {(gpu.pci, name) for gpu in before.known_gpus for name in testable.intersection(gpu.rail_names)}
     machine = Machine(after)
@@ -113,7 +124,5 @@ def with_a_new_chance(before: Status, after: Status) -> set[str]:
         gpu.pci
         for gpu in machine.gpus
         for pair in machine.rails[gpu.pci]
-        if machine.nic(pair).testable
-        and (gpu.pci, pair.nic) not in had
-        and not (machine.pair_grounds(gpu, pair, "dmabuf").outcome.passed and is_settled(machine, gpu))
+        if machine.nic(pair).testable and (gpu.pci, pair.nic) not in had
     }

@@ -1,36 +1,34 @@
-"""Joins a scan with what the agent remembers of this boot.
+"""Joins a scan with the baseline and with what the agent remembers of this boot.
 
-A NIC that moves into a pod or is renamed is still the same NIC. A GPU or a rail that leaves the bus stays listed, so
-that losing a device never improves the verdict. A port that drops twice counts as down until it has stayed up, so that
-a bad cable moves a label once.
+A GPU or a rail of the baseline that is gone stays listed, so that losing a device never improves the verdict.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
-from gpurdma.agent.identity import DeviceId, gpu_id, is_same_part, match, nic_id
+from gpurdma.agent import baseline as baselines
+from gpurdma.agent import coverage
 from gpurdma.agent.memory import (
     AgentMemory,
     BootMemory,
     GpuRecord,
-    LinkDrop,
     NicRecord,
+    Ownership,
     PairRecord,
     nameplate,
     with_host_results_of,
     with_results_of,
     without_outdated_rate,
-    without_results,
 )
+from gpurdma.agent.ports import REBINDING, Port, as_it_counts, find_ports
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
-from gpurdma.diagnosis.rails import plan
+from gpurdma.diagnosis.rails import KeptRails, plan
+from gpurdma.model.baseline import Baseline, BaselineGpu
 from gpurdma.model.observations import Gpu, Nic, Pair
 from gpurdma.model.resource import Status
-
-_OF_THE_PORT = {"name", "guid", "firmware", "link_layer", "active", "admin_down", "port_error", "gbps"}
-"""What a scan cannot tell of a NIC that is out of sight."""
 
 
 @dataclass(frozen=True)
@@ -41,23 +39,13 @@ class Inventory:
     """Its devices and their rails with no results, which is what a probe starts from."""
     memory: BootMemory
     """The same, with the results that still hold."""
+    baseline: Baseline | None
+    was_foreign: bool
+    """Whether the earlier baseline has turned out to be another machine's, so that this one is new."""
     software_holds: bool
     """Whether the boot and the drivers are those of the earlier results."""
     unchanged_gpus: set[str]
     """The GPUs that keep their results."""
-
-
-@dataclass(frozen=True)
-class _Port:
-    """A NIC's port as it counts at this look, with what is remembered of it."""
-
-    id: DeviceId
-    nic: Nic
-    scanned_as: str | None
-    """Its name in the scan's pairs. One that has left the bus has none."""
-    record: NicRecord | None = None
-    is_same_part: bool = True
-    drop: LinkDrop | None = None
 
 
 def is_starting(snapshot: Snapshot, now: float, settings: AgentSettings) -> bool:
@@ -71,175 +59,160 @@ def unchanged_gpus(before: Status, after: Status) -> set[str]:
     return {gpu.pci for gpu in after.known_gpus if not gpu.lost and (gpu.pci, gpu.bound_to) in earlier}
 
 
-def take_stock(snapshot: Snapshot, memory: AgentMemory, now: float, settings: AgentSettings) -> Inventory:
-    """Give each device its place, its rails and the results that still hold for it."""
+def take_stock(
+    snapshot: Snapshot, memory: AgentMemory, now: float, wall: datetime, settings: AgentSettings
+) -> Inventory:
+    """Give each device its place, its rails and the results that still hold for it, and learn from that."""
     scan = snapshot.status
+    moment = datetime.fromtimestamp(int(now), UTC)
     boot = memory.boot if memory.boot.host.boot_id == scan.host.boot_id else BootMemory()
     known = boot.observed()
     software_holds = snapshot.has_software_of(known)
+
+    present = _present_gpus(scan, boot)
+    ownership = _ownership(memory.baseline, present, snapshot, boot)
+    baseline = Baseline(since=wall, first_boot_id=scan.host.boot_id)
+    if memory.baseline and ownership in ("ours", "likely"):
+        baseline = memory.baseline
+    entries = baselines.match_gpus(baseline, present)
+
     # A new driver makes each interface anew, so the states of ports before it say nothing.
     is_steady = software_holds and not boot.host.starting
-    ports = [_as_it_counts(port, now, settings, is_steady=is_steady) for port in _ports(snapshot, boot)]
-    gpus = _gpus(scan, boot, memory.nameplates)
+    found = find_ports(snapshot, boot, baseline.rails)
+    ports = [as_it_counts(port, snapshot, moment, settings, is_steady=is_steady) for port in found]
+    unbound_since = _unbound_since(scan, boot, moment)
+    rebinding = {pci for pci, since in unbound_since.items() if moment < since + REBINDING}
     seen = scan.but(
         host=scan.host.but(
             starting=is_starting(snapshot, now, settings) or None, gpu_access=settings.gpu_access
         ),
-        gpus=gpus,
+        gpus=_gpus(scan, boot, entries, rebinding),
         nics=[port.nic for port in ports],
-        pairs=list(_pairs(scan, boot, ports)),
+        pairs=list(_pairs(scan, entries, ports)),
         accept_registration=settings.accept_registration or None,
         expect=settings.expect,
         ignored_findings=settings.ignored_findings,
     )
-    seen = seen.but(fingerprint=snapshot.fingerprint(seen))
-    planned = plan(seen, settings.gpus, settings.nics, keep=_earlier_rails(boot, ports))
+    seen = _without_needless_guess(seen.but(fingerprint=snapshot.fingerprint(seen)), scan)
+    narrow = partial(plan, seen, settings.gpus, settings.nics, keep=_kept_rails(entries, ports))
+    planned = narrow()
     unchanged = unchanged_gpus(known, planned) if software_holds else set()
+    rails = {gpu.pci: gpu.rail_names for gpu in planned.known_gpus}
+    if outgoing := _outgoing_rails({pci: rails[pci] for pci in unchanged}, boot, ports):
+        planned = narrow(also=outgoing)
     remembered = _with_earlier_results(planned, boot, ports, unchanged, software_holds=software_holds)
-    return Inventory(planned, remembered, software_holds, unchanged)
+    remembered = remembered.but(
+        ownership="ours" if ownership == "foreign" else ownership,
+        gpus=[gpu.but(unbound_since=unbound_since.get(gpu.seen.pci)) for gpu in remembered.gpus],
+    )
+
+    learnt = memory.baseline
+    if remembered.ownership == "ours":
+        earlier_rails = {port.nic.name: port.rail for port in ports if port.rail}
+        learnt = baselines.learn(baseline, remembered, rails, entries, earlier_rails)
+    return Inventory(planned, remembered, learnt, ownership == "foreign", software_holds, unchanged)
 
 
-def _ports(snapshot: Snapshot, boot: BootMemory) -> list[_Port]:
-    """List the ports that are in sight, those that a pod has taken, and the rails that have left the bus."""
-    physical = snapshot.physical_functions
-    records = {
-        record.id._replace(address=physical.get(record.id.address, record.id.address)): record
-        for record in boot.nics
-    }
-    scanned = {nic.name: nic_id(nic, physical) for nic in snapshot.status.known_nics}
-    in_sight = [scanned[nic.name] for nic in snapshot.status.known_nics if not nic.hidden]
-    matches = match(in_sight, records)
-    unmatched = {known: record for known, record in records.items() if known not in matches.values()}
-
-    ports = []
-    for nic in snapshot.status.known_nics:
-        device = scanned[nic.name]
-        if known := matches.get(device):
-            ports.append(_Port(device, nic, nic.name, records[known], is_same_part(device, known)))
-            continue
-        last_seen = [known for known in unmatched if nic.hidden and known.address == device.address]
-        for known in last_seen:
-            record = unmatched.pop(known)
-            ports.append(
-                _Port(known, nic.but(**record.seen.model_dump(include=_OF_THE_PORT)), nic.name, record)
-            )
-        if not last_seen:
-            ports.append(_Port(device, nic, nic.name))
-
-    rails = {rail for gpu in boot.gpus for rail in gpu.rails}
-    for known, record in unmatched.items():
-        # A device that the scan lists, and takes for no NIC, has not left the bus.
-        is_there = record.seen.name.partition(":")[0] in (snapshot.status.host.other_rdma_devices or ())
-        if record.id in rails and not is_there:
-            dead = without_results(record.seen).but(
-                active=False, hidden=None, admin_down=None, port_error=None
-            )
-            ports.append(_Port(known, dead, None, record))
-    return _with_distinct_names(ports)
+def _present_gpus(scan: Status, boot: BootMemory) -> list[Gpu]:
+    """List the GPUs on the bus, those on vfio too, each with what a probe has found of it during this boot."""
+    probed = {record.seen.pci: record.seen for record in boot.gpus if not record.seen.lost}
+    gpus = [probed.get(gpu.pci, gpu) for gpu in scan.known_gpus if gpu.maker.runtime]
+    return gpus + [Gpu(pci=pci) for pci in scan.host.vfio_gpus or ()]
 
 
-def _with_distinct_names(ports: Sequence[_Port]) -> list[_Port]:
-    """Name a port by its address where its remembered name has since been given to another."""
-    taken = {port.nic.name for port in ports if port.nic.name == port.scanned_as}
-    named = []
-    for port in ports:
-        if port.nic.name != port.scanned_as and port.nic.name in taken:
-            address = port.nic.pci or port.id.address
-            port = replace(
-                port, nic=port.nic.but(name=f"{address}:{port.id.port}" if port.id.port else address)
-            )
-        taken.add(port.nic.name)
-        named.append(port)
-    return named
+def _ownership(baseline: Baseline | None, gpus: list[Gpu], snapshot: Snapshot, boot: BootMemory) -> Ownership:
+    """Say whose the baseline is. A GPU that is left out is never identified, and has no say."""
+    if baseline is None:
+        return "ours"
+    left_out = {*(boot.host.excluded_gpus or ()), *(snapshot.status.host.vfio_gpus or ())}
+    left_out -= {gpu.pci for gpu in baseline.gpus}
+    witnesses = [gpu for gpu in gpus if gpu.pci not in left_out]
+    return baselines.ownership(
+        baseline, witnesses, snapshot.on_the_bus, is_known_as_ours=boot.ownership == "ours"
+    )
 
 
-def _as_it_counts(port: _Port, now: float, settings: AgentSettings, *, is_steady: bool) -> _Port:
-    """Hold a port's past against it. Only one that is seen to be up, and stays so, is mended."""
-    if port.record is None or not port.is_same_part:
-        return port
-    nic = port.nic
-    earlier = port.record.seen
-    drop = _next_drop(port.record, nic, datetime.fromtimestamp(int(now), UTC), settings)
-    if drop and drop.repeated and drop.up_since:
-        nic = nic.but(active=False, admin_down=None, flapping=True)
-    elif is_steady and earlier.down and not nic.active:
-        nic = nic.but(active=False, admin_down=None)
-    elif is_steady and nic.admin_down:
-        # A port that is switched off tells no true rate.
-        nic = nic.but(gbps=earlier.gbps, port_error=earlier.port_error)
-    return replace(port, nic=nic, drop=drop)
+def _unbound_since(scan: Status, boot: BootMemory, now: datetime) -> dict[str, datetime]:
+    """Find the GPUs that have no driver, each with the time of the first look that saw it so."""
+    earlier = {record.seen.pci: record.unbound_since for record in boot.gpus}
+    return {gpu.pci: earlier.get(gpu.pci) or now for gpu in scan.known_gpus if gpu.bound_to == "none"}
 
 
-def _next_drop(record: NicRecord, nic: Nic, now: datetime, settings: AgentSettings) -> LinkDrop | None:
-    """Follow a port down and up again, and forget its drop once that no longer matters."""
-    drop = record.drop
-    if nic.hidden or nic.admin_down or nic.active is None:
-        return drop
-    if drop is None:
-        return LinkDrop(at=now) if record.seen.active and nic.down else None
-    if drop.up_since is None:
-        return drop if nic.down else drop.but(up_since=now)
-    is_recent = (now - drop.at).total_seconds() < settings.flap_window
-    if nic.down:
-        return LinkDrop(at=now, repeated=is_recent or drop.repeated)
-    if drop.repeated and (now - drop.up_since).total_seconds() < settings.flap_hold:
-        return drop
-    return drop.but(repeated=False) if is_recent else None
-
-
-def _gpus(scan: Status, boot: BootMemory, nameplates: Sequence[Gpu]) -> list[Gpu]:
-    """List the GPUs that are on the bus, and as lost those that have left it in this boot."""
-    gpus = {gpu.pci: gpu for gpu in scan.known_gpus}
+def _gpus(
+    scan: Status, boot: BootMemory, entries: Mapping[str, BaselineGpu], rebinding: set[str]
+) -> list[Gpu]:
+    """List the GPUs that are on the bus, and as lost those of the baseline that are not."""
+    gpus = {gpu.pci: gpu.but(rebinding=gpu.pci in rebinding or None) for gpu in scan.known_gpus}
+    if any(gpu.maker.runtime for gpu in gpus.values()) or entries:
+        # Another vendor's GPU is there for a display, also once the real ones are lost.
+        gpus = {pci: gpu for pci, gpu in gpus.items() if gpu.maker.runtime}
+    given_away = scan.host.vfio_gpus or ()
     # Those that --gpu leaves out still count towards its indexes.
-    left_out = [Gpu(pci=pci) for pci in boot.host.excluded_gpus or ()]
-    for earlier in [*(record.seen for record in boot.gpus), *left_out]:
-        given_away = earlier.pci in (scan.host.vfio_gpus or ())
-        if earlier.pci not in gpus and earlier.maker.runtime and not given_away:
-            gpus[earlier.pci] = without_results(earlier).but(lost=True)
-    identified = {gpu_id(gpu): gpu for gpu in nameplates}
-    lost = [gpu_id(gpu) for gpu in gpus.values() if gpu.lost]
-    for device, known in match(lost, identified).items():
-        gpus[device.address] = gpus[device.address].but(**nameplate(identified[known]))
+    for pci in boot.host.excluded_gpus or ():
+        if pci not in gpus and pci not in given_away:
+            gpus[pci] = Gpu(pci=pci, lost=True)
+    for pci, entry in entries.items():
+        if pci in given_away:
+            continue
+        gpu = gpus.get(pci) or Gpu(pci=pci, vendor=entry.vendor, lost=True)
+        gpus[pci] = gpu.but(**nameplate(entry)) if gpu.lost else gpu
     return [gpus[pci] for pci in sorted(gpus)]
 
 
-def _by_earlier_id(ports: Sequence[_Port]) -> dict[DeviceId, _Port]:
-    return {port.record.id: port for port in ports if port.record}
+def _without_needless_guess(seen: Status, scan: Status) -> Status:
+    """Drop the guess that empty slots lack GPUs, where the baseline names as many that are gone."""
+    gone = len(seen.known_gpus) - len(scan.known_gpus)
+    if gone < len(seen.host.empty_gpu_slots or ()):
+        return seen
+    return seen.but(host=seen.host.but(empty_gpu_slots=None))
 
 
-def _pairs(scan: Status, boot: BootMemory, ports: Sequence[_Port]) -> Iterator[Pair]:
-    """Give the scan's pairs under their ports' names, and the remembered pairs of whatever has left the bus."""
+def _by_baseline_name(ports: Sequence[Port]) -> dict[str, Port]:
+    return {port.rail.nic: port for port in ports if port.rail}
+
+
+def _pairs(scan: Status, entries: Mapping[str, BaselineGpu], ports: Sequence[Port]) -> Iterator[Pair]:
+    """Give the scan's pairs under their ports' names, and the baseline's pairs of whatever is gone."""
     names: dict[str | None, list[str]] = {}
     for port in ports:
         names.setdefault(port.scanned_as, []).append(port.nic.name)
     for pair in scan.known_pairs:
         yield from (pair.but(nic=name) for name in names[pair.nic])
     on_the_bus = {gpu.pci for gpu in scan.known_gpus}
-    earlier_ports = _by_earlier_id(ports)
+    rails = _by_baseline_name(ports)
+    for pci, entry in entries.items():
+        for rail in entry.rails:
+            found = rails.get(rail.nic)
+            if found and (found.scanned_as is None or pci not in on_the_bus):
+                yield Pair(gpu=pci, nic=found.nic.name, distance=rail.distance)
+
+
+def _kept_rails(entries: Mapping[str, BaselineGpu], ports: Sequence[Port]) -> dict[str, KeptRails]:
+    """Give each GPU's rails in the baseline, under the names that they have at this look."""
+    rails = _by_baseline_name(ports)
+    kept: dict[str, KeptRails] = {}
+    for pci, entry in entries.items():
+        found = [rails[rail.nic] for rail in entry.rails if rail.nic in rails]
+        kept[pci] = {port.nic.name: port.rail.gbps for port in found if port.rail}
+    return kept
+
+
+def _outgoing_rails(
+    rails: Mapping[str, Sequence[str]], boot: BootMemory, ports: Sequence[Port]
+) -> dict[str, list[str]]:
+    """Name the working rails that have been replaced by untested ones. A busy GPU keeps its verdict through them."""
+    usable = {port.record.id: port.nic for port in ports if port.record and port.nic.testable}
+    outgoing = {}
     for gpu in boot.gpus:
-        for record in gpu.pairs:
-            found = earlier_ports.get(record.nic)
-            if found and (found.scanned_as is None or gpu.seen.pci not in on_the_bus):
-                yield without_results(record.seen).but(nic=found.nic.name)
-
-
-def _earlier_rails(boot: BootMemory, ports: Sequence[_Port]) -> Mapping[str, list[str]]:
-    """Name the NICs that have been each GPU's rails in this boot, and so stay."""
-    earlier_ports = _by_earlier_id(ports)
-
-    def stays(port: _Port) -> bool:
-        # Ports come up in any order after boot, so a NIC that was the best for a moment is not held to it.
-        return port.nic.down or not boot.host.starting
-
-    rails = {}
-    for gpu in boot.gpus:
-        found = [earlier_ports[rail] for rail in gpu.rails if rail in earlier_ports]
-        rails[gpu.seen.pci] = [port.nic.name for port in found if stays(port)]
-    return rails
+        tested = [pair for pair in gpu.pairs if pair.nic in usable and coverage.was_tried(pair.seen)]
+        names = [usable[pair.nic].name for pair in tested if pair.seen.nic in gpu.seen.rail_names]
+        if names and gpu.seen.pci in rails and set(names).isdisjoint(rails[gpu.seen.pci]):
+            outgoing[gpu.seen.pci] = names
+    return outgoing
 
 
 def _with_earlier_results(
-    planned: Status, boot: BootMemory, ports: Sequence[_Port], unchanged: set[str], *, software_holds: bool
+    planned: Status, boot: BootMemory, ports: Sequence[Port], unchanged: set[str], *, software_holds: bool
 ) -> BootMemory:
     """Make this look's memory: the planned devices, each with the results that still hold for it."""
     by_name = {port.nic.name: port for port in ports}
@@ -248,25 +221,23 @@ def _with_earlier_results(
 
     def nic_record(nic: Nic) -> NicRecord:
         port = by_name[nic.name]
-        if port.record and port.is_same_part and software_holds:
-            nic = with_results_of(nic, port.record.seen)
-        return NicRecord(id=port.id, seen=nic, drop=port.drop)
+        record = NicRecord(id=port.id, seen=nic, past=port.past, drop=port.drop)
+        if port.record is None or not port.is_same_part or not software_holds:
+            return record
+        # A port that comes back may have other addresses, and so other GIDs.
+        has_just_come_back = record.is_unproven and not port.record.is_unproven
+        return record if has_just_come_back else record.but(seen=with_results_of(nic, port.record.seen))
 
     def pair_record(pair: Pair) -> PairRecord:
         port = by_name[pair.nic]
         earlier = earlier_pairs.get((pair.gpu, port.record.id)) if port.record and port.is_same_part else None
         if earlier and pair.gpu in unchanged:
-            pair = without_outdated_rate(with_results_of(pair, earlier), port.nic)
-        if earlier:
-            # Wrong bytes outlast a driver. But ACS can send a transfer astray, and is often mended after the boot.
-            acs_is_mended = earlier.acs_redirect and pair.acs_redirect == []
-            pair = pair.but(wrong_bytes=None if acs_is_mended else earlier.wrong_bytes)
+            pair = without_outdated_rate(with_results_of(pair, earlier).but(wrong_bytes=None), port.nic)
         return PairRecord(nic=port.id, seen=pair)
 
     def gpu_record(gpu: Gpu) -> GpuRecord:
         return GpuRecord(
             seen=with_results_of(gpu, earlier_gpus[gpu.pci].seen) if gpu.pci in unchanged else gpu,
-            rails=[by_name[name].id for name in gpu.rail_names],
             pairs=[pair_record(pair) for pair in planned.known_pairs if pair.gpu == gpu.pci],
         )
 

@@ -4,19 +4,25 @@ Its times are the wall clock's. Rails and pairs name their NICs by `DeviceId`, s
 """
 
 from collections.abc import Iterable
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from pydantic import Field
 
 from gpurdma.agent.identity import DeviceId
 from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.base import Count, Mark, Model, Time
-from gpurdma.model.observations import Gpu, Host, Nic, Pair
+from gpurdma.model.baseline import Baseline, BaselineGpu, SetAside
+from gpurdma.model.observations import Bandwidth, Gpu, Host, Nic, Pair
 from gpurdma.model.resource import Status
+from gpurdma.model.vocabulary import Route
 
 Subject = Gpu | Nic | Pair
 """What a probe has results for."""
 S = TypeVar("S", Gpu, Nic, Pair)
+
+Ownership = Literal["ours", "likely", "undecided", "foreign"]
+"""Whose the baseline is. One that is `likely` ours is judged by and learns nothing, and an `undecided` one waits."""
+PortState = Literal["up", "down", "off", "hidden", "retraining", "unbound", "gone"]
 
 
 def without_results(subject: S) -> S:
@@ -45,7 +51,7 @@ def without_outdated_rate(pair: Pair, nic: Nic) -> Pair:
     return pair.but(bandwidth=None) if outdated else pair
 
 
-def nameplate(gpu: Gpu) -> dict[str, str]:
+def nameplate(gpu: Gpu | BaselineGpu) -> dict[str, str]:
     """Give what a vendor asks for when the GPU breaks. It outlasts the GPU's results."""
     return gpu.model_dump(include={"name", "uuid", "serial"}, exclude_none=True)
 
@@ -59,12 +65,39 @@ class LinkDrop(Model):
     """The port is flapping, and must stay up before it counts."""
 
 
+class PortPast(Model):
+    """How a port came to be as it is."""
+
+    state: PortState
+    since: Time
+    had_interface: bool = False
+    """It has had a network interface on the host, so a pod has it when that is gone."""
+    lent: bool = False
+    """A pod has it, or has handed it back switched off."""
+    left_off: bool = False
+    """It was switched off on the host, so long ago that its results no longer stand."""
+    unproven: bool = False
+    """It has come back, and its control has not passed since."""
+
+
 class NicRecord(Model):
     """One port, as the last look and the last probe found it."""
 
     id: DeviceId
     seen: Nic
+    past: PortPast | None = None
     drop: LinkDrop | None = None
+
+    @property
+    def is_unproven(self) -> bool:
+        return self.past is not None and self.past.unproven
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether its pairs' passes do not count for now: it is left off, or it came back and its control fails."""
+        control = self.seen.control
+        fails = self.is_unproven and control is not None and control.result == "failed"
+        return fails or (self.past is not None and self.past.left_off)
 
 
 class PairRecord(Model):
@@ -78,8 +111,9 @@ class GpuRecord(Model):
     """One GPU, as the last look and the last probe found it."""
 
     seen: Gpu
-    rails: list[DeviceId] = Field(default_factory=list)
     pairs: list[PairRecord] = Field(default_factory=list)
+    unbound_since: Time | None = None
+    """When a look first saw it without a driver."""
 
 
 class PendingGpu(Model):
@@ -91,10 +125,38 @@ class PendingGpu(Model):
     """When a probe first failed to test what its earlier results show."""
 
 
+class PairFault(Model):
+    """What stands against a pair through reboots."""
+
+    gpu: DeviceId
+    nic: DeviceId
+    wrong_bytes: list[Route] = Field(default_factory=list)
+    setup: dict[str, str] = Field(default_factory=dict)
+    """The parts, drivers and settings with which bytes last arrived wrong."""
+    has_passed: bool = False
+    """It has moved bytes intact since."""
+    slow: Bandwidth | None = None
+    """Its last rate, if that fell short."""
+
+
+class FaultRecord(Model):
+    """A fault that stands, or has stood within the last hour."""
+
+    code: str
+    since: Time
+    message: str = ""
+    devices: list[str] = Field(default_factory=list)
+    gone_since: Time | None = None
+    has_returned: bool = False
+    is_unseen: bool = False
+    """The node is settling, and does not show yet whether it is still there."""
+
+
 class BootMemory(Model):
     """The part of the memory that ends with the boot."""
 
     host: Host = Field(default_factory=Host)
+    ownership: Ownership = "undecided"
     fingerprint: str | None = None
     last_probe_time: Time | None = None
     gpus: list[GpuRecord] = Field(default_factory=list)
@@ -112,7 +174,7 @@ class BootMemory(Model):
         )
 
     def with_results(self, subjects: Iterable[Subject]) -> Self:
-        """Replace the results of these GPUs, NICs and pairs. Wrong bytes that a pair has once had stay."""
+        """Replace the results of these GPUs, NICs and pairs."""
         found = list(subjects)
         gpus = {gpu.pci: gpu for gpu in found if isinstance(gpu, Gpu)}
         nics = {nic.name: nic for nic in found if isinstance(nic, Nic)}
@@ -121,8 +183,8 @@ class BootMemory(Model):
 
         def renew_pair(record: PairRecord) -> PairRecord:
             pair = _renewed(record.seen, pairs.get((record.seen.gpu, record.seen.nic)))
-            wrong_bytes = sorted({*(pair.wrong_bytes or ()), *(record.seen.wrong_bytes or ())})
-            pair = pair.but(wrong_bytes=wrong_bytes or None)
+            # Wrong bytes outlast the boot, and are kept in `pair_faults`.
+            pair = pair.but(wrong_bytes=None)
             port = ports.get(record.nic)
             return record.but(seen=without_outdated_rate(pair, port) if port else pair)
 
@@ -131,7 +193,10 @@ class BootMemory(Model):
             return record.but(seen=gpu, pairs=[renew_pair(pair) for pair in record.pairs])
 
         def renew_nic(record: NicRecord) -> NicRecord:
-            return record.but(seen=_renewed(record.seen, nics.get(record.seen.name)))
+            nic = _renewed(record.seen, nics.get(record.seen.name))
+            if record.past and nic.control and nic.control.result == "ok":
+                record = record.but(past=record.past.but(unproven=False))
+            return record.but(seen=nic)
 
         return self.but(gpus=list(map(renew_gpu, self.gpus)), nics=list(map(renew_nic, self.nics)))
 
@@ -143,18 +208,18 @@ def _renewed(old: S, new: S | None) -> S:
 class AgentMemory(Model):
     """The whole memory. Only `boot` ends with a reboot."""
 
-    nameplates: list[Gpu] = Field(default_factory=list)
-    """The GPU that was last identified at each address, so that one which a reboot does not bring back has a name."""
+    baseline: Baseline | None = None
+    set_aside: SetAside | None = None
+    pair_faults: list[PairFault] = Field(default_factory=list)
+    faults: list[FaultRecord] = Field(default_factory=list)
+    served_relearn: str | None = None
     served_request: str | None = None
     restarts: Count = 0
     """How often the agent has ended itself in vain, to be given the driver's libraries."""
     waiting: list[PendingGpu] = Field(default_factory=list)
     boot: BootMemory = Field(default_factory=BootMemory)
 
-    def with_boot(self, boot: BootMemory) -> Self:
-        """Replace this boot's part, and note which GPUs it has identified."""
-        nameplates = {gpu.pci: gpu for gpu in self.nameplates}
-        for record in boot.gpus:
-            if record.seen.uuid:
-                nameplates[record.seen.pci] = Gpu(pci=record.seen.pci).but(**nameplate(record.seen))
-        return self.but(boot=boot, nameplates=[nameplates[pci] for pci in sorted(nameplates)])
+    @property
+    def baseline_in_force(self) -> Baseline | None:
+        """The baseline, unless it waits for a probe to show whether it is this machine's."""
+        return None if self.boot.ownership == "undecided" else self.baseline

@@ -4,13 +4,14 @@ from collections.abc import Set
 
 from gpurdma.agent import coverage
 from gpurdma.agent.memory import BootMemory, Subject, nameplate, with_host_results_of, without_results
-from gpurdma.diagnosis.breakage import wrong_bytes
 from gpurdma.diagnosis.outcomes import Machine, Outcome
 from gpurdma.model.observations import Attempt, Gpu, Pair
 from gpurdma.model.resource import Status
-from gpurdma.model.vocabulary import GPU_RESERVED, ROUTES, Route
+from gpurdma.model.vocabulary import GPU_RESERVED, ROUTES, TIMEOUT, WORKER_STUCK, Route
 
 _SKIPPED = Attempt(result="skipped")
+_MOST_HANGS_COUNTED = 2
+"""Two make a GPU faulty. To count on would be a write at each retry."""
 
 
 class Merge:
@@ -52,11 +53,14 @@ class Merge:
 
     def _gpu(self, old: Gpu, new: Gpu, *, expired: bool) -> list[Subject]:
         """Choose the results that count for one GPU and its rails."""
+        hangs = self._hangs(old, new)
         is_broken = coverage.is_broken(self._before, old) or coverage.is_broken(self._after, new)
         may_keep = not (is_broken or expired)
-        new = new.but(**nameplate(old) | nameplate(new))
+        new = new.but(**nameplate(old) | nameplate(new), hangs=hangs)
         # What keeps a GPU from being tested now is newer than any results that it keeps.
-        kept = old.but(**nameplate(new), held_by=new.held_by, usage_error=new.usage_error)
+        kept = old.but(
+            **nameplate(new), held_by=new.held_by, usage_error=new.usage_error, retest=new.export, hangs=hangs
+        )
         pairs = [pair for pair in self._before.pairs[old.pci].values() if pair.nic in new.rail_names]
         if coverage.was_left_alone(new):
             if new.export and new.export.error == GPU_RESERVED:
@@ -74,12 +78,38 @@ class Merge:
         if may_keep and coverage.export_is_known(old) and not coverage.export_is_known(new):
             self.kept.add(new.pci)
             return [kept, *merged]
+        if new.pci in self.kept:
+            new = new.but(retest=self._first_failure(new), probed_at=old.probed_at or new.probed_at)
         return [new, *merged]
 
+    def _first_failure(self, gpu: Gpu) -> Attempt:
+        """Find what kept a GPU's rails from being tested again."""
+        pairs = self._after.rails[gpu.pci]
+        attempts = [
+            one for pair in pairs for one in (self._after.nic(pair).control, pair.dmabuf, pair.peermem)
+        ]
+        return next((attempt for attempt in attempts if attempt and attempt.result == "failed"), _SKIPPED)
+
+    def _hangs(self, old: Gpu, new: Gpu) -> int | None:
+        """Count the probes in a row that have hung on a GPU.
+
+        A hang on a rail counts where the NIC moved host memory, and no rail moved the GPU's.
+        """
+        if coverage.was_left_alone(new):
+            return old.hangs
+        pairs = self._after.rails[new.pci]
+        controlled = [pair for pair in pairs if _is_ok(self._after.nic(pair).control)]
+        attempts = [new.export, *(pair.attempt(route) for pair in controlled for route in ROUTES)]
+        has_hung = any(attempt and attempt.error in (TIMEOUT, WORKER_STUCK) for attempt in attempts)
+        if not has_hung or any(map(coverage.moved_bytes, pairs)):
+            return None
+        return min((old.hangs or 0) + 1, _MOST_HANGS_COUNTED)
+
     def _control_stands(self, pair: Pair) -> bool:
-        """Say whether a kept result keeps the control that passed beside it. It does unless the NIC has broken."""
-        has_broken = self._after.refuses_host_memory(self._after.nic(pair))
-        return _is_ok(self._before.nic(pair).control) and not has_broken
+        """Say whether a kept result keeps its NIC's control. Only a newer pass or a fault replaces that."""
+        nic = self._after.nic(pair)
+        is_outdated = _is_ok(nic.control) or self._after.refuses_host_memory(nic)
+        return _is_ok(self._before.nic(pair).control) and not is_outdated
 
     def _pair(self, old: Gpu, new: Gpu, pair: Pair, *, may_keep: bool) -> Pair:
         """Choose the attempts that count for one rail."""
@@ -101,17 +131,6 @@ class Merge:
         # The probe hands back a rate that it did not time again. That stands while the pair passes.
         passes = _is_ok(pair.dmabuf) or _is_ok(pair.peermem)
         return pair.but(bandwidth=tried.bandwidth if passes else None)
-
-
-def with_wrong_bytes(memory: BootMemory, fresh: Status) -> BootMemory:
-    """Note the paths on which a probe has seen wrong bytes. They come and go, so no retry is needed, or believed."""
-    probed = Machine(fresh)
-    marked = []
-    for pair in memory.observed().known_pairs:
-        tried = probed.pairs.get(pair.gpu, {}).get(pair.nic)
-        if tried and (routes := wrong_bytes(probed.nic(tried), tried)):
-            marked.append(pair.but(wrong_bytes=sorted(routes)))
-    return memory.with_results(marked)
 
 
 def newly_failing(known: Status, merged: Status) -> set[str]:

@@ -61,6 +61,7 @@ def without_detail(status: Status, refusal: str) -> Iterator[Status]:
         conditions=status.conditions,
         last_probe_time=status.last_probe_time,
         observed_probe_request=status.observed_probe_request,
+        observed_relearn_request=status.observed_relearn_request,
         check=status.check,
         memory=status.memory,
     )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from gpurdma.model.observations import Host
@@ -33,6 +33,10 @@ class Snapshot:
     """For each NIC's PCI address, that of its physical function."""
     driver_versions: Mapping[str, str | None]
     booted_at: float | None
+    on_the_bus: Set[str]
+    """The address of every PCI function, with a driver or not."""
+    with_an_interface: Set[str]
+    """The NICs that have a network interface on the host."""
 
     def fingerprint(self, known: Status) -> str:
         """Digest the software that runs now, with the drivers of the NICs that `known` lists."""

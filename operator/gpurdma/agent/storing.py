@@ -13,21 +13,25 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from gpurdma.agent import baseline as baselines
 from gpurdma.agent.identity import nic_id
 from gpurdma.agent.memory import (
     AgentMemory,
     BootMemory,
+    FaultRecord,
     GpuRecord,
     LinkDrop,
     NicRecord,
     PairRecord,
     PendingGpu,
 )
-from gpurdma.agent.merge import with_wrong_bytes
+from gpurdma.model import base
 from gpurdma.model.base import Model
+from gpurdma.model.baseline import Baseline, SetAside
 from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
 from gpurdma.model.observations import Gpu, Pair
 from gpurdma.model.resource import Status
+from gpurdma.model.text import clipped, printable
 
 log = logging.getLogger(__name__)
 
@@ -47,15 +51,56 @@ def _pack(memory: AgentMemory) -> str:
     return base64.b64encode(zlib.compress(data)).decode()
 
 
+def read_status(stored: dict[str, Any]) -> Status:
+    """Read what can be read of a stored status, which this changes. A baseline is taken whole, or set aside."""
+    damage = _without_damaged_baseline(stored)
+    status = readable_part(Status, stored)
+    return status.but(baseline_set_aside=damage or status.baseline_set_aside)
+
+
 def recall(stored: Status, now: float, booted_at: float) -> AgentMemory:
     """Read the memory out of a stored status. Where that has none, or a damaged one, its observations serve."""
-    if stored.memory:
-        try:
-            data = zlib.decompressobj().decompress(base64.b64decode(stored.memory), _MOST_JSON_BYTES)
-            return _not_after(readable_part(AgentMemory, json.loads(data)), now)
-        except (ValueError, RecursionError, zlib.error) as error:
-            log.warning("The stored memory is damaged, and is set aside: %s", error)
-    return _not_after(_from_observations(stored, booted_at), now)
+    memory = _unpacked(stored.memory) if stored.memory else None
+    return _not_after(_with_baseline(memory or _from_observations(stored, booted_at), stored), now)
+
+
+def _unpacked(text: str) -> AgentMemory | None:
+    try:
+        data = json.loads(zlib.decompressobj().decompress(base64.b64decode(text), _MOST_JSON_BYTES))
+    except (ValueError, RecursionError, zlib.error) as error:
+        log.warning("The stored memory is damaged, and is set aside: %s", error)
+        return None
+    if not isinstance(data, dict):
+        return None
+    damage = _without_damaged_baseline(data)
+    memory = readable_part(AgentMemory, data)
+    return memory.but(set_aside=damage or memory.set_aside)
+
+
+def _without_damaged_baseline(stored: dict[str, Any]) -> SetAside | None:
+    """Remove a baseline that cannot be read whole, and say why. A part of one could hide a lost device."""
+    try:
+        if stored.get("baseline") is not None:
+            Baseline.model_validate(stored["baseline"], extra="ignore")
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, ("baseline", *first["loc"])))
+        del stored["baseline"]
+        return SetAside(reason="Damaged", message=clipped(printable(f"{place}: {first['msg']}"), 300))
+    return None
+
+
+def _with_baseline(memory: AgentMemory, stored: Status) -> AgentMemory:
+    """Choose the baseline: the memory's own, else the report's copy, else what the report shows of the devices."""
+    set_aside = stored.baseline_set_aside or memory.set_aside
+    if memory.baseline:
+        if stored.baseline not in (None, memory.baseline):
+            set_aside = SetAside(reason="Damaged", message="status.baseline is not what the agent wrote")
+        return memory.but(set_aside=set_aside)
+    baseline = stored.baseline or baselines.from_observations(
+        memory.boot, stored.last_probe_time or base.now()
+    )
+    return memory.but(baseline=baseline, set_aside=set_aside, boot=memory.boot.but(ownership="likely"))
 
 
 def readable_part(model: type[M], stored: Any) -> M:
@@ -97,14 +142,18 @@ def _not_after(memory: AgentMemory, now: float) -> AgentMemory:
     def earlier(moment: datetime | None) -> datetime | None:
         return moment and min(moment, latest)
 
-    def with_earlier_drop(record: NicRecord) -> NicRecord:
+    def with_earlier_times(record: NicRecord) -> NicRecord:
         drop = record.drop
-        return record.but(drop=drop and drop.but(at=earlier(drop.at), up_since=earlier(drop.up_since)))
+        past = record.past
+        return record.but(
+            drop=drop and drop.but(at=earlier(drop.at), up_since=earlier(drop.up_since)),
+            past=past and past.but(since=earlier(past.since)),
+        )
 
     waiting = [gpu.but(kept_since=earlier(gpu.kept_since)) for gpu in memory.waiting]
-    return memory.but(
-        waiting=waiting, boot=memory.boot.but(nics=list(map(with_earlier_drop, memory.boot.nics)))
-    )
+    gpus = [gpu.but(unbound_since=earlier(gpu.unbound_since)) for gpu in memory.boot.gpus]
+    nics = list(map(with_earlier_times, memory.boot.nics))
+    return memory.but(waiting=waiting, boot=memory.boot.but(gpus=gpus, nics=nics))
 
 
 def _from_observations(stored: Status, booted_at: float) -> AgentMemory:
@@ -125,7 +174,6 @@ def _from_observations(stored: Status, booted_at: float) -> AgentMemory:
     gpus = [
         GpuRecord(
             seen=gpu,
-            rails=[ids[name] for name in gpu.rail_names if name in ids],
             pairs=[
                 PairRecord(nic=ids[pair.nic], seen=pair)
                 for pair in _all_pairs(stored, gpu)
@@ -147,10 +195,19 @@ def _from_observations(stored: Status, booted_at: float) -> AgentMemory:
         gpus=gpus,
         nics=nics,
     )
-    memory = AgentMemory(
-        served_request=stored.observed_probe_request, restarts=state.restarts or 0, waiting=waiting
+    faults = [
+        FaultRecord(code=fault.code, since=fault.since)
+        for fault in stored.faults or ()
+        if not fault.gone_since
+    ]
+    return AgentMemory(
+        served_request=stored.observed_probe_request,
+        served_relearn=stored.observed_relearn_request,
+        restarts=state.restarts or 0,
+        faults=faults,
+        waiting=waiting,
+        boot=boot,
     )
-    return memory.with_boot(with_wrong_bytes(boot, stored))
 
 
 def _all_pairs(stored: Status, gpu: Gpu) -> list[Pair]:

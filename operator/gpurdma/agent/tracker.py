@@ -1,28 +1,35 @@
 """The agent's decisions: when to probe, and what to report. It is told the time, and does no I/O."""
 
-from collections.abc import Collection
-from datetime import datetime
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
 from math import inf
 from random import Random
 from typing import NamedTuple, cast
 
-from gpurdma.agent import coverage, restarts
+from gpurdma.agent import baseline as baselines
+from gpurdma.agent import coverage, faults, lasting, ports, restarts
 from gpurdma.agent.inventory import is_starting, take_stock, unchanged_gpus
 from gpurdma.agent.memory import AgentMemory, BootMemory, without_results
-from gpurdma.agent.merge import Merge, newly_failing, with_wrong_bytes
+from gpurdma.agent.merge import Merge, newly_failing
 from gpurdma.agent.schedule import Schedule
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
+from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.shortening import shorten
 from gpurdma.model.allocations import Allocations
+from gpurdma.model.baseline import SetAside
 from gpurdma.model.conclusions import Condition
 from gpurdma.model.memory import AgentState, Kept
-from gpurdma.model.observations import Gpu, Host
+from gpurdma.model.observations import Attempt, Bandwidth, Gpu, Host, Pair
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
+from gpurdma.model.vocabulary import ROUTES
 from gpurdma.probe.restraint import Restraint
+
+_SET_ASIDE_IS_TOLD = timedelta(days=1)
+_SKIPPED = Attempt(result="skipped")
 
 
 class DueProbe(NamedTuple):
@@ -71,8 +78,13 @@ class Tracker:
         self._devices_changed = False
         self._container_is_behind = False
         self._report: Report | None = None
+        self._must_restock = False
+        # A report without a memory shows its lasting faults only in its pairs.
+        self._note_wrong_bytes(_only_wrong_bytes(memory.boot.observed()))
+        self._note_slow_rails()
         if not settings.bandwidth:
             # Nothing would renew these figures.
+            self._change(pair_faults=lasting.without_rates(self._memory.pair_faults))
             self._remember(
                 memory.boot.with_results(pair.but(bandwidth=None) for pair in self._known.known_pairs)
             )
@@ -82,16 +94,22 @@ class Tracker:
         return self._as_known(self._memory.boot)
 
     def _as_known(self, boot: BootMemory) -> Status:
-        """Give a memory's devices and results, with the settings that they are judged by."""
+        """Give a memory's devices and results, with the past and the settings that they are judged by."""
         return boot.observed().but(
+            pairs=lasting.applied(self._memory.pair_faults, boot),
+            baseline=self._memory.baseline_in_force,
             accept_registration=self._planned.accept_registration,
             expect=self._planned.expect,
             ignored_findings=self._planned.ignored_findings,
         )
 
-    def _remember(self, boot: BootMemory) -> None:
-        self._memory = self._memory.with_boot(boot)
+    def _change(self, **parts: object) -> None:
+        """Replace parts of the memory, which outdates the report."""
+        self._memory = self._memory.but(**parts)
         self._report = None
+
+    def _remember(self, boot: BootMemory) -> None:
+        self._change(boot=boot)
 
     @property
     def sees_the_node(self) -> bool:
@@ -118,15 +136,32 @@ class Tracker:
 
     def see(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
         """Take in a look at the machine."""
-        if self.sees_the_node and snapshot is self._snapshot and not self._time_matters(snapshot, now):
-            return
+        if faults.standing(self._memory.faults, wall) != (
+            (self._report and self._report.status.faults) or []
+        ):
+            self._report = None
+        set_aside = self._memory.set_aside
+        if set_aside and set_aside.time is None:
+            self._change(set_aside=set_aside.but(time=wall))
+        elif set_aside and set_aside.time and abs(wall - set_aside.time) >= _SET_ASIDE_IS_TOLD:
+            self._change(set_aside=None)
+        if not self.sees_the_node or snapshot is not self._snapshot or self._may_differ(snapshot, now):
+            self._restock(snapshot, now, wall)
+
+    def _restock(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
+        self._must_restock = False
         is_first_look = self._snapshot is None
         before = self._known
-        inventory = take_stock(snapshot, self._memory, now, self._settings)
+        inventory = take_stock(snapshot, self._memory, now, wall, self._settings)
         self._snapshot = snapshot
         self._scan_error = None
         self._planned = inventory.planned
-        self._remember(inventory.memory)
+        self._change(boot=inventory.memory, baseline=inventory.baseline)
+        if inventory.was_foreign:
+            set_aside = SetAside(
+                reason="OtherMachine", time=wall, message="none of its GPUs is in this machine"
+            )
+            self._change(set_aside=set_aside, pair_faults=[], faults=[])
         self._schedule.follow(inventory.planned.known_gpus, inventory.unchanged_gpus)
         if is_first_look:
             self._schedule.resume(self._known, now, wall)
@@ -139,11 +174,49 @@ class Tracker:
             self._schedule.request(inventory.unchanged_gpus, only_if_idle=True)
         self._follow_rails(before, inventory.unchanged_gpus)
 
-    def _time_matters(self, snapshot: Snapshot, now: float) -> bool:
+    def _may_differ(self, snapshot: Snapshot, now: float) -> bool:
         """Say whether the same snapshot could give another inventory now."""
         boot = self._memory.boot
-        wait_has_ended = bool(boot.host.starting) != is_starting(snapshot, now, self._settings)
-        return wait_has_ended or any(nic.drop and nic.drop.up_since for nic in boot.nics)
+        if self._must_restock or bool(boot.host.starting) != is_starting(snapshot, now, self._settings):
+            return True
+        return any(gpu.seen.rebinding for gpu in boot.gpus) or any(map(ports.is_waited_for, boot.nics))
+
+    def see_relearn_request(self, request: str | None) -> None:
+        """Start the baseline anew at the next look, if this is a new request. Wrong bytes stay."""
+        if not request or request == self._memory.served_relearn:
+            return
+        self._change(
+            served_relearn=request,
+            baseline=None,
+            set_aside=None,
+            pair_faults=lasting.without_rates(self._memory.pair_faults),
+            faults=faults.without_holds(self._memory.faults),
+        )
+        self._must_restock = True
+
+    def see_link_results(self, results: Iterable[tuple[str, bool]], wall: datetime) -> None:
+        """Take in which NICs a check has joined with another node's, and whether each passed."""
+        baseline = self._memory.baseline_in_force
+        if baseline and (noted := baselines.with_link_results(baseline, results, wall)) != baseline:
+            self._change(baseline=noted)
+
+    def clear_lasting_faults(self, *, force: bool) -> None:
+        """End the faults that are gone and still count, and the wrong bytes of pairs that have passed since.
+
+        With `force` all wrong bytes end, and a pair whose last result shows them waits for a new one.
+        """
+        self._change(
+            pair_faults=lasting.cleared(self._memory.pair_faults, force=force),
+            faults=faults.without_holds(self._memory.faults),
+        )
+        if not force:
+            return
+        machine = Machine(self._known)
+        wrong = [pair for pair in machine.rail_pairs if breakage.wrong_bytes(machine.nic(pair), pair)]
+        untested = [without_results(pair).but(dmabuf=_SKIPPED, peermem=_SKIPPED) for pair in wrong]
+        nics = [without_results(machine.nic(pair)) for pair in wrong]
+        self._remember(self._memory.boot.with_results([*untested, *nics]))
+        self._schedule.request({pair.gpu for pair in wrong}, only_if_idle=True)
 
     def see_nothing(self, why: str) -> None:
         """Take in a look that failed. Until one works there is no verdict, and the memory stays as it is."""
@@ -204,15 +277,28 @@ class Tracker:
 
     def _plan(self) -> Status:
         """Give what a probe starts from. It has the last rates, to hold a new one against."""
-        pairs = [without_results(pair).but(bandwidth=pair.bandwidth) for pair in self._known.known_pairs]
-        return self._planned.but(pairs=pairs)
+        known = self._known
+        pairs = [without_results(pair).but(bandwidth=_sound_rate(pair)) for pair in known.known_pairs]
+        return self._planned.but(pairs=pairs, baseline=known.baseline)
+
+    def _note_wrong_bytes(self, fresh: Status) -> None:
+        versions = self._snapshot.driver_versions if self._snapshot else {}
+        self._change(
+            pair_faults=lasting.after_probe(self._memory.pair_faults, self._memory.boot, fresh, versions)
+        )
+
+    def _note_slow_rails(self) -> None:
+        self._change(
+            pair_faults=lasting.with_slow_rails(self._memory.pair_faults, self._memory.boot, self._known)
+        )
 
     def finish(self, probe: DueProbe, fresh: Status, now: float, wall: datetime) -> None:
         """Take in a probe's results. Call `see` first: a probe shows nothing of a GPU that changed under it."""
-        self._remember(with_wrong_bytes(self._memory.boot, fresh))
-        known = self._known
-        if probe.planned.fingerprint != known.fingerprint:
+        is_overtaken = probe.planned.fingerprint != self._memory.boot.fingerprint
+        self._note_wrong_bytes(_only_wrong_bytes(fresh) if is_overtaken else fresh)
+        if is_overtaken:
             return
+        known = self._known
         probed = unchanged_gpus(probe.planned, known).intersection(probe.gpus)
         expired = self._schedule.expired(now)
         merged = Merge(known, fresh, probed, expired)
@@ -225,15 +311,34 @@ class Tracker:
         else:
             self._memory = self._memory.but(served_request=self._serving)
         self._remember(merged.into(self._memory.boot))
-        all_were_left_alone = bool(probed) and merged.spared | merged.reserved == probed
-        if not all_were_left_alone:
+        left_alone = merged.spared | merged.reserved
+        if not probed or left_alone | merged.kept != probed:
             self._remember(self._memory.boot.but(last_probe_time=wall))
+        if not probed or left_alone != probed:
             self._container_is_behind = restarts.container_is_behind(fresh)
             if not self._container_is_behind:
                 self._memory = self._memory.but(restarts=0)
         self._schedule.after_probe(self._known, merged, probe.restraint, now)
         # A port may have come up while the probe ran.
         self._follow_rails(probe.planned, set(merged.probed))
+        self._ask_siblings_of_hung_gpus(known, probed)
+        self._learn(known, now, wall)
+
+    def _ask_siblings_of_hung_gpus(self, before: Status, probed: Collection[str]) -> None:
+        """Have the other GPUs probed when one first hangs. Their passes may be old, and the driver may hang for all."""
+        had_hung = {gpu.pci for gpu in before.known_gpus if gpu.hangs}
+        hung = {record.seen.pci for record in self._memory.boot.gpus if record.seen.hangs}
+        if hung - had_hung:
+            self._schedule.request((gpu.pci for gpu in self.gpus if gpu.pci not in probed), only_if_idle=True)
+
+    def _learn(self, before: Status, now: float, wall: datetime) -> None:
+        """Take a probe into the baseline. It may have told the GPUs' UUIDs, and with those whose the baseline is."""
+        if self._snapshot and self.sees_the_node:
+            self._restock(self._snapshot, now, wall)
+        self._note_slow_rails()
+        known = self._known
+        if known.baseline and self._memory.boot.ownership == "ours":
+            self._change(baseline=baselines.with_measured_rates(known.baseline, before, known))
 
     def _follow_rails(self, before: Status, among: set[str]) -> None:
         self._schedule.request(coverage.with_a_new_chance(before, self._known) & among, only_if_idle=True)
@@ -252,25 +357,41 @@ class Tracker:
     def report(self, wall: datetime, *, restarting: bool = False) -> Report:
         """Make the report from the memory. It is the same object as before, while nothing has changed."""
         if self._report is None or restarting:
+            observed = self._observations().but(
+                failed_check=self._blame, conditions=self._conditions, last_heartbeat_time=wall
+            )
+            judged = self._with_faults_followed(observed, wall)
             memory = self._memory.but(waiting=self._schedule.waiting())
             if restarting and not self._devices_changed:
                 memory = memory.but(restarts=memory.restarts + 1)
-            status = self._observations().but(
+            status = judged.but(
                 agent=self._state(memory),
                 observed_probe_request=memory.served_request,
-                failed_check=self._blame,
-                conditions=self._conditions,
-                last_heartbeat_time=wall,
+                observed_relearn_request=memory.served_relearn,
             )
-            status = shorten(judge(status)).but(last_heartbeat_time=None)
+            status = shorten(status).but(last_heartbeat_time=None)
             self._conditions = status.conditions
             self._report = Report(status, memory)
         return self._report
 
+    def _with_faults_followed(self, observed: Status, wall: datetime) -> Status:
+        """Judge the node as it is, follow its faults, and judge it again with their past if it has any."""
+        judged = judge(observed)
+        awaits_a_probe = bool(self._schedule.in_phase("new")) or not self.sees_the_node
+        is_settling = judged.path == "unknown" and (awaits_a_probe or bool(observed.host.starting))
+        self._change(
+            faults=faults.follow(self._memory.faults, judged.findings, wall, is_settling=is_settling)
+        )
+        standing = faults.standing(self._memory.faults, wall)
+        return judge(observed.but(faults=standing)) if standing else judged
+
     def _observations(self) -> Status:
         if self._scan_error:
             return Status(host=Host(scan_error=self._scan_error))
-        return cast(Status, coverage.as_reported(self._known).observed)
+        known = cast(Status, coverage.as_reported(self._known).observed)
+        doubted = {record.seen.name for record in self._memory.boot.nics if record.is_in_doubt}
+        pairs = [_as_untested(pair) if pair.nic in doubted else pair for pair in known.known_pairs]
+        return known.but(pairs=pairs, baseline_set_aside=self._memory.set_aside)
 
     def _state(self, memory: AgentMemory) -> AgentState | None:
         """Say which GPUs wait for a test, for the checks and the commands that must know."""
@@ -284,3 +405,22 @@ class Tracker:
             if gpu.kept_since
         ]
         return AgentState(spared=spared or None, kept=kept or None)
+
+
+def _only_wrong_bytes(status: Status) -> Status:
+    """Keep the pairs that show wrong bytes, of results whose passes must not count."""
+    machine = Machine(status)
+    return status.but(
+        pairs=[pair for pair in status.known_pairs if breakage.wrong_bytes(machine.nic(pair), pair)]
+    )
+
+
+def _sound_rate(pair: Pair) -> Bandwidth | None:
+    """Give a pair's last rate, unless that stream's bytes were wrong: handed back, they would count as new."""
+    return None if pair.bandwidth and pair.bandwidth.corrupted else pair.bandwidth
+
+
+def _as_untested(pair: Pair) -> Pair:
+    """Take a pair's passes away, and leave what speaks against it."""
+    passed = [route for route in ROUTES if (attempt := pair.attempt(route)) and attempt.result == "ok"]
+    return pair.but(**dict.fromkeys(passed, _SKIPPED))

@@ -2,6 +2,7 @@
 
 from gpurdma.diagnosis.advice import advice
 from gpurdma.diagnosis.findings.collecting import findings
+from gpurdma.diagnosis.findings.standing import with_their_past
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.diagnosis.verdict import first_fault, gpu_path, healthy, network, verdict
 from gpurdma.model.conclusions import Condition, Finding, Verdict
@@ -18,6 +19,8 @@ def _verified_message(machine: Machine, decided: Verdict, found: list[Finding]) 
     sentences = [f"{gpus} {did} through dma-buf."]
     if left_out := machine.host.excluded_gpus:
         sentences.append(f"{len(left_out)} more were left out.")
+    if kept := [gpu for gpu in machine.gpus if gpu.retest and gpu.retest.result == "failed"]:
+        sentences.append(f"{len(kept)} could not be tested again since.")
     if faults := [finding.code for finding in found if finding.fault]:
         sentences.append(f"But the node is not healthy: {', '.join(faults)}.")
     return " ".join(sentences)
@@ -65,6 +68,7 @@ def judge(status: Status) -> Status:
     if _nothing_tried(machine):
         # A view of the topology, or a report before its first probe: that is no fault of the node.
         found = [finding for finding in found if finding.code != _NOT_PROBED]
+    found = with_their_past(found, status)
     reason, message = _reason(machine, decided, found)
     is_healthy = healthy(machine, decided.path, found)
     decided = decided.but(

@@ -8,6 +8,7 @@ from typing import Literal
 from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.rails import RailChooser, candidates, remoteness, shares_switch
 from gpurdma.model import vocabulary as words
+from gpurdma.model.baseline import BaselineRail
 from gpurdma.model.observations import Attempt, Gpu, Nic, Observations, Pair
 from gpurdma.model.text import natural
 from gpurdma.model.vocabulary import ROUTES, Evidence, Route
@@ -119,7 +120,7 @@ class Machine:
     def _rail_pairs(self, gpu: Gpu) -> list[Pair]:
         """List a GPU's pairs with its rails. A rail that the report has no pair for gets an untested one."""
         own = self.pairs[gpu.pci]
-        # Recorded rails are an observation: they know the settings, and what was up earlier in the boot.
+        # Recorded rails are an observation: they know the settings, and the baseline.
         names = sorted(set(gpu.rail_names), key=natural)
         if not names and not gpu.lost:
             names = self._chooser.rails(gpu.pci)
@@ -269,7 +270,7 @@ class Machine:
     def gpu_outcome(self, gpu: Gpu, route: Route) -> Outcome:
         """Decide one route of a GPU: by the worst of its required rails, or without any by the best of the others."""
         own = self.own_grounds(gpu, route)
-        if self.without_port or gpu.empty_nic_slots or (own and own.outcome is Outcome.FAIL):
+        if self.without_port or (own and own.outcome is Outcome.FAIL):
             return Outcome.FAIL
         if not gpu.maker.runtime:
             return Outcome.UNKNOWN
@@ -313,8 +314,27 @@ class Machine:
 
     @cached_property
     def awaits_nics(self) -> bool:
-        """Whether a NIC is missing or down so soon after boot that this says nothing yet."""
+        """Whether a NIC is missing or down so soon after boot that this says nothing yet.
+
+        After its first boot a node waits only for the rails of its baseline.
+        """
         if not self.host.starting or not self.gpus:
             return False
-        rail_down = any(nic.down or nic.port_error for nic in map(self.nic, self.rail_pairs))
-        return self.without_port or rail_down or any(map(self.missed_ports, self.gpus))
+        down = {nic.name for nic in map(self.nic, self.rail_pairs) if nic.down or nic.port_error}
+        baseline = self.observed.baseline
+        if baseline and baseline.first_boot_id != self.host.boot_id:
+            return any(map(self.in_baseline, down))
+        return self.without_port or bool(down) or any(map(self._misses_a_nearer_port, self.gpus))
+
+    def _misses_a_nearer_port(self, gpu: Gpu) -> bool:
+        reach = min(map(remoteness, self.rails[gpu.pci]), default=-1)
+        far_rails = not any(map(shares_switch, self.rails[gpu.pci]))
+        return far_rails and any(remoteness(pair) < reach for pair in self.missed_ports(gpu))
+
+    def in_baseline(self, nic: str) -> BaselineRail | None:
+        """Look up what the baseline has of a NIC."""
+        return self._baseline_rails.get(nic)
+
+    @cached_property
+    def _baseline_rails(self) -> dict[str, BaselineRail]:
+        return self.observed.baseline.rails_by_name if self.observed.baseline else {}

@@ -1,7 +1,8 @@
 """A GPU's rails: the NICs that decide for it.
 
 NCCL ranks NICs by bandwidth and then by distance, and so does this. But NCCL takes whatever is up, and a verdict
-must not get better because a cable died. So a dead NIC stays a rail wherever the node shows that it was one.
+must not get better because a cable died. So a dead NIC stays a rail if the baseline has it, or where the node
+shows that it was meant to be one.
 """
 
 import math
@@ -17,6 +18,9 @@ from gpurdma.model.vocabulary import DISTANCES, SHARES_SWITCH
 
 Kind = tuple[str | None, str | None]
 """A NIC's model and link layer, each None where it is not known."""
+
+KeptRails = Mapping[str, float | None]
+"""A GPU's rails in the baseline, by their names, each with the rate that its port has had."""
 
 _PCIE_HEADROOM = 4
 """A NIC's PCIe link is at most about this many times as fast as one of its ports."""
@@ -79,21 +83,39 @@ class RailChooser:
         self._live = {gpu: self._fastest_then_nearest(gpu) for gpu in pairs}
         self._live_kinds = {gpu: _count_by_kind(live) for gpu, live in self._live.items()}
 
-    def rails(self, gpu: str, kept: Collection[str] = ()) -> list[str]:
-        """Name a GPU's rails. `kept` were its rails earlier in this boot, and stay so whatever their state."""
-        pairs = self._pairs[gpu]
+    def rails(self, gpu: str, kept: KeptRails | None = None) -> list[str]:
+        """Name a GPU's rails. Those in `kept` stay so whatever their state, until a faster or nearer NIC comes up."""
+        kept = kept or {}
         fresh = self._afresh(gpu)
-        fresh_models = {rail.device_id for rail in fresh}
-        kept = set(kept)
-        earlier = [
-            nic for nic in self._nics if nic.name in kept and not self._stood_in(nic, gpu, fresh_models)
-        ]
-        if earlier and not any(map(_may_be_up, earlier)):
-            # Nothing takes a dead rail's place, so only a nearer NIC joins. One that left the bus may have been nearest.
-            dead_pairs = [pairs.get(nic.name) for nic in earlier]
-            reach = min(remoteness(pair) if pair and pair.distance else 0 for pair in dead_pairs)
-            fresh = [nic for nic in fresh if not _may_be_up(nic) or remoteness(pairs.get(nic.name)) < reach]
-        return sorted({nic.name for nic in earlier + fresh}, key=natural)
+        earlier = [nic for nic in self._nics if nic.name in kept]
+        if earlier:
+            best = max(self._rank(nic, gpu, kept[nic.name]) for nic in earlier)
+            newcomers = [nic for nic in fresh if nic.name not in kept]
+            if not any(nic.active and nic.gbps and self._rank(nic, gpu) > best for nic in newcomers):
+                rails = earlier + [
+                    nic for nic in newcomers if _may_be_up(nic) and self._rank(nic, gpu) >= best
+                ]
+                dead = [nic for nic in newcomers if not _may_be_up(nic)]
+                fresh = rails + [nic for nic in dead if self._is_lacking(kind(nic), rails)]
+        return sorted({nic.name for nic in fresh}, key=natural)
+
+    def _rank(self, nic: Nic, gpu: str, gbps: float | None = None) -> tuple[float, ...]:
+        """Order a GPU's NICs from the worst to the best, as `_afresh` does. An unknown rate may be any."""
+        pair = self._pairs[gpu].get(nic.name)
+        rate = gbps or self._rate(nic) or math.inf
+        nearness = -remoteness(pair)
+        if shares_switch(pair):
+            return 1, rate, nearness
+        return (0, rate, nearness) if self._virtual else (0, nearness, rate)
+
+    def _is_lacking(self, nic_kind: Kind, rails: Sequence[Nic]) -> bool:
+        """Say whether a GPU with these rails should have one more of this kind.
+
+        It should if half of the GPUs have more that are live. A second port that no GPU uses is spare, except in a VM.
+        """
+        has = _count_by_kind(rails)[nic_kind]
+        usual = median_high(kinds[nic_kind] for kinds in self._live_kinds.values())
+        return usual > has or (self._virtual and has > 0)
 
     def _model_rates(self) -> dict[str | None, float]:
         """Find each model's best rate, among the NICs on the GPUs' switches if there are any."""
@@ -145,18 +167,13 @@ class RailChooser:
         ]
         if faster:
             return faster
-        lacking = {one for one in set(map(kind, dead)) if self._siblings_have_more_of(one, gpu)}
+        lacking = {one for one in set(map(kind, dead)) if self._is_lacking(one, live)}
         return live + [nic for nic in dead if kind(nic) in lacking]
 
     def _least_rate(self, dead: Nic, gpu: str) -> float:
         """Estimate a dead port's rate from its model's, or else from its PCIe link."""
         pcie_gbps = self._pairs[gpu][dead.name].pcie_gbps or 0
         return self._rate(dead) or pcie_gbps / _PCIE_HEADROOM
-
-    def _siblings_have_more_of(self, nic_kind: Kind, gpu: str) -> bool:
-        """Say whether half of the GPUs have more live rails of this kind. A second port that no GPU uses is spare."""
-        usual = median_high(kinds[nic_kind] for kinds in self._live_kinds.values())
-        return usual > self._live_kinds[gpu][nic_kind]
 
     def _in_virtual_topology(self, gpu: str) -> list[Nic]:
         """Choose the rails in a VM. It is given its NICs to use them, so a dead one of the rails' kind is a rail."""
@@ -170,12 +187,6 @@ class RailChooser:
         rail_kinds = _count_by_kind(live or [nic for nic in dead if kind(nic) in outnumbering])
         fabric = live + [nic for nic in dead if kind(nic) in rail_kinds]
         return _nearest(fabric, self._pairs[gpu])
-
-    def _stood_in(self, nic: Nic, gpu: str, rail_models: Collection[str | None]) -> bool:
-        """Say whether a front-end port was only taken for a rail before the real one on the GPU's switch was seen."""
-        if not self._near[gpu] or nic.device_id is None or nic.device_id in rail_models:
-            return False
-        return bool(nic.active) or not shares_switch(self._pairs[gpu].get(nic.name))
 
 
 def _worth_keeping(pairs: Mapping[str, Pair], nics: Sequence[Nic], rails: set[str]) -> list[Pair]:
@@ -196,50 +207,40 @@ def _chosen_addresses(patterns: Sequence[str], addresses: Sequence[str] | None) 
     return [address for address in addresses or [] if chosen(patterns, spellings(address))] or None
 
 
-def _nics_to_report(
-    status: Status, patterns: Sequence[str], kept: Mapping[str, Collection[str]]
-) -> list[Nic]:
-    """List the scanned NICs, add the earlier rails that have vanished as down, and mark what is not chosen."""
-    earlier_rails = {name for names in kept.values() for name in names}
-    vanished = earlier_rails - {nic.name for nic in status.known_nics}
-    nics = status.known_nics + [Nic(name=name, active=False) for name in sorted(vanished)]
-    return [nic.but(excluded=None if chosen(patterns, nic_names(nic)) else True) for nic in nics]
-
-
-def _pairs_by_gpu(status: Status, kept: Mapping[str, Collection[str]]) -> dict[str, dict[str, Pair]]:
-    """Index the pairs of the GPUs in `kept`. An earlier rail that the scan lacks gets an empty pair."""
-    by_gpu = {pci: {name: Pair(gpu=pci, nic=name) for name in names} for pci, names in kept.items()}
-    for pair in status.known_pairs:
-        if pair.gpu in by_gpu:
-            by_gpu[pair.gpu][pair.nic] = pair
-    return by_gpu
-
-
 def plan(
     status: Status,
     gpus: Sequence[str] = (),
     nics: Sequence[str] = (),
     all_pairs: bool = False,
-    keep: Mapping[str, Collection[str]] | None = None,
+    keep: Mapping[str, KeptRails] | None = None,
+    also: Mapping[str, Collection[str]] | None = None,
 ) -> Status:
     """Narrow a scan to the chosen devices, give each GPU its rails, and drop the pairs that decide nothing.
 
-    `keep` holds the NICs that were each GPU's rails earlier in this boot.
+    `keep` holds each GPU's rails in the baseline, and `also` NICs that count as its rails whatever is chosen.
     """
     picked = [gpu for index, gpu in enumerate(status.known_gpus) if chosen(gpus, gpu_names(gpu, index))]
     left_out = {gpu.pci for gpu in status.known_gpus} - {gpu.pci for gpu in picked}
     keep = keep or {}
-    kept = {gpu.pci: keep.get(gpu.pci, []) for gpu in picked}
-    reported_nics = _nics_to_report(status, nics, kept)
-    pairs_of = _pairs_by_gpu(status, kept)
+    also = also or {}
+    kept = {gpu.pci: keep.get(gpu.pci, {}) for gpu in picked}
+    reported_nics = [
+        nic.but(excluded=None if chosen(nics, nic_names(nic)) else True) for nic in status.known_nics
+    ]
+    pairs_of: dict[str, dict[str, Pair]] = {gpu.pci: {} for gpu in picked}
+    for pair in status.known_pairs:
+        if pair.gpu in pairs_of:
+            pairs_of[pair.gpu][pair.nic] = pair
     chooser = RailChooser(candidates(reported_nics), pairs_of, virtual=bool(status.host.virtual_topology))
 
+    allowed = {nic.name for nic in reported_nics if not nic.excluded}
     with_rails: list[Gpu] = []
     pairs: list[Pair] = []
     for gpu in picked:
         own = pairs_of[gpu.pci]
         off_the_bus = gpu.lost and not any(pair.distance for pair in own.values())
-        rails = sorted(kept[gpu.pci], key=natural) if off_the_bus else chooser.rails(gpu.pci, kept[gpu.pci])
+        chosen_rails = kept[gpu.pci] if off_the_bus else chooser.rails(gpu.pci, kept[gpu.pci])
+        rails = sorted(allowed & {*chosen_rails, *also.get(gpu.pci, ())}, key=natural)
         with_rails.append(gpu.but(rails=rails, empty_nic_slots=_chosen_addresses(nics, gpu.empty_nic_slots)))
         pairs += own.values() if all_pairs else _worth_keeping(own, reported_nics, set(rails))
     host = status.host.but(

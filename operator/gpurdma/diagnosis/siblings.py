@@ -1,4 +1,4 @@
-"""Holds each GPU's rails against its siblings', as no source says how many a server has, or how fast they are."""
+"""Holds each GPU's rails against its siblings', which is all that a node has to go by for what it has never had."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -74,12 +74,16 @@ class _Siblings:
         self._own = own
         self._home = _home_distances(machine)
         all_rails = [nic for rails in own.values() for nic in rails]
-        [(self._usual_kind, _)] = Counter(map(kind, all_rails)).most_common(1)
-        self._usual_gbps = median_high(nic.gbps or 0 for nic in all_rails if kind(nic) == self._usual_kind)
-        with_usual_kind = sum(self._usual_kind in map(kind, rails) for rails in own.values())
-        self._most_have_usual_kind = with_usual_kind > len(own) / 2
+        # Front-end and storage NICs are fewer or slower than the rails.
+        capacity: dict[Kind, float] = defaultdict(float)
+        for nic in all_rails:
+            capacity[kind(nic)] += nic.gbps or 1
+        self._usual_kind = max(capacity, key=capacity.__getitem__)
+        usual = [nic for nic in all_rails if kind(nic) == self._usual_kind]
+        self._usual_gbps = median_high(nic.gbps or 0 for nic in usual)
+        self._attached_one_by_one = usual[0].network == "efa"
 
-        count_of_gpu = {pci: sum(map(self._counts, rails)) for pci, rails in own.items()}
+        count_of_gpu = {pci: sum(map(self._is_usual, rails)) for pci, rails in own.items()}
         # GPUs that share their rails stand on one switch, which speaks once.
         count_of_switch = {
             tuple(nic.name for nic in _rail_nics(machine, gpu)): count_of_gpu[gpu.pci]
@@ -93,9 +97,13 @@ class _Siblings:
     def _is_slower(self, nic: Nic) -> bool:
         return (nic.gbps or self._usual_gbps) < self._usual_gbps
 
+    def _is_usual(self, nic: Nic) -> bool:
+        """Say whether a NIC is of the rails' own kind, as far as its kind is known. Only those set what is usual."""
+        return all(own in (None, usual) for own, usual in zip(kind(nic), self._usual_kind, strict=True))
+
     def _counts(self, nic: Nic) -> bool:
-        """Say whether a rail counts. A slower NIC of another model makes up for nothing."""
-        return not self._most_have_usual_kind or kind(nic) == self._usual_kind or not self._is_slower(nic)
+        """Say whether a rail counts for its own GPU. A slower NIC of another model makes up for nothing."""
+        return self._is_usual(nic) or not self._is_slower(nic)
 
     def _share_with_more_than(self, count: int) -> float:
         """Find the share of the GPUs, or of the switches if that is less, that have more rails than this."""
@@ -123,12 +131,17 @@ class _Siblings:
             return None
 
         better_off = self._share_with_more_than(has)
-        if down or any(kind(nic) == self._usual_kind for nic in slower) or machine.host.virtual_topology:
+        if down or any(kind(nic) == self._usual_kind for nic in slower):
+            is_short = better_off >= 0.5
+        elif machine.host.vfio_nics or (has and self._attached_one_by_one):
+            # The NIC that is absent may have been given away, or never ordered.
+            is_short = False
+        elif gpu.empty_nic_slots or machine.host.virtual_topology:
             is_short = better_off >= 0.5
         else:
             # Nothing shows that it ever had more, and NICs are spread over the CPUs as slots allow.
             is_short = better_off > 0.5 and bool(self._home)
-        if is_short or gpu.empty_nic_slots:
+        if is_short:
             return Shortage(gpu, has, max(self._usual_count, has + 1), down, slower)
         return None
 

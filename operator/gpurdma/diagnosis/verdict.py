@@ -13,10 +13,8 @@ def _all_pass(outcomes: list[Outcome]) -> bool | None:
 
 
 def _beside_gpus(machine: Machine, route: Route) -> list[Outcome]:
-    """List what else must pass: the rails of a virtual topology, and GPUs that are not there to be tested."""
+    """List what else must pass: the rails of a virtual topology, and functions that may be GPUs."""
     outcomes = list(machine.rail_outcomes(route).values())
-    if machine.host.empty_gpu_slots:
-        outcomes.append(Outcome.FAIL)
     if machine.host.unreadable_functions:
         outcomes.append(Outcome.UNKNOWN)
     return outcomes

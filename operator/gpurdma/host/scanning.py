@@ -9,7 +9,7 @@ from gpurdma.host.gpus import find_gpus
 from gpurdma.host.kernel import boot_id, describe_host
 from gpurdma.host.mellanox import Mellanox
 from gpurdma.host.nics import NicFinder
-from gpurdma.host.slots import Slots
+from gpurdma.host.slots import Slots, nics_given_away
 from gpurdma.host.stalls import READ_TIMEOUT, past_stalls, stalled_files
 from gpurdma.host.topology import Topology
 from gpurdma.model.observations import Pair
@@ -70,6 +70,7 @@ def _scan(root: Path, survey: Survey | None) -> Status:
     unreadable = found.unreadable + mellanox.unreadable()
     host = describe_host(prefix, p2pdma_matters=any(gpu.maker.migrates_dmabuf for gpu in gpus)).but(
         vfio_gpus=found.given_away or None,
+        vfio_nics=nics_given_away(functions) or None,
         empty_gpu_slots=empty_gpu_slots or None,
         unreadable_functions=unreadable or None,
         other_rdma_devices=sorted(finder.others, key=natural) or None,

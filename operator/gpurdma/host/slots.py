@@ -30,6 +30,12 @@ def _is_nic(function: Function) -> bool:
     return function.device_class >> 8 == _NETWORK
 
 
+def nics_given_away(functions: Functions) -> list[str]:
+    """List the NICs that are bound to vfio, for virtual machines. A VF is left out, as its port stays with the host."""
+    held = [one for one in functions.values() if "vfio" in (one.driver or "") or one.driver == "pci-stub"]
+    return [function.address for function in held if _is_nic(function) and not function.is_virtual]
+
+
 def _root_port(function: Function) -> str:
     return function.bridges[0]
 
@@ -65,6 +71,9 @@ class Slots:
         if self._mellanox.data_direct or all(gpu.device_class == _ACCELERATOR_CLASS for gpu in self._gpus):
             return likeliest
         # With no sign of a baseboard, only a rail that is left without its GPU shows that one is missing.
+        # Servers are sold with fewer GPUs than slots, but in pairs.
+        if missing > 1:
+            return []
         roots = self._roots_with_only_a_rail()
         beside_a_rail = [
             port.address
@@ -141,16 +150,20 @@ class Slots:
         return any(function.device_class == _NVSWITCH_CLASS for function in of_nvidia)
 
     def _others_hold_a_nic(self, port: Function) -> bool:
-        """Say whether most switches have a NIC in this place, and more of its model than this switch has anywhere."""
+        """Say whether most switches have a NIC of one model in this place, and this switch lacks it."""
         place = self._place_of_port(port)
         in_place = [nic for nic in self._nics_beside_gpus if self._place(nic.bridges) == place]
-        models = {nic.device_id for nic in in_place}
+        return any(
+            self._most_have_more(port, model, in_place) for model in {nic.device_id for nic in in_place}
+        )
+
+    def _most_have_more(self, port: Function, model: str | None, in_place: Sequence[Function]) -> bool:
+        """Say whether most switches have this model among `in_place`, and more of it than the switch of this port."""
         # The functions of one adapter share the port above them, and count once.
         root_of_port = {
-            nic.bridges[-1]: _root_port(nic) for nic in self._nics_beside_gpus if nic.device_id in models
+            nic.bridges[-1]: _root_port(nic) for nic in self._nics_beside_gpus if nic.device_id == model
         }
         adapters = Counter(root_of_port.values())
-        richer = {
-            _root_port(nic) for nic in in_place if adapters[_root_port(nic)] > adapters[_root_port(port)]
-        }
+        holders = {_root_port(nic) for nic in in_place if nic.device_id == model}
+        richer = {root for root in holders if adapters[root] > adapters[_root_port(port)]}
         return len(richer) > len(self._roots_with_gpu) / 2

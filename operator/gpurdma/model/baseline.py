@@ -92,4 +92,5 @@ class SetAside(Model):
     """Why a stored baseline was not used."""
 
     reason: Literal["Damaged", "OtherMachine"] = Field(description="Why, in one word.")
+    time: Time | None = Field(None, description="When it was set aside.")
     message: Text = Field("", description="What was wrong with it.")

@@ -1,10 +1,15 @@
 """The past of a node's faults, which the agent follows from one report to the next."""
 
-from typing import Annotated
+from datetime import timedelta
+from typing import Annotated, Final
 
 from pydantic import Field
 
 from gpurdma.model.base import Model, Text, Time, Word, at_most
+
+RETURN_WINDOW: Final = timedelta(hours=1)
+HOLD: Final = timedelta(minutes=10)
+"""A fault that returns within the window counts until it has stayed away for this long."""
 
 
 class StandingFault(Model):

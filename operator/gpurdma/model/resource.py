@@ -48,6 +48,9 @@ class Status(Observations, Conclusions):
     observed_probe_request: Line | None = Field(
         None, description="The last spec.probeRequest that was served."
     )
+    observed_relearn_request: Line | None = Field(
+        None, description="The last spec.relearnRequest that was served."
+    )
     observed_clear_request: Line | None = Field(
         None, description="The id of the last spec.clearRequest that was served."
     )

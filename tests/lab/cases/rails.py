@@ -1,9 +1,32 @@
 """Rails that are missing or slow, and nodes that start."""
 
+from datetime import UTC, datetime
+
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu, SetAside
 from tests.lab.cases.causes import node
+from tests.lab.reports import failed
 
 FAULTS = {"RailMissing", "SlowRail"}
+THEN = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def with_baseline(**rail):
+    gpu = BaselineGpu(pci="0000:13:00.0", rails=[RailOfGpu(nic="mlx5_0")])
+    return node().but(baseline=Baseline(since=THEN, gpus=[gpu], rails=[BaselineRail(nic="mlx5_0", **rail)]))
+
+
 CASES = {
+    "a rail of the baseline is gone": (
+        node(nic={"active": False, "lost": True}, only=0),
+        "partial RailMissing:e",
+    ),
+    "a port that was once faster": (with_baseline(gbps=800), "dmabuf SlowRail:w"),
+    "a node that has reached nobody": (with_baseline(last_tried=THEN), "dmabuf NotJoined:i"),
+    "a retest that hung": (node(gpu={"retest": failed("init", "Timeout")}, only=0), "dmabuf ResultsKept:w"),
+    "a damaged baseline": (
+        node().but(baseline_set_aside=SetAside(reason="Damaged", time=THEN, message="it lists a GPU twice")),
+        "dmabuf BaselineSetAside:w",
+    ),
     "a port at half the rate": (node(nic={"gbps": 200}, only=0), "dmabuf SlowRail:w"),
     "a GPU that borrows a far NIC": (node(pair={"distance": "NODE"}, only=0), "dmabuf RailMissing:w"),
     "just booted": (

@@ -109,14 +109,20 @@ def test_a_rail_that_dies_fails_and_counts_again_without_opening_a_gpu(node):
     assert (node.opened, node.paths) == ([], ["dmabuf", "partial", "dmabuf"])
 
 
-@pytest.mark.parametrize("kill", [lambda tree: tree.port("near", active=False), lambda t: unplug(t, "near")])
-def test_a_farther_nic_does_not_take_a_dead_rails_place(tmp_path, kill):
+@pytest.mark.parametrize(
+    ("kill", "reason"),
+    [
+        (lambda tree: tree.port("near", active=False), "RailPortDown"),
+        (lambda t: unplug(t, "near"), "RailMissing"),
+    ],
+)
+def test_a_farther_nic_does_not_take_a_dead_rails_place(tmp_path, kill, reason):
     node = Simulation(near_and_far(tmp_path))
     node.run()
     kill(node.tree)
     node.run()
     node.restart()
-    assert (node.run(HOUR).reason, node.report.gpus[0].rails) == ("RailPortDown", ["near"])
+    assert (node.run(HOUR).reason, node.report.gpus[0].rails) == (reason, ["near"])
     assert node.paths == ["dmabuf", "none"]
 
 
@@ -137,7 +143,7 @@ def test_a_nearer_nic_joins_only_once_the_busy_gpu_could_test_it(tmp_path):
     assert node.run(2 * HOUR).gpus[0].rails == ["far"]
     assert len(node.opened) == 1
     node.busy.clear()
-    assert "near" in node.run(5 * MINUTE).gpus[0].rails
+    assert node.run(5 * MINUTE).gpus[0].rails == ["near"]
     assert set(node.paths) == {"dmabuf"}
 
 
@@ -158,6 +164,7 @@ def test_a_transfer_that_a_dropping_port_broke_is_not_held_against_the_pair(node
     assert node.run().reason == "RailPortDown"
     node.busy = {A, B}
     node.during_probe = lambda: None
+    node.script = lambda *_: None
     assert node.port("mlx5_0", up=True).path == "dmabuf"
 
 
@@ -195,7 +202,7 @@ def test_a_renamed_device_is_the_same_rail(node):
     node.tree.rdma_device(folder, "ibp20s0")
     node.tree.port("ibp20s0", active=True, gbps=400)
     assert node.run().gpus[0].rails == ["ibp20s0", "mlx5_1"]
-    assert (node.asked, node.paths) == ([], ["dmabuf"])
+    assert (node.opened, node.paths) == ([], ["dmabuf"])
 
 
 def test_after_boot_a_down_nic_is_unknown_for_ten_minutes(tmp_path):

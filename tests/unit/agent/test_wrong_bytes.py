@@ -1,11 +1,11 @@
-"""Wrong bytes are seen once, and stand for the boot."""
+"""Wrong bytes are seen once, and stand until something that could have caused them has changed."""
 
 import pytest
 
 from gpurdma.model.resource import Spec
 from tests.lab.agent_simulation import HOUR, Simulation, failure
 from tests.lab.shapes import function, set_acs
-from tests.lab.sysfs import server
+from tests.lab.sysfs import gpu_address, server
 
 
 def corrupt_once(node, tests=("dmabuf", "peermem")):
@@ -18,16 +18,59 @@ def corrupt_once(node, tests=("dmabuf", "peermem")):
 
 
 @pytest.mark.parametrize("tests", [("dmabuf", "peermem"), ("control",)])
-def test_no_good_retry_restart_or_driver_clears_them(node, tests):
+def test_no_good_retry_restart_or_reboot_clears_them(node, tests):
     assert corrupt_once(node, tests).reason == "DataCorrupted"
     node.run(12 * HOUR)
     node.restart()
-    node.tree.nvidia_driver("590.1.2")
     node.spec = Spec(probe_request="2")
     assert (node.run(HOUR).reason, node.report.healthy) == ("DataCorrupted", False)
     assert node.paths == ["dmabuf", "partial"]
     node.reboot()
+    assert (node.run().fault, node.report.healthy) == ("DataCorrupted", False)
+
+
+CHANGES = {
+    "driver": lambda node: node.tree.nvidia_driver("590.1.2"),
+    "kernel": lambda node: node.tree.file("proc/sys/kernel/osrelease", "6.14.0"),
+    "IOMMU": lambda node: node.tree.iommu(function(node.tree, "0000:14:00.0"), "identity"),
+    "GPU": lambda node: node.facts.update({gpu_address(0): {"uuid": "GPU-new"}}),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_they_end_with_a_pass_after_a_change_and_not_with_the_change_alone(fresh, change):
+    fresh.facts = {gpu_address(index): {"uuid": f"GPU-{index}"} for index in range(2)}
+    (fresh.tree.sys / "kernel/iommu_groups").mkdir(parents=True)
+    fresh.run()
+    corrupt_once(fresh)
+    change(fresh)
+    fresh.busy = {gpu_address(0)}
+    fresh.reboot()
+    assert fresh.run().fault == "DataCorrupted"
+    fresh.busy.clear()
+    assert fresh.run(30).healthy is True
+
+
+def test_verifying_ends_them_once_the_pair_has_passed_again(node):
+    node.script = lambda gpu, test, nic: failure("compare", "Mismatch") if nic == "mlx5_0" else None
+    node.spec = Spec(probe_request="1")
+    node.run()
+    node.tracker.clear_lasting_faults(force=False)
+    node.script = lambda *_: None
+    node.spec = Spec(probe_request="2")
+    assert node.run().fault == "DataCorrupted"
+    node.tracker.clear_lasting_faults(force=False)
     assert node.run().healthy is True
+
+
+def test_force_ends_them_and_makes_up_no_pass(node):
+    node.script = lambda gpu, test, nic: failure("compare", "Mismatch") if nic == "mlx5_0" else None
+    node.spec = Spec(probe_request="1")
+    node.run()
+    node.script = lambda *_: None
+    node.busy = {gpu_address(0)}
+    node.tracker.clear_lasting_faults(force=True)
+    assert (node.run().path, node.report.healthy) == ("unknown", None)
 
 
 def test_they_fail_only_their_own_path(node):

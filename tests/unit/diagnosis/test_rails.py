@@ -82,20 +82,31 @@ def test_settings_that_match_nothing_show_nothing(settings):
     assert (status.path, status.reason) == ("unknown", "NothingSelected")
 
 
-@pytest.mark.parametrize("dead", [{"rail": ("PIX", 10, DOWN)}, {}], ids=["down", "off the bus"])
-def test_nothing_takes_a_dead_rails_place(dead):
-    status = machine(**dead, slower=("PIX", 100), farther=("NODE", 400))
-    assert rails(status, keep={GPU: ["rail"]}) == ["rail"]
-    judged = passing(status, keep={GPU: ["rail"]})
-    assert (judged.path, findings(judged)) == ("none", [("RailPortDown", "error")])
+@pytest.mark.parametrize(("dead", "code"), [(DOWN, "RailPortDown"), (DOWN | {"lost": True}, "RailMissing")])
+def test_nothing_takes_a_dead_rails_place(dead, code):
+    status = machine(rail=("PIX", 10, dead), slower=("PIX", 100), farther=("NODE", 400))
+    assert rails(status, keep={GPU: {"rail": 400}}) == ["rail"]
+    judged = passing(status, keep={GPU: {"rail": 400}})
+    assert (judged.path, findings(judged)) == ("none", [(code, "error")])
 
 
-def test_one_dead_rail_of_a_shared_switch_fails_the_gpu_even_if_it_vanished():
-    assert passing(machine(a=("PIX", 400)), keep={GPU: ["a", "b"]}).path == "none"
+def test_one_dead_rail_of_a_shared_switch_fails_the_gpu():
+    assert (
+        passing(machine(a=("PIX", 400), b=("PIX", 10, DOWN)), keep={GPU: {"a": 400, "b": 400}}).path == "none"
+    )
 
 
-def test_a_nearer_nic_that_comes_up_joins_the_rails():
-    assert rails(machine(old=("NODE", 400), new=("PIX", 400)), keep={GPU: ["old"]}) == ["new", "old"]
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        (("PIX", 100), ["new"]),
+        (("NODE", 800), ["new"]),
+        (("NODE", 400), ["new", "old"]),
+        (("NODE", 200), ["old"]),
+    ],
+)
+def test_a_nic_that_comes_up_is_held_against_the_rate_that_a_rail_has_had(new, expected):
+    assert rails(machine(old=("NODE", 100), new=new), keep={GPU: {"old": 400}}) == expected
 
 
 def test_a_nic_on_the_switch_that_was_down_all_along_is_the_rail():
@@ -128,7 +139,8 @@ def test_a_hidden_nic_keeps_its_last_result():
     [
         ({}, True),
         ({"a": ("PIX", 400, DOWN)}, True),
-        ({"a": ("PIX", 400), "b": ("PIX", 10, DOWN)}, True),
+        ({"a": ("PIX", 400), "b": ("PIX", 10, DOWN)}, False),
+        ({"far": ("SYS", 400), "nearer": ("NODE", 10, DOWN)}, True),
         ({"a": ("PIX", 400), "storage": ("SYS", 10, DOWN)}, False),
     ],
 )

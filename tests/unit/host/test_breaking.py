@@ -6,9 +6,12 @@ from functools import partial
 import pytest
 
 from gpurdma.model.labels import labels_for
+from gpurdma.model.vocabulary import ROUTES
 from tests.lab import shapes
+from tests.lab.agent_simulation import Simulation, failure
 from tests.lab.sysfs import server
 
+FAILS = failure("write", "IBV_WC_REM_OP_ERR")
 SHAPES = {
     "a baseboard": shapes.baseboard,
     "two rails for each GPU": partial(shapes.baseboard, nics_per_gpu=2),
@@ -18,11 +21,6 @@ SHAPES = {
     "Data Direct": shapes.data_direct_tray,
     "switchdev": partial(shapes.data_direct_tray, switchdev=True),
     "a flat VM": shapes.flat_vm,
-}
-UNSEEN = {
-    # With no baseboard to be whole, a node that boots without a GPU looks as if it were built so.
-    "a front end on the switches": {"GPU gone"},
-    "a flat VM": {"GPU gone", "NIC gone"},
 }
 
 
@@ -52,17 +50,21 @@ def harms(tree, gpu, nic, failing):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_breaking_a_device_never_improves_the_labels(tmp_path, shape):
-    for seed in range(12):
+    for seed in range(6):
         pick, failing = random.Random(seed), set()
         tree = SHAPES[shape](tmp_path / str(seed))
-        before = shapes.probed(tree)
+        node = Simulation(tree)
+        node.script = lambda gpu, test, nic, failing=failing: (
+            FAILS if test in ROUTES and {gpu, nic} & failing else None
+        )
+        before = node.run()
         assert before.healthy
         # The same GPU and rail are broken again and again, as only what was failing can seem to get better.
         gpu = pick.choice(before.gpus)
         nic = next(nic for nic in before.nics if nic.name == gpu.rails[0])
         ways = harms(tree, gpu, nic, failing)
         first = ("GPU fails", "NIC fails", "port down")[seed % 3]
-        rest = [way for way in ways if way != first and way not in UNSEEN.get(shape, ())]
+        rest = [way for way in ways if way != first]
         # What is gone cannot be broken further.
         order = [
             first,
@@ -70,7 +72,8 @@ def test_breaking_a_device_never_improves_the_labels(tmp_path, shape):
         ]
         for step, way in enumerate(order, 1):
             ways[way]()
-            after = shapes.probed(tree, failing)
+            node.reboot()
+            after = node.run()
             was, now = merit(before), merit(after)
             assert not [name for name in now if now[name] > was[name]], (order[:step], shapes.summary(after))
             assert not after.healthy

@@ -7,10 +7,13 @@ import sys
 
 import pytest
 
+from tests.lab.agent_simulation import MINUTE, Simulation
 from tests.lab.rig import gpurdma
+from tests.lab.sysfs import Tree
 from tests.lab.tools import ROOT
 
 MACHINES = ROOT.parent / "shared" / "machines"
+LAYOUTS = ROOT.parent / "shared" / "layouts"
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason="needs ../shared/machines"))
 
 
@@ -54,3 +57,20 @@ def test_a_real_layout_gives_its_known_answer(layout, tmp_path):
     for address in {int(text, 16) for text in addresses} - {0}:
         assert f"{address:x}" not in done.stdout
         assert str(address) not in done.stdout
+
+
+@pytest.mark.parametrize(
+    "layout", sorted(LAYOUTS.glob("*.json")) or [ABSENT], ids=lambda path: path and path.stem
+)
+def test_a_sound_machine_draws_no_alarm_on_its_first_boot_or_its_second(layout, tmp_path):
+    subprocess.run([sys.executable, "-B", MACHINES / "mksysfs.py", layout, tmp_path], check=True)
+    expect = json.loads(layout.read_text())["expect"]
+    node = Simulation(Tree(tmp_path))
+    for _ in range(2):
+        report = node.run(MINUTE)
+        assert {gpu.pci: sorted(gpu.rails) for gpu in report.gpus} == expect["rails"]
+        assert (report.healthy, [finding.code for finding in report.findings]) == (
+            expect["healthy"],
+            expect["findings"],
+        )
+        node.reboot(uptime=MINUTE)

@@ -90,7 +90,7 @@ def test_a_nic_that_is_gone_is_named_and_nothing_routes_round_it(tmp_path):
     tree = shapes.baseboard(tmp_path)
     unplug(tree, "0000:34:00.0")
     status = probed(tree)
-    assert summary(status) == "partial unhealthy RailMissing"
+    assert summary(status) == "dmabuf unhealthy RailMissing"
     assert status.findings[0].devices == ["0000:32:01.0", gpu_address(2)]
     assert status.advice == []
 
@@ -106,7 +106,7 @@ def test_a_nic_that_is_gone_with_its_port_is_still_a_fault(tmp_path):
 def test_a_baseboard_that_booted_without_a_gpu(tmp_path, gone):
     tree = shapes.baseboard(tmp_path)
     unplug(tree, gone)
-    assert (summary(probed(tree)), probed(tree).gpus_capable) == ("partial unhealthy GpuLost", 7)
+    assert (summary(probed(tree)), probed(tree).gpus_capable) == ("dmabuf unhealthy GpuLost", 7)
 
 
 def test_without_nvswitches_a_rail_that_has_no_gpu_shows_the_loss(tmp_path):
@@ -123,6 +123,42 @@ def test_spare_slots_are_no_lost_gpus(tmp_path, gpus):
     tree = server(tmp_path, 8)
     for index in range(gpus, 8):
         unplug(tree, gpu_address(index))
+    assert summary(probed(tree)) == "dmabuf healthy"
+
+
+def test_a_server_that_was_bought_with_six_gpus_for_its_eight_rails_lacks_none(tmp_path):
+    tree = server(tmp_path, 8)
+    for index in (6, 7):
+        unplug(tree, gpu_address(index))
+    assert summary(probed(tree)) == "dmabuf healthy"
+
+
+@pytest.mark.parametrize(
+    ("efa", "expected"), [(True, "dmabuf healthy"), (False, "dmabuf unhealthy RailMissing")]
+)
+def test_one_nic_fewer_is_no_fault_where_nics_are_attached_one_by_one(tmp_path, efa, expected):
+    tree = server(tmp_path, 8, 4, efa=efa)
+    unplug(tree, "0000:14:00.0")
+    assert summary(probed(tree)) == expected
+
+
+@pytest.mark.parametrize("gbps", [100, 400])
+def test_front_end_nics_have_no_vote_on_how_many_rails_a_gpu_should_have(tmp_path, gbps):
+    tree = server(tmp_path, 8)
+    for index in range(0, 8, 2):
+        address = f"0000:{0x10 * (index + 1) + 4:02x}:00.0"
+        port = function(tree, address).parent
+        unplug(tree, address)
+        if index % 4 == 0:
+            card(tree, port, address, f"front{index}", "101d", gbps, numa=index // 4)
+    assert summary(probed(tree)) == "dmabuf healthy FarTopology"
+
+
+def test_a_nic_on_vfio_is_not_missing(tmp_path):
+    tree = shapes.baseboard(tmp_path, 2)
+    port = function(tree, "0000:14:00.0").parent
+    unplug(tree, "0000:14:00.0")
+    tree.function(port, "0000:14:00.0", "15b3:1021", 0x0207, "vfio-pci")
     assert summary(probed(tree)) == "dmabuf healthy"
 
 
@@ -270,7 +306,7 @@ def test_a_flat_vm_whose_rails_are_all_down_does_not_pass_on_its_front_end(tmp_p
 def test_a_flat_vm_with_eight_rails_and_seven_gpus_has_lost_one(tmp_path):
     tree = shapes.flat_vm(tmp_path, gpus=8)
     unplug(tree, "0003:00:00.0")
-    assert summary(probed(tree)) == "partial unhealthy GpuLost VirtualTopology"
+    assert summary(probed(tree)) == "dmabuf unhealthy GpuLost VirtualTopology"
 
 
 def test_a_nic_that_is_gone_from_one_of_four_host_bridges(tmp_path):

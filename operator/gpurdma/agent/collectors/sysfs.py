@@ -40,7 +40,14 @@ class Scanner:
         except NoSysfs as error:
             return NotHere(str(error))
         booted_at = self._snapshot.booted_at if self._snapshot else self._boot_time(now)
-        self._snapshot = Snapshot(status, self._physical_functions(status), versions, booted_at)
+        self._snapshot = Snapshot(
+            status,
+            self._physical_functions(status),
+            versions,
+            booted_at,
+            on_the_bus=set(entries(f"{self._root}/sys/bus/pci/devices")),
+            with_an_interface={nic.name for nic in status.known_nics if self._interfaces(nic)},
+        )
         self._watched = watched
         self._scanned_at = now
         return self._snapshot
@@ -51,6 +58,10 @@ class Scanner:
 
     def _function(self, address: str | None) -> str:
         return f"{self._root}/sys/bus/pci/devices/{address}"
+
+    def _interfaces(self, nic: Nic) -> list[str]:
+        """List a RoCE port's network interfaces. An InfiniBand port lives on without its own."""
+        return entries(f"{self._function(nic.pci)}/net") if nic.link_layer == "Ethernet" else []
 
     def _physical_functions(self, status: Status) -> dict[str, str]:
         addresses = [nic.pci for nic in status.known_nics if nic.pci]
@@ -88,6 +99,7 @@ class Scanner:
         return [
             read(f"{port}/state"),
             read(f"{port}/rate"),
+            self._interfaces(nic),
             read(f"{function}/current_link_speed"),
             read(f"{function}/current_link_width"),
         ]

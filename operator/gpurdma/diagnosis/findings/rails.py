@@ -1,26 +1,39 @@
-"""A rail is missing, or its port is slower than it should be."""
+"""A rail is missing, or its port is slower than it should be. The baseline says so, or else the GPU's siblings do."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import siblings
-from gpurdma.diagnosis.findings.rule import (
-    Notice,
-    Rule,
-)
+from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule
 from gpurdma.diagnosis.outcomes import Machine
+from gpurdma.model.observations import Nic
+
+_IF_ON_PURPOSE = "If that is on purpose, run `kubectl gpurdma reprobe --relearn` for this node."
 
 
-def _missing_rails(machine: Machine) -> Iterator[Notice]:
+def _gone(problem: RouteProblem) -> str | None:
+    nic = problem.nic
+    if problem.grounds.source != "port" or not (nic and nic.lost):
+        return None
+    place = f" from {nic.pci}" if nic.pci and nic.pci != nic.name else ""
+    return f"{nic.name}, a rail of GPU {problem.gpu.pci} in the baseline, is gone{place}."
+
+
+def _fewer_than_siblings(machine: Machine) -> Iterator[Notice]:
     for shortage in siblings.shortages(machine):
         gpu = shortage.gpu
-        devices = [nic.name for nic in shortage.down + shortage.slower]
-        if gpu.empty_nic_slots:
+        nics = shortage.down + shortage.slower
+        is_told_otherwise = any(machine.in_baseline(nic.name) for nic in nics) or (
+            shortage.down and not shortage.has
+        )
+        if is_told_otherwise:
+            continue
+        devices = [nic.name for nic in nics]
+        if shortage.down:
+            why = f"{', '.join(nic.name for nic in shortage.down)} is down"
+        elif gpu.empty_nic_slots:
             why = f"PCIe port {', '.join(gpu.empty_nic_slots)} has no NIC"
             devices = gpu.empty_nic_slots
-        elif shortage.down and not shortage.has:
-            continue  # RailPortDown says it all.
-        elif shortage.down:
-            why = f"{', '.join(nic.name for nic in shortage.down)} is down"
         elif shortage.slower:
             why = f"{shortage.slower[0].name} is slower, at {shortage.slower[0].gbps:g} Gb/s"
         else:
@@ -28,32 +41,81 @@ def _missing_rails(machine: Machine) -> Iterator[Notice]:
         message = (
             f"GPU {gpu.pci} has {shortage.has} of the {shortage.usual} rails that its siblings have: {why}."
         )
-        yield Notice("error" if gpu.empty_nic_slots else "warning", message, [gpu.pci, *devices])
+        yield Notice("warning", message, [gpu.pci, *devices])
+
+
+def _nics_among(machine: Machine, devices: Sequence[str]) -> list[Nic]:
+    return [machine.nics[name] for name in devices if name in machine.nics]
+
+
+def _step_for_missing(machine: Machine, devices: Sequence[str]) -> str | None:
+    nics = _nics_among(machine, devices)
+    if gone := next((nic for nic in nics if nic.lost and nic.pci), None):
+        return (
+            f"Run `lspci -k -s {shlex.quote(gone.pci or '')}`. If it lists the card, load its RDMA driver. If not, "
+            f"power-cycle the node once, and then have the card reseated or replaced. {_IF_ON_PURPOSE}"
+        )
+    if not nics or nics[0].lost:
+        return None
+    return (
+        f"Check the cable and the switch port of {nics[0].name}. If it is unused on purpose, leave it out with "
+        f"--nic {shlex.quote('^' + nics[0].name)} (the chart's agent.nics)."
+    )
 
 
 def _slow_ports(machine: Machine) -> Iterator[Notice]:
+    told = set()
+    for name in dict.fromkeys(pair.nic for pair in machine.rail_pairs):
+        nic = machine.nics.get(name)
+        rail = machine.in_baseline(name)
+        is_rated = nic and not (nic.down or nic.port_error) and (nic.active or not nic.admin_down)
+        if nic and nic.gbps and is_rated and rail and rail.gbps and nic.gbps < rail.gbps:
+            told.add(name)
+            yield Notice(
+                "warning", f"{name} runs at {nic.gbps:g} Gb/s, and has run at {rail.gbps:g}.", [name]
+            )
     for nic, usual in siblings.slow_ports(machine):
-        yield Notice(
-            "warning", f"{nic.name} runs at {nic.gbps:g} Gb/s, and its siblings at {usual:g}.", [nic.name]
-        )
+        if nic.name not in told:
+            message = f"{nic.name} runs at {nic.gbps:g} Gb/s, and its siblings at {usual:g}."
+            yield Notice("warning", message, [nic.name])
 
 
-RULES = [
+def _step_for_slow(machine: Machine, devices: Sequence[str]) -> str | None:
+    nics = _nics_among(machine, devices)
+    if not nics:
+        return None
+    on_purpose = f" {_IF_ON_PURPOSE}" if machine.in_baseline(nics[0].name) else ""
+    if len(nics) > len({pair.nic for pair in machine.rail_pairs}) / 2 and len(nics) > 1:
+        return f"So many cables do not fail at once: check the speed that is set on their switch ports.{on_purpose}"
+    return (
+        f"Reseat the cable and the transceivers of {nics[0].name} at both ends. If the rate stays low, check the "
+        f"speed of its switch port, and replace the cable.{on_purpose}"
+    )
+
+
+MISSING_RULES = [
     Rule(
         "RailMissing",
-        "A GPU has fewer rails than most of its siblings. It fails if the NIC's own PCIe port is empty.",
-        "If the NIC is not in `lspci`, power-cycle the node, and then have it reseated or replaced. If it is down "
-        "or slower, check its cable and its switch port. On a node that is built so, use --ignore-finding "
-        "RailMissing (the chart's agent.ignoreFindings), and leave an empty port out with --nic '^ADDRESS' (agent.nics).",
-        notices=_missing_rails,
+        "A rail of the [baseline](verdict.md#the-baseline) is gone, and its GPU fails. As a warning that changes no "
+        "path: a GPU has fewer rails than most of its siblings.",
+        "If the NIC is not in `lspci`, power-cycle the node once, and then have it reseated or replaced. On a node "
+        "that is built so, use --ignore-finding RailMissing (the chart's agent.ignoreFindings).",
+        cause=_gone,
+        notices=_fewer_than_siblings,
+        first_step=_step_for_missing,
         fault=True,
         settles_after_boot=True,
     ),
+]
+
+SLOW_RULES = [
     Rule(
         "SlowRail",
-        "A rail's port rate is below that of at least half of the node's rails of the same model.",
+        "A rail's port rate is below what it has been, or below that of at least half of the node's rails of the "
+        "same model.",
         "Reseat or replace its cable and transceivers, and check the speed of its switch port (`mlxlink`, `ethtool`).",
         notices=_slow_ports,
+        first_step=_step_for_slow,
         fault=True,
         settles_after_boot=True,
     ),

@@ -34,7 +34,7 @@ class Observations(Model):
     )
     baseline: Baseline | None = Field(None, description="What the node has been seen to have.")
     baseline_set_aside: SetAside | None = Field(
-        None, description="Why a stored baseline was not used, if that happened during this boot."
+        None, description="Why a stored baseline was not used, for a day after that."
     )
     faults: Annotated[list[StandingFault], at_most(maxItems=32)] | None = Field(
         None, description="Since when each fault has stood, and which ones are gone and still count."
