@@ -1718,17 +1718,16 @@ spec:
                     type: string
                     maxLength: 12
                   time:
-                    description: When it was set aside.
                     format: date-time
                     maxLength: 40
                     type: string
+                    description: When it was set aside.
                   message:
                     description: What was wrong with it.
                     maxLength: 1024
                     type: string
                 required:
                 - reason
-                - time
                 type: object
               faults:
                 items:

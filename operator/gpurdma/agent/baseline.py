@@ -137,7 +137,8 @@ def with_measured_rates(baseline: Baseline, before: Status, after: Status) -> Ba
     figures: dict[str, float] = {}
     for pair in bandwidth.timed_rails(machine):
         gbps = bandwidth.slowest_gbps(pair)
-        if gbps and pair.nic not in slow and pair.bandwidth != earlier.get((pair.gpu, pair.nic)):
+        is_sound = pair.nic not in slow and pair.bandwidth and not pair.bandwidth.degraded_links
+        if gbps and is_sound and pair.bandwidth != earlier.get((pair.gpu, pair.nic)):
             figures[pair.nic] = min(gbps, figures.get(pair.nic, gbps))
 
     def with_figure(rail: BaselineRail) -> BaselineRail:

@@ -320,7 +320,11 @@ class Machine:
         """
         if not self.host.starting or not self.gpus:
             return False
-        down = {nic.name for nic in map(self.nic, self.rail_pairs) if nic.down or nic.port_error}
+        down = {
+            nic.name
+            for nic in map(self.nic, self.rail_pairs)
+            if nic.down or nic.port_error or nic.uplinks_down
+        }
         baseline = self.observed.baseline
         if baseline and baseline.first_boot_id != self.host.boot_id:
             return any(map(self.in_baseline, down))

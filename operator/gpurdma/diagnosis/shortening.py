@@ -58,7 +58,8 @@ def _distinct_pairs(machine: Machine, gpu: Gpu) -> list[Pair]:
 
     def kind(pair: Pair) -> Hashable:
         gists = tuple(_gist(machine.pair_grounds(gpu, pair, route)) for route in ROUTES)
-        return pair.distance, bool(pair.acs_redirect), pair.vmm is not None, machine.nic(pair).software, gists
+        nic = machine.nic(pair)
+        return pair.distance, bool(pair.acs_redirect), pair.vmm is not None, nic.software, nic.network, gists
 
     return _one_of_each(machine.rails[gpu.pci], kind) + _one_of_each(machine.missed_ports(gpu), kind)
 

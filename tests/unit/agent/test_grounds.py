@@ -332,7 +332,10 @@ def test_other_expectations_are_recorded_and_open_no_gpu(node):
     assert (node.run(MINUTE).expect, node.report.ignored_findings, node.asked) == (None, None, [])
 
 
-def test_a_port_that_is_switched_off_keeps_its_result_and_does_not_flap(node):
+def test_a_port_that_is_switched_off_keeps_its_result_and_does_not_flap(fresh):
+    node = fresh
+    node.tree.port("mlx5_0", active=True, link_layer="Ethernet")
+    node.run()
     for _ in range(3):
         switch_off(node.tree, "mlx5_0")
         node.spec = Spec(probe_request=str(node.now))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpurdma.agent.collectors.collector import NotHere
 from gpurdma.agent.snapshot import Snapshot
+from gpurdma.host import uplinks
 from gpurdma.host.files import entries, link_name, read, read_bytes, read_number
 from gpurdma.host.scanning import NoSysfs
 from gpurdma.host.stalls import READ_TIMEOUT, past_stalls, stalled_files
@@ -88,8 +89,6 @@ class Scanner:
         return [
             link_name(f"{function}/driver"),
             read_bytes(f"{function}/config", 4),
-            # An idle GPU lowers its link's speed, so only the width tells.
-            read(f"{function}/current_link_width"),
         ]
 
     def _read_nic(self, nic: Nic, snapshot: Snapshot) -> list[object]:
@@ -100,6 +99,7 @@ class Scanner:
             read(f"{port}/state"),
             read(f"{port}/rate"),
             self._interfaces(nic),
+            uplinks.states(function) if nic.uplinks else None,
             read(f"{function}/current_link_speed"),
             read(f"{function}/current_link_width"),
         ]

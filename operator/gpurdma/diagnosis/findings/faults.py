@@ -26,7 +26,7 @@ def _empty_gpu_slots(machine: Machine) -> Iterator[Notice]:
     ports = machine.host.empty_gpu_slots or []
     for port in ports:
         where = "" if port == "unknown" else f": PCIe port {port} is empty"
-        yield Notice("error", f"The baseboard lacks {len(ports)} of its GPUs{where}.", [port])
+        yield Notice("warning", f"The baseboard lacks {len(ports)} of its GPUs{where}.", [port])
 
 
 def _bring_back(machine: Machine, devices: Sequence[str]) -> str:

@@ -1,14 +1,11 @@
 """A rail is missing, or its port is slower than it should be. The baseline says so, or else the GPU's siblings do."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from gpurdma.diagnosis import siblings
-from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule
+from gpurdma.diagnosis.findings.rule import Notice, RouteProblem, Rule, command
+from gpurdma.diagnosis.findings.steps import leaving_out, nics_among, on_node
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.model.observations import Nic
-
-_IF_ON_PURPOSE = "If that is on purpose, run `kubectl gpurdma reprobe --relearn` for this node."
 
 
 def _gone(problem: RouteProblem) -> str | None:
@@ -44,23 +41,21 @@ def _fewer_than_siblings(machine: Machine) -> Iterator[Notice]:
         yield Notice("warning", message, [gpu.pci, *devices])
 
 
-def _nics_among(machine: Machine, devices: Sequence[str]) -> list[Nic]:
-    return [machine.nics[name] for name in devices if name in machine.nics]
+def _if_on_purpose(machine: Machine) -> str:
+    return f"If that is on purpose, run {on_node(machine, 'reprobe', '--relearn')}."
 
 
 def _step_for_missing(machine: Machine, devices: Sequence[str]) -> str | None:
-    nics = _nics_among(machine, devices)
+    nics = nics_among(machine, devices)
     if gone := next((nic for nic in nics if nic.lost and nic.pci), None):
         return (
-            f"Run `lspci -k -s {shlex.quote(gone.pci or '')}`. If it lists the card, load its RDMA driver. If not, "
-            f"power-cycle the node once, and then have the card reseated or replaced. {_IF_ON_PURPOSE}"
+            f"Run {command('lspci', '-k', '-s', gone.pci or '')}. If it lists the card, load its RDMA driver. If not, "
+            f"power-cycle the node once, and then have the card reseated or replaced. {_if_on_purpose(machine)}"
         )
     if not nics or nics[0].lost:
         return None
-    return (
-        f"Check the cable and the switch port of {nics[0].name}. If it is unused on purpose, leave it out with "
-        f"--nic {shlex.quote('^' + nics[0].name)} (the chart's agent.nics)."
-    )
+    leaving_it_out = leaving_out(machine, "nic", [nics[0].name])
+    return f"Check the cable and the switch port of {nics[0].name}. If it is unused on purpose, {leaving_it_out}."
 
 
 def _slow_ports(machine: Machine) -> Iterator[Notice]:
@@ -81,10 +76,10 @@ def _slow_ports(machine: Machine) -> Iterator[Notice]:
 
 
 def _step_for_slow(machine: Machine, devices: Sequence[str]) -> str | None:
-    nics = _nics_among(machine, devices)
+    nics = nics_among(machine, devices)
     if not nics:
         return None
-    on_purpose = f" {_IF_ON_PURPOSE}" if machine.in_baseline(nics[0].name) else ""
+    on_purpose = f" {_if_on_purpose(machine)}" if machine.in_baseline(nics[0].name) else ""
     if len(nics) > len({pair.nic for pair in machine.rail_pairs}) / 2 and len(nics) > 1:
         return f"So many cables do not fail at once: check the speed that is set on their switch ports.{on_purpose}"
     return (
