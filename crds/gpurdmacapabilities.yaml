@@ -2143,6 +2143,49 @@ spec:
                 maxItems: 100
                 type: array
                 description: What has happened on the node, oldest first.
+              users:
+                items:
+                  description: A pod that has one of the node's GPUs open.
+                  properties:
+                    podUID:
+                      description: The pod's UID.
+                      maxLength: 72
+                      type: string
+                    gpus:
+                      description: The PCI addresses of the GPUs that it has open.
+                      items:
+                        maxLength: 72
+                        type: string
+                      maxItems: 128
+                      type: array
+                    nics:
+                      description: The NICs that its transport was seen on, or else all that it has open.
+                      items:
+                        maxLength: 72
+                        type: string
+                      maxItems: 256
+                      type: array
+                    transport:
+                      description: 'gpudirect: it has GPU memory registered with a NIC. host: it sends by RDMA from host memory
+                        alone. none: it has no RDMA device open. unknown: the kernel proves none of these.'
+                      enum:
+                      - gpudirect
+                      - host
+                      - none
+                      - unknown
+                      type: string
+                      maxLength: 9
+                    reason:
+                      maxLength: 72
+                      type: string
+                      description: Why the transport is unknown.
+                  required:
+                  - podUID
+                  - transport
+                  type: object
+                maxItems: 64
+                type: array
+                description: The pods that have a GPU open. Absent where there are none, or the agent cannot see them.
               agent:
                 description: The GPUs that wait for a test.
                 properties:

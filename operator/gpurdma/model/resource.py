@@ -11,6 +11,7 @@ from gpurdma.model.last_check import LastCheck
 from gpurdma.model.memory import MOST_MEMORY_BYTES, AgentState
 from gpurdma.model.observations import Observations
 from gpurdma.model.task import FailedCheck, Task, TaskAnswer
+from gpurdma.model.users import MOST_USERS, User
 from gpurdma.model.vocabulary import API_VERSION, KIND
 from gpurdma.model.watching import CheckRequest, ClearRequest
 
@@ -57,6 +58,10 @@ class Status(Observations, Conclusions):
     check_request: CheckRequest | None = Field(None, description="The agent asks for a link check.")
     history: Annotated[list[Entry], at_most(maxItems=MOST_ENTRIES)] | None = Field(
         None, description="What has happened on the node, oldest first."
+    )
+    users: Annotated[list[User], at_most(maxItems=MOST_USERS)] | None = Field(
+        None,
+        description="The pods that have a GPU open. Absent where there are none, or the agent cannot see them.",
     )
     agent: AgentState | None = Field(None, description="The GPUs that wait for a test.")
     memory: Annotated[str, at_most(maxLength=MOST_MEMORY_BYTES)] | None = Field(
