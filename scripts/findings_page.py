@@ -3,9 +3,10 @@
 import sys
 
 from gpurdma.check import causes
-from gpurdma.diagnosis.advice import TABLE, Row
+from gpurdma.diagnosis.advice import TABLE
 from gpurdma.diagnosis.findings.catalog import GROUPS
 from gpurdma.diagnosis.findings.rule import Rule
+from gpurdma.diagnosis.libraries.row import Row
 from gpurdma.diagnosis.traits import TRAITS
 from gpurdma.job import explanation
 from gpurdma.model.text import joined

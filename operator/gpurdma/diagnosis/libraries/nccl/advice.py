@@ -1,0 +1,42 @@
+"""What to set for NCCL, where its defaults go wrong."""
+
+from gpurdma.diagnosis.libraries.row import (
+    BEST_GID,
+    HOST_GID,
+    HOST_NAMES,
+    HOST_PKEY,
+    NO_FALLBACK,
+    OTHER_PARTITION,
+    STRAY_NICS,
+    TOO_FAR,
+    Row,
+)
+
+ADVICE = [
+    Row("nccl", "all", "nvidia capable via-cpu !grace !efa", TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}, blocks=True),
+    Row("nccl", "all", "nvidia capable between-cpus", TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}, blocks=True),
+    Row("nccl", "before 2.27", "nvidia capable via-cpu grace",
+        "It skips GPUDirect for a NIC that hangs off the Grace CPU.", {"NCCL_NET_GDR_LEVEL": "SYS"}),
+    Row("nccl", "2.13 and later", "nvidia peermem-only import-misleads", NO_FALLBACK,
+        {"NCCL_DMABUF_ENABLE": "0"}, any_version=True, blocks=True),
+    Row("nccl", "2.13", "nvidia peermem-only exports !import-misleads",
+        "It can try dma-buf on a NIC that lacks it, and fail.", {"NCCL_DMABUF_ENABLE": "0"}, any_version=True),
+    Row("nccl", "before 2.23", "nvidia unmarked-peermem !efa",
+        "It overlooks nvidia_peermem here, and can silently stage through host memory. Use 2.23.4 or later."),
+    Row("nccl", "all", "nvidia dmabuf no-rdma-attribute",
+        "It wants the driver's GPUDirect RDMA attribute even for dma-buf, so it stages through host memory."),
+    Row("nccl", "before 2.27", "nvidia dmabuf data-direct",
+        "It does not know Data Direct, which these rails need. Use 2.27 or later."),
+    Row("nccl", "all", "nvidia capable virtual !efa",
+        "It cannot see which NIC is near which GPU. Mount the provider's topology file, and name it in NCCL_TOPO_FILE."),
+    Row("nccl", "all", "nvidia capable stray-nics !efa", STRAY_NICS,
+        {"NCCL_IB_HCA": "={rails}"}, host_only=HOST_NAMES),
+    Row("nccl", "before 2.21", "nvidia capable gid", BEST_GID, {"NCCL_IB_GID_INDEX": "{gid}"}, host_only=HOST_GID),
+    Row("nccl", "all", "nvidia capable pkey", OTHER_PARTITION,
+        {"NCCL_IB_PKEY": "{pkey}"}, host_only=HOST_PKEY, blocks=True),
+    Row("nccl", "2.27 and later", "data-direct-fails",
+        "It fails where Data Direct does. Until that is mended, this sends traffic through the CPU, which is slower.",
+        {"NCCL_IB_DATA_DIRECT": "0"}, any_version=True, blocks=True),
+    Row("nccl", "all", "nvidia capable strict-ordering",
+        "It asks for relaxed ordering in vain, which can halve the rate. Allow it in the NIC's and the host's firmware."),
+]  # fmt: skip

@@ -1,0 +1,10 @@
+"""NVSHMEM, on which DeepEP runs."""
+
+from gpurdma.diagnosis.libraries.library import Library
+from gpurdma.diagnosis.libraries.nvshmem.advice import ADVICE
+
+LIBRARY = Library(
+    name="nvshmem",
+    title="NVSHMEM",
+    advice=ADVICE,
+)

@@ -1,0 +1,10 @@
+"""RCCL, which is NCCL for AMD's GPUs."""
+
+from gpurdma.diagnosis.libraries.library import Library
+from gpurdma.diagnosis.libraries.rccl.advice import ADVICE
+
+LIBRARY = Library(
+    name="rccl",
+    title="RCCL",
+    advice=ADVICE,
+)

@@ -1,0 +1,28 @@
+"""Every library that is known here."""
+
+from gpurdma.diagnosis.libraries import (
+    aws_ofi_nccl,
+    libfabric,
+    mooncake,
+    nccl,
+    nixl,
+    nvshmem,
+    others,
+    rccl,
+    ucx,
+)
+
+LIBRARIES = {
+    library.name: library
+    for library in (
+        nccl.LIBRARY,
+        rccl.LIBRARY,
+        ucx.LIBRARY,
+        nixl.LIBRARY,
+        libfabric.LIBRARY,
+        aws_ofi_nccl.LIBRARY,
+        mooncake.LIBRARY,
+        nvshmem.LIBRARY,
+        *others.LIBRARIES,
+    )
+}
