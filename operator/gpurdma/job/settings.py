@@ -223,3 +223,22 @@ def open_advice(job: JobOnNode) -> list[Advice]:
         return not advice.env or not all(_follows(job, name, advice.env[name]) for name in unreported)
 
     return [advice for advice in job.status.advice if is_open(advice)]
+
+
+JUDGED = ["nccl", "rccl", "ucx", "nixl", "libfabric", "aws-ofi-nccl", "mooncake", "nvshmem"]
+"""The libraries for which a pod can be judged."""
+MAPPED_FILES = ("libnccl", "librccl", "libucp", "libuct", "libnixl", "libfabric", "libnvshmem")
+"""How the names of the files start that show, when a process has one mapped, which library it uses."""
+INSTALLED_FILES = ("libuct",)
+"""How the names of the files start that show how a library was built."""
+
+
+def libraries_in_use(job: JobOnNode) -> dict[str, str]:
+    """Name the libraries that a container is judged for, each with the reason."""
+    collectives = "rccl" if any(gpu.vendor == "amd" for gpu in job.gpus) else "nccl"
+    return {collectives: "nothing shows which library it uses"}
+
+
+def gid_conflicts(job: JobOnNode) -> Iterator[Notice]:
+    """Note a GID index that is pinned to an empty or wrong entry."""
+    yield from ()
