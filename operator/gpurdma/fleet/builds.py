@@ -26,6 +26,8 @@ class Build:
     """Each key is a phrase with a place for its value."""
     subnets: dict[str, frozenset[int]]
     """For each IPv4 subnet, the indices of the GPUs that have a rail in it."""
+    port_rates: dict[str, float]
+    """The rate of each rail's port that is up, by its PCI address and its port's number."""
 
 
 def phrase(trait: str, value: str) -> str:
@@ -64,6 +66,7 @@ def build_of(status: Json) -> Build:
         gpu_count=len(gpus),
         traits={trait: value for trait, value in traits.items() if value},
         subnets=_subnets(placed_gpus, nics),
+        port_rates=_port_rates(gpus, nics),
     )
 
 
@@ -105,6 +108,13 @@ def _distances(gpus: list[Json], pairs: list[Json]) -> str:
     usual = Counter(farthest.values()).most_common(1)[0][0]
     others = [f"{distance} for GPU{index}" for index, distance in farthest.items() if distance != usual]
     return f"{usual} but {' and '.join(others)}" if others else usual
+
+
+def _port_rates(gpus: list[Json], nics: list[Json]) -> dict[str, float]:
+    """Give the rates of the rails' ports. A new driver may give them other names, so those are not the key."""
+    rails = {rail for gpu in gpus for rail in gpu.get("rails", [])}
+    live = [nic for nic in nics if nic["name"] in rails and nic.get("active") and nic.get("gbps")]
+    return {f"{nic.get('pci', nic['name'])}/{nic['name'].partition(':')[2]}": nic["gbps"] for nic in live}
 
 
 def _subnets(gpus: list[Json], nics: list[Json]) -> dict[str, frozenset[int]]:

@@ -11,6 +11,8 @@ from gpurdma.fleet.summary import UNREPORTED
 
 _RANKS = {"dmabuf": 3, "peermem": 2, "partial": 1}
 """Every other path keeps all jobs off the node."""
+_WORSE_FROM_PERCENT = 20
+_TOLD_FROM_PERCENT = 10
 
 
 class _Difference(NamedTuple):
@@ -69,6 +71,8 @@ def _differences(old: ReportDigest | None, new: ReportDigest | None) -> Iterator
         yield from _in_findings(old, new)
         if old.path is not None and new.path is not None:
             yield from _in_build(old.build, new.build)
+            yield from _in_port_rates(old.build, new.build)
+            yield from _in_measured_rates(old, new)
 
 
 def _in_path(old: ReportDigest, new: ReportDigest) -> Iterator[_Difference]:
@@ -96,10 +100,41 @@ def _in_findings(old: ReportDigest, new: ReportDigest) -> Iterator[_Difference]:
     faults = new.faults
     for code in after - before:
         yield _Difference(f"{code} appeared", worse=code in faults)
+    for code in old.faults & faults:
+        if _devices_of(new, code) > _devices_of(old, code):
+            yield _Difference(f"{code} spread to more devices", worse=True)
     # A node that could not be tested has not shown that a fault is mended.
     if new.path not in (None, "unknown"):
         for code in before - after:
             yield _Difference(f"{code} cleared")
+
+
+def _devices_of(report: ReportDigest, code: str) -> int:
+    return sum(len(finding.get("devices", [])) for finding in report.findings if finding["code"] == code)
+
+
+def _in_port_rates(old: Build, new: Build) -> Iterator[_Difference]:
+    rates = {(old.port_rates.get(port, after), after) for port, after in new.port_rates.items()}
+    for before, after in rates:
+        if after < before:
+            yield _Difference(f"a rail's port fell from {before:g} to {after:g} Gb/s", worse=True)
+
+
+def _in_measured_rates(old: ReportDigest, new: ReportDigest) -> Iterator[_Difference]:
+    """Tell by how much the GPU that lost most has slowed, in steps of ten percent, so that like nodes are grouped."""
+    before = _slowest_by_gpu(old)
+    shares = [gbps / before[gpu] for gpu, gbps in _slowest_by_gpu(new).items() if before.get(gpu)]
+    lost_percent = 100 * (1 - min(shares, default=1))
+    if lost_percent >= _TOLD_FROM_PERCENT:
+        step = int(lost_percent // 10) * 10
+        yield _Difference(f"a measured rate fell by {step}% or more", worse=step >= _WORSE_FROM_PERCENT)
+
+
+def _slowest_by_gpu(report: ReportDigest) -> dict[str, float]:
+    slowest: dict[str, float] = {}
+    for rate in report.rates:
+        slowest[rate.gpu] = min(rate.gbps, slowest.get(rate.gpu, rate.gbps))
+    return slowest
 
 
 def _in_build(old: Build, new: Build) -> Iterator[_Difference]:

@@ -32,12 +32,13 @@ class NodeAnswer:
     code: int = exit_codes.UNKNOWN
 
 
-def ask(client: Client, nodes: list[str], timeout: float) -> list[NodeAnswer]:
+def ask(client: Client, nodes: list[str], timeout: float, *, relearn: bool = False) -> list[NodeAnswer]:
     """Put a new request into each node's report, and say for each node whether that worked.
 
     A server that is busy or away is tried again until the timeout. Where it refuses every node, that is raised.
     """
     request = f"{format_time(now())}-{secrets.token_hex(3)}"
+    spec = {"probeRequest": request, "relearnRequest": request} if relearn else {"probeRequest": request}
     deadline = time.monotonic() + timeout
     answers: dict[str, NodeAnswer] = {}
     errors: dict[str, ClusterError] = {}
@@ -47,7 +48,7 @@ def ask(client: Client, nodes: list[str], timeout: float) -> list[NodeAnswer]:
             errors.setdefault(node, ClusterError("the time ran out before its turn"))
             return
         try:
-            answers[node] = _put_request(client, node, request)
+            answers[node] = _put_request(client, node, spec)
         except ClusterError as error:
             errors[node] = error
 
@@ -64,9 +65,9 @@ def ask(client: Client, nodes: list[str], timeout: float) -> list[NodeAnswer]:
     return [answers.get(node) or _not_asked(node, errors[node]) for node in nodes]
 
 
-def _put_request(client: Client, node: str, request: str) -> NodeAnswer:
+def _put_request(client: Client, node: str, spec: Json) -> NodeAnswer:
     try:
-        report = client.patch(named(REPORTS, node), {"spec": {"probeRequest": request}})
+        report = client.patch(named(REPORTS, node), {"spec": spec})
     except ClusterError as error:
         if has_code(error, HTTPStatus.NOT_FOUND):
             return _no_report(node)
@@ -76,7 +77,9 @@ def _put_request(client: Client, node: str, request: str) -> NodeAnswer:
     return NodeAnswer(node, REQUESTED, code=exit_codes.PASSED)
 
 
-def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[NodeAnswer]:
+def await_answers(
+    client: Client, nodes: list[str], timeout: float, *, strict: bool = False
+) -> Iterator[NodeAnswer]:
     """Yield one answer for each node, as they come. The agents go on while the API server is away, and so does this."""
     pending = set(nodes)
     if not pending:
@@ -84,7 +87,7 @@ def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[
     note = "`kubectl gpurdma status` may say why"
     try:
         for node, report in client.follow(REPORTS, nodes, seconds=timeout):
-            answer = _no_report(node) if report is None else answer_in(report)
+            answer = _no_report(node) if report is None else answer_in(report, strict=strict)
             if answer and node in pending:
                 pending.remove(node)
                 yield answer
@@ -98,7 +101,7 @@ def await_answers(client: Client, nodes: list[str], timeout: float) -> Iterator[
         yield NodeAnswer(node, "timed out", note=note)
 
 
-def answer_in(report: Json) -> NodeAnswer | None:
+def answer_in(report: Json, *, strict: bool = False) -> NodeAnswer | None:
     """Read the answer from a report that was fetched after the request was made, if it has one yet.
 
     Whoever has asked again since then has asked for us too.
@@ -109,11 +112,11 @@ def answer_in(report: Json) -> NodeAnswer | None:
     if not spec.get("probeRequest"):
         return NodeAnswer(node, "no report", note="its report was replaced meanwhile: ask again")
     if status.get("observedProbeRequest") == spec["probeRequest"]:
-        return _verdict(node, status)
+        return _verdict(node, status, strict=strict)
     return _paused(node) if spec.get("paused") else None
 
 
-def _verdict(node: str, status: Json) -> NodeAnswer:
+def _verdict(node: str, status: Json, *, strict: bool) -> NodeAnswer:
     """Sum up a new verdict. A pass counts only as far as the GPUs were tested again."""
     path = status.get("path", "unknown")
     faults = [finding["code"] for finding in status.get("findings", []) if finding.get("fault")]
@@ -129,7 +132,7 @@ def _verdict(node: str, status: Json) -> NodeAnswer:
         is_fresh = len(busy) < len(status.get("gpus", []))
     if faults:
         notes.append(f"unhealthy: {', '.join(faults)}")
-    code = exit_codes.of_node(path, faults, blames)
+    code = exit_codes.of_node(path, faults, blames, strict=strict)
     if code == exit_codes.PASSED and not is_fresh:
         code = exit_codes.UNKNOWN
     return NodeAnswer(node, path, status.get("reason", ""), "; ".join(notes), code)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import get_args
 
 from gpurdma.check.failures import CheckDigest, FailedCause, failed_checks
+from gpurdma.fleet import exit_codes
 from gpurdma.fleet.bandwidth import Ranking, rank_rates
 from gpurdma.fleet.builds import DRIVER, FIRMWARE, KERNEL
 from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
@@ -66,6 +67,15 @@ class Summary:
     silent: list[SilentNodes]
     mislabelled: list[str]
     paused: list[str]
+
+    def strict_exit_code(self) -> int:
+        """Give the exit code of `--strict`. Nodes without a GPU, and those with no agent by design, have no say."""
+        without_gpu = {node for cause in self.causes if cause.ordinary for node in cause.nodes}
+        if self.unhealthy or set(self.paths.get("none", ())) - without_gpu:
+            return exit_codes.FAILED
+        if self.silent or "unknown" in self.paths:
+            return exit_codes.UNKNOWN
+        return exit_codes.PASSED
 
     def to_json(self) -> Json:
         """Give the command's JSON. Its keys are the fields, but that a peer group is under `like`."""

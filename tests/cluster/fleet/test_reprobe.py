@@ -33,6 +33,25 @@ def test_it_waits_for_a_real_agent_and_exits_by_the_new_verdict(cluster, run, tm
         )
 
 
+def test_a_canary_that_got_slower_fails_every_gate_until_it_is_relearnt(cluster, run, tmp_path):
+    node = agent_process.AgentNode(cluster, tmp_path, cluster.admin_token, "gpu-0")
+    cluster.request("PATCH", "/api/v1/nodes/gpu-0", {"metadata": {"labels": {"canary": "yes"}}})
+    cluster.add_node("other")
+    publish(cluster, "other")
+    with node.start():
+        node.await_status("healthy", True)
+        (tmp_path / "before.json").write_text(json.dumps(cluster.get(REPORTS)))
+        publish(cluster, "other", "broken")
+        assert run("diff", "before.json", "-l", "canary=yes")[0] == 0
+        node.tree.port("mlx5_0", active=True, gbps=200)
+        assert [run("reprobe", "gpu-0", "--wait", *more)[0] for more in ([], ["--strict"])] == [0, 1]
+        assert run("status", "gpu-0", "--strict")[0] == 1
+        code, output, _ = run("diff", "before.json", "-l", "canary=yes", "-ojson")
+        assert (code, json.loads(output)["worse"]) == (1, ["gpu-0"])
+        assert run("reprobe", "gpu-0", "--relearn", "--wait", "--strict")[0] == 0
+        assert node.status["baseline"]["rails"][0]["gbps"] == 200
+
+
 def test_an_old_verdict_is_no_answer(cluster, run):
     for name in ("paused", "silent", "unreported"):
         cluster.add_node(name, {"pool": "gpu"})

@@ -3,6 +3,7 @@ import pytest
 from gpurdma.fleet.changes import compare
 from gpurdma.fleet.digests import report_digest
 from gpurdma.model.conclusions import Finding
+from gpurdma.model.observations import Bandwidth
 from tests.lab.reports import changed, example
 
 GOOD = example("dmabuf").but(healthy=True, findings=[])
@@ -26,7 +27,32 @@ def on(path, **changes):
     return GOOD.but(path=path, healthy=None, **changes)
 
 
+def timed(gbps, **more):
+    return changed(GOOD, pair={"bandwidth": Bandwidth(write_gbps=390, read_gbps=gbps)}, **more)
+
+
+def slow(*nics):
+    return GOOD.but(
+        healthy=False, findings=[Finding(code="SlowRail", severity="warning", fault=True, devices=nics)]
+    )
+
+
 CASES = {
+    "every rail slower": (timed(379), timed(264), {"a measured rate fell by 30% or more": True}),
+    "a little slower": (timed(379), timed(330), {"a measured rate fell by 10% or more": False}),
+    "noise": (timed(379), timed(370), {}),
+    "not timed again": (timed(379), GOOD, {}),
+    "every port at half": (
+        GOOD,
+        changed(GOOD, nic={"gbps": 200}),
+        {"a rail's port fell from 400 to 200 Gb/s": True, "NICs at 400 to 200 Gb/s": False},
+    ),
+    "a fault that spreads": (
+        slow("mlx5_0"),
+        slow("mlx5_0", "mlx5_1"),
+        {"SlowRail spread to more devices": True},
+    ),
+    "a fault on a renamed NIC": (slow("mlx5_0"), slow("ibp20s0"), {}),
     "nothing": (GOOD, GOOD, {}),
     "a driver": (GOOD, changed(GOOD, gpu={"driver": "590"}), {"driver 580.95.05 to 590": False}),
     "what an older agent did not record": (GOOD.but(healthy=None), changed(GOOD, nic={"mtu": 4096}), {}),

@@ -7,11 +7,11 @@ from rich.console import Console
 from gpurdma.cli.render.fleet import FleetView
 from gpurdma.diagnosis.judge import judge
 from gpurdma.fleet.digests import node_digest, report_digest
-from gpurdma.fleet.summary import summarise
+from gpurdma.fleet.summary import summarise, summarise_saved
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.labels import labels_for
 from gpurdma.model.observations import Bandwidth
-from tests.lab.reports import SKIPPED, changed, example
+from tests.lab.reports import SKIPPED, changed, example, healthy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 GOOD = example("dmabuf")
@@ -275,3 +275,22 @@ def test_a_far_pair_that_the_verdict_ignores_is_not_among_the_slowest_rails():
     flat = changed(flat, gpu={"rails": ["mlx5_0", "mlx5_1"]}).but(pairs=[*flat.pairs, far])
     (ranking,) = summary_of([member("vm", flat)]).bandwidth
     assert [rail.gbps for rail in ranking.rails] == [380, 380]
+
+
+@pytest.mark.parametrize(
+    ("paths", "code"),
+    [
+        (["dmabuf", "peermem", "cpu"], 0),
+        (["dmabuf", "unknown"], 3),
+        (["broken", "unknown"], 1),
+        (["slow"], 1),
+    ],
+)
+def test_the_strict_exit_code(paths, code):
+    made = {
+        "cpu": judge(healthy().but(gpus=[], nics=[], pairs=[])),
+        "slow": judge(changed(healthy(8), nic={"gbps": 100}, only=3)),
+    }
+    statuses = [made.get(path) or judge(example(path)) for path in paths]
+    reports = [{"metadata": {"name": f"n{n}"}, "status": each.to_json()} for n, each in enumerate(statuses)]
+    assert summarise_saved(list(map(report_digest, reports))).strict_exit_code() == code

@@ -9,7 +9,14 @@ from gpurdma.cli.output import Format, FormatOption, fail, print_data
 from gpurdma.cli.render.fleet import FleetView
 from gpurdma.cli.render.terminal import console
 from gpurdma.cli.selection import NodeSelection
-from gpurdma.cli.sources import AllOption, ContextOption, KubeconfigOption, cluster, load_fleet
+from gpurdma.cli.sources import (
+    AllOption,
+    ContextOption,
+    KubeconfigOption,
+    SelectorOption,
+    cluster,
+    load_fleet,
+)
 from gpurdma.fleet import exit_codes
 from gpurdma.fleet.changes import compare
 from gpurdma.fleet.digests import report_digest
@@ -23,6 +30,7 @@ def diff(
     new: Annotated[
         str | None, typer.Argument(metavar="[NEW]", help="A later one. Without it, the cluster as it is now.")
     ] = None,
+    selector: SelectorOption = None,
     everything: AllOption = False,
     output: FormatOption = Format.TABLE,
     kubeconfig: KubeconfigOption = None,
@@ -36,11 +44,15 @@ def diff(
         fail("diff prints a table, json or yaml")
     if old == new == "-":
         fail("only one of the lists can come from standard input")
+    if selector and new:
+        fail("a saved list has no labels: -l compares OLD with the cluster")
     before = load_fleet([old])
     if new is None:
         with cluster(kubeconfig, context) as client:
-            nodes, reports = NodeSelection().fetch_fleet(client, report_digest)
+            nodes, reports = NodeSelection(selector=selector).fetch_fleet(client, report_digest)
         after = present_reports(nodes, reports)
+        if selector:
+            before = {name: report for name, report in before.items() if name in after}
     else:
         after = load_fleet([new])
     # Another cluster's list, or another machine's report, must not pass for a roll-out that broke nothing.

@@ -27,6 +27,13 @@ def reprobe(
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the new verdicts, and exit by them.")
     ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="With --wait, exit 1 for any fault too.")] = False,
+    relearn: Annotated[
+        bool,
+        typer.Option(
+            "--relearn", help="Forget the baseline first, and take the node as it is now for whole."
+        ),
+    ] = False,
     timeout: Annotated[float, duration_option("How long to try a busy server, and then to wait.")] = 300,
     output: FormatOption = Format.TABLE,
     kubeconfig: KubeconfigOption = None,
@@ -40,16 +47,18 @@ def reprobe(
     selection = NodeSelection.from_arguments(nodes, selector)
     if selection.is_every_node:
         fail("name a node, or pass -l")
+    if strict and not wait:
+        fail("--strict needs --wait, as only then is there a verdict")
     if output is Format.MARKDOWN:
         fail("reprobe prints a table, json or yaml; markdown is for `explain NODE`")
     with cluster(kubeconfig, context) as client:
         names = selection.fetch_names(client)
-        first_answers = ask(client, names, timeout)
+        first_answers = ask(client, names, timeout, relearn=relearn)
         coming: Iterable[NodeAnswer] = first_answers
         if wait:
             asked = [answer.node for answer in first_answers if answer.result == REQUESTED]
             final = [answer for answer in first_answers if answer.result != REQUESTED]
-            coming = chain(final, await_answers(client, asked, timeout))
+            coming = chain(final, await_answers(client, asked, timeout, strict=strict))
         answers = _collect(coming, names, output)
     if output is not Format.TABLE:
         print_data([asdict(answer) for answer in sorted(answers, key=lambda answer: answer.node)], output)

@@ -48,6 +48,12 @@ def status(
         ),
     ] = None,
     everything: AllOption = False,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="Exit 1 if a GPU node is not healthy, and else 3 if one is not known to be."
+        ),
+    ] = False,
     stale_after: Annotated[
         float, duration_option("An agent that has not written for this long is silent.")
     ] = 3600,
@@ -68,6 +74,8 @@ def status(
         FleetView(console(), everything=everything, saved=bool(files)).print(summary)
     else:
         print_data(summary.to_json(), output)
+    if strict:
+        raise typer.Exit(summary.strict_exit_code())
 
 
 def _from_files(files: list[str], selection: NodeSelection) -> Summary:
