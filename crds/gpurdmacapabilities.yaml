@@ -633,6 +633,12 @@ spec:
                   memlockBytes:
                     type: integer
                     description: How much memory the probe may lock, or -1 for no limit.
+                  kexecHandover:
+                    type: boolean
+                    description: 'The kernel keeps scratch memory for kexec handover: CmaFree exceeds CmaTotal.'
+                  gpuBridges:
+                    type: integer
+                    description: How many PCIe bridges lie below the GPUs' root ports.
                   vfioGpus:
                     items:
                       maxLength: 72
@@ -1089,6 +1095,9 @@ spec:
                       maxItems: 16
                       type: array
                       description: Those of them that are down.
+                    cardGbps:
+                      type: integer
+                      description: The rate in the card's own product name, where the port runs below it.
                     mtu:
                       type: integer
                       description: The port's active RDMA MTU, in bytes.

@@ -55,6 +55,7 @@ def build_of(status: Json) -> Build:
         FIRMWARE: _joined(nic.get("firmware") for nic in nics if not nic.get("excluded")),
         "NICs at {} Gb/s": _joined(nic.get("gbps") for nic in active),
         "MTU {}": _joined(nic.get("mtu") for nic in active if not nic.get("excluded")),
+        "{} PCIe bridges around the GPUs": _joined([host.get("gpuBridges")]),
         "IOMMU {}": _joined(nic.get("iommu") for nic in active),
         "BAR1 of {} MiB": _joined(gpu.get("bar1MiB") for gpu in gpus),
         "ACS redirect {}": _acs_redirect(pairs),

@@ -117,6 +117,14 @@ def _memlock_bytes() -> int:
     return -1 if hard == resource.RLIM_INFINITY or (capable and in_first_namespace) else hard
 
 
+def _kexec_handover(root: str) -> bool | None:
+    """Say whether the kernel keeps scratch pages for kexec handover. They count as free CMA, and not in its total."""
+    kib = dict(re.findall(r"^(Cma\w+):\s+([0-9]{1,18})", read(f"{root}/proc/meminfo") or "", re.MULTILINE))
+    if not kib:
+        return None
+    return int(kib.get("CmaFree", 0)) > int(kib.get("CmaTotal", 0))
+
+
 def describe_host(root: str, *, p2pdma_matters: bool) -> Host:
     """Describe the machine apart from its GPUs and NICs."""
     loaded = _loaded_modules(root)
@@ -138,5 +146,6 @@ def describe_host(root: str, *, p2pdma_matters: bool) -> Host:
         peer_memory_clients=sorted(clients),
         # Listing the kernel's symbols takes a tenth of a second.
         p2pdma=_p2pdma(root, release, search_symbols=p2pdma_matters),
+        kexec_handover=_kexec_handover(root),
         memlock_bytes=_memlock_bytes(),
     )

@@ -165,7 +165,8 @@ class NicFinder:
         for number in device.ports:
             nic = of_device if number == "1" else of_device.but(name=f"{device.name}:{number}")
             port_path = f"{device.path}/ports/{number}"
-            nics.append(describe_port(self._root, nic, port_path, function_path, self._subnets))
+            nic = describe_port(self._root, nic, port_path, function_path, self._subnets)
+            nics.append(nic.but(card_gbps=self._card_gbps(nic, function)))
         if device.is_switch:
             # Which of its ports is the uplink depends on the kernel.
             uplink = next((nic for nic in nics if nic.active), nics[0])
@@ -196,6 +197,14 @@ class NicFinder:
             degraded_link=links.degraded(function, self._functions),
             data_direct=direct.address if direct else None,
         )
+
+    def _card_gbps(self, nic: Nic, function: Function | None) -> int | None:
+        """Give the rate that the card is sold for, if its port runs below that. One with planes has no single rate."""
+        if function is None or nic.uplinks or not (nic.active and nic.gbps):
+            return None
+        physical = self._functions.get(function.physical, function)
+        rated = vpd.rated_gbps(vpd.fields(physical, self._boot), nic.link_layer)
+        return rated if rated and rated > nic.gbps else None
 
     def _slot_of(self, physical: Function) -> str | None:
         """Name the slot that holds a function's card. On a card with a switch, that is the switch's."""

@@ -70,6 +70,7 @@ def _scan(root: Path, survey: Survey | None) -> Status:
     unreadable = found.unreadable + mellanox.unreadable()
     host = describe_host(prefix, p2pdma_matters=any(gpu.maker.migrates_dmabuf for gpu in gpus)).but(
         vfio_gpus=found.given_away or None,
+        gpu_bridges=slots.gpu_bridges() or None,
         vfio_nics=nics_given_away(functions) or None,
         empty_gpu_slots=empty_gpu_slots or None,
         unreadable_functions=unreadable or None,

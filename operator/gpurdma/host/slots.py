@@ -93,6 +93,11 @@ class Slots:
                 lacking[_root_port(orphan)].append(orphan.bridges[-1])
         return {gpu.address: lacking[_root_port(gpu)] for gpu in self._gpus}
 
+    def gpu_bridges(self) -> int:
+        """Count the bridges below the GPUs' root ports. One more can make NCCL choose other NICs."""
+        bridges = [function for function in self._functions.values() if function.device_class == BRIDGE_CLASS]
+        return sum(bool(bridge.bridges) and _root_port(bridge) in self._roots_with_gpu for bridge in bridges)
+
     @cached_property
     def _empty_ports(self) -> list[Function]:
         """The ports of switches that have nothing below them."""

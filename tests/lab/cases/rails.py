@@ -16,6 +16,15 @@ def with_baseline(**rail):
 
 
 CASES = {
+    "cables slower than the cards": (node(nic={"gbps": 100, "card_gbps": 200}), "dmabuf PortBelowCard:w"),
+    "one such cable": (node(nic={"gbps": 100, "card_gbps": 400}, only=0), "dmabuf SlowRail:w"),
+    "RoCE that has lost packets": (
+        node(nic={"link_layer": "Ethernet", "error_counters": {"packet_seq_err": 5000}}),
+        "dmabuf RoceLosses:i",
+    ),
+    "kexec handover": (node(host={"kexec_handover": True}), "dmabuf KexecHandover:w"),
+    "a kernel that may have it": (node(host={"kernel": "7.0.0-5"}), "dmabuf KexecHandover:i"),
+    "one that has it off": (node(host={"kernel": "7.0.0-5", "kexec_handover": False}), "dmabuf"),
     "a rail of the baseline is gone": (
         node(nic={"active": False, "lost": True}, only=0),
         "partial RailMissing:e",

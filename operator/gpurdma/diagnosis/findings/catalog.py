@@ -9,6 +9,7 @@ from gpurdma.diagnosis.findings import (
     missing_hardware,
     rails,
     registration,
+    setup,
     speed,
     transfer,
     warnings,
@@ -25,7 +26,7 @@ GROUPS = {
     "Registers, does not move": transfer.RULES,
     "Falls short": rails.SLOW_RULES + speed.RULES + expectations.RULES,
     "Seen while watching": watching.RULES,
-    "Works, with a catch": warnings.RULES,
+    "Works, with a catch": warnings.RULES + setup.RULES,
     "The node's past": baseline.RULES,
     "Cause not found": transfer.LAST_RESORT_RULES,
 }

@@ -33,6 +33,10 @@ class Host(Model):
     memlock_bytes: int | None = Field(
         None, description="How much memory the probe may lock, or -1 for no limit."
     )
+    kexec_handover: bool | None = Field(
+        None, description="The kernel keeps scratch memory for kexec handover: CmaFree exceeds CmaTotal."
+    )
+    gpu_bridges: int | None = Field(None, description="How many PCIe bridges lie below the GPUs' root ports.")
     vfio_gpus: Annotated[list[Word], at_most(maxItems=128)] | None = Field(
         None, description="GPUs given to virtual machines. They are no part of the verdict."
     )

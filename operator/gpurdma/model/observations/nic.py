@@ -52,6 +52,9 @@ class Nic(Model):
     uplinks_down: Scanned[Annotated[list[Word], at_most(maxItems=16)] | None] = Field(
         None, description="Those of them that are down."
     )
+    card_gbps: Scanned[int | None] = Field(
+        None, description="The rate in the card's own product name, where the port runs below it."
+    )
     mtu: int | None = Field(None, description="The port's active RDMA MTU, in bytes.")
     gid_index: int | None = Field(None, description="The GID with which its control passed, on RoCE.")
     routable_gid_index: int | None = Field(
