@@ -174,12 +174,12 @@ spec:
                 description: 'The operator''s: what checks have shown of this node so far.'
                 properties:
                   time:
-                    description: When that check ended.
+                    description: When that was.
                     format: date-time
                     maxLength: 40
                     type: string
                   partners:
-                    description: The latest nodes with which all of its rails have passed.
+                    description: The latest nodes with which it has passed.
                     items:
                       maxLength: 256
                       type: string
@@ -199,18 +199,25 @@ spec:
                     maxLength: 72
                     type: string
                     description: The id of the last status.checkRequest that got a check.
-                  errorsServed:
-                    format: date-time
-                    maxLength: 40
-                    type: string
-                    description: When errors that its agent saw last got a check.
-                  returnsServed:
-                    description: The last times at which a boot or a rail's return got one.
+                  served:
+                    description: The checks out of turn that still count against its allowance.
                     items:
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                    maxItems: 2
+                      description: A check that a node got out of turn.
+                      properties:
+                        reason:
+                          description: Errors that its agent saw, the Return of the node or a rail, or Doubt.
+                          maxLength: 72
+                          type: string
+                        time:
+                          description: When it was made.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - reason
+                      - time
+                      type: object
+                    maxItems: 8
                     type: array
                 required:
                 - time

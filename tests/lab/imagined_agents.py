@@ -3,17 +3,33 @@
 import contextlib
 import http.client
 import json
+import secrets
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
+from gpurdma.model.base import format_time, now
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.resource import Status
 from gpurdma.model.task import PROTOCOL, EndResult, Task, TaskAnswer
+from gpurdma.model.watching import CheckRequest
 from tests.lab.api import REPORTS, ApiError
 from tests.lab.control_plane import ControlPlane
 from tests.lab.imagined_fabric import Fabric
+
+
+def baseline_of(status: Status) -> Baseline:
+    """Makes the baseline of a node whose rails are all up. Without one, it gets no automatic check."""
+    gpus = [
+        BaselineGpu(pci=gpu.pci, rails=[RailOfGpu(nic=name) for name in gpu.rail_names])
+        for gpu in status.known_gpus
+    ]
+    rails = [BaselineRail(nic=nic.name, pci=nic.pci, link_layer=nic.link_layer) for nic in status.known_nics]
+    return Baseline(since=now(), gpus=gpus, rails=rails)
 
 
 class ImaginedAgents:
@@ -27,7 +43,9 @@ class ImaginedAgents:
         """The nodes whose agents are of an earlier version. They answer each step, and connect and send nothing."""
         self.steps: Counter[str] = Counter()
         """How often each step was asked of any node."""
-        self._asked: dict[str, object] = {}
+        self.tried: dict[str, float] = {}
+        """When the rails of each node with a baseline were first tried, by the monotonic clock."""
+        self._asked: dict[tuple[str, str], object] = {}
         self._ends: dict[str, list[EndResult]] = {}
         self._writers = ThreadPoolExecutor(4)
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -59,17 +77,49 @@ class ImaginedAgents:
             if not self._ending:
                 self._watch()
 
+    def ask(self, node: str, reason: str = "TransportErrors") -> None:
+        """Has a node ask for a check, as its watching would."""
+        request = CheckRequest(id=secrets.token_hex(4), time=now(), reason=reason)
+        self._write(node, {"checkRequest": request.to_json()})
+
     def _see(self, report: Any) -> None:
-        node, spec = report["metadata"]["name"], report.get("spec", {})
-        if node not in self._nodes or "check" not in spec or self._asked.get(node) == spec["check"]:
+        node = report["metadata"]["name"]
+        spec = report.get("spec", {})
+        if node not in self._nodes:
             return
-        self._asked[node], task = spec["check"], Task.model_validate(spec["check"])
-        self.steps[task.step] += 1
-        if self.silent_at.get(node) != task.step:
-            protocol = 1 if node in self.older else PROTOCOL
-            answer = TaskAnswer(protocol=protocol, task=task.id, step=task.step, ends=self._take(node, task))
-            status = {"check": answer.to_json(), "observedProbeRequest": spec.get("probeRequest")}
+        status = {}
+        if self._is_new(node, "check", spec.get("check")):
+            status |= self._answer(node, Task.model_validate(spec["check"]), report["status"])
+            if not status:
+                return
+        if self._is_new(node, "probeRequest", spec.get("probeRequest")):
+            status["observedProbeRequest"] = spec["probeRequest"]
+        if status:
             self._writers.submit(self._write, node, status)
+
+    def _is_new(self, node: str, field: str, asked: object) -> bool:
+        is_new = bool(asked) and self._asked.get((node, field)) != asked
+        self._asked[node, field] = asked
+        return is_new
+
+    def _answer(self, node: str, task: Task, stored: Any) -> dict[str, Any]:
+        """Gives what a step changes in the status. One that tries the rails also withdraws the node's request."""
+        self.steps[task.step] += 1
+        if self.silent_at.get(node) == task.step:
+            return {}
+        protocol = 1 if node in self.older else PROTOCOL
+        ends = self._take(node, task)
+        status = {"check": TaskAnswer(protocol=protocol, task=task.id, step=task.step, ends=ends).to_json()}
+        if task.step not in ("send", "reply") or "baseline" not in stored:
+            return status
+        self.tried.setdefault(node, time.monotonic())
+        rails = {rail["nic"]: rail for rail in stored["baseline"]["rails"]}
+        for end, result in zip(task.ends, ends, strict=True):
+            if not end.explains:
+                rails[end.nic]["lastTried"] = format_time(now())
+            if result.sent and not end.explains:
+                rails[end.nic]["lastPassed"] = format_time(now())
+        return status | {"checkRequest": None, "baseline": stored["baseline"]}
 
     def _take(self, node: str, task: Task) -> list[EndResult]:
         if task.step in ("attend", "open", "accept"):

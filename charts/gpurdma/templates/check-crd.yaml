@@ -197,7 +197,8 @@ spec:
                 type: boolean
                 default: true
               timeoutSeconds:
-                description: How long it may run, not counting the wait for its turn.
+                description: How long it may run, not counting the wait for its turn. Pairs that run a few at a time count
+                  as if all ran at once.
                 maximum: 86400
                 minimum: 10
                 type: integer
@@ -236,6 +237,11 @@ spec:
                 maxLength: 40
                 type: string
                 description: When it got its turn.
+              progressTime:
+                format: date-time
+                maxLength: 40
+                type: string
+                description: When it last went on, while it runs.
               completionTime:
                 format: date-time
                 maxLength: 40

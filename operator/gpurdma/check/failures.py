@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
+from gpurdma.check import origins
 from gpurdma.check.marks import is_as_strict, recorded_expectations
 from gpurdma.kube.api import Json
 from gpurdma.model.check import CheckSpec
@@ -43,6 +44,8 @@ class CheckDigest:
             check=earlier.name,
             mode=earlier.spec.mode,
             traffic_class=earlier.spec.traffic_class,
+            service_level=earlier.spec.service_level,
+            cross_rails=earlier.spec.cross_rails,
             expect=recorded_expectations(earlier.spec, missed_one=missed_one),
             code=code,
         )
@@ -76,7 +79,7 @@ def check_digest(check: Json) -> CheckDigest:
     spec = None
     with suppress(ValidationError):
         spec = CheckSpec.model_validate(check["spec"]).but(node_names=None)
-    return CheckDigest(
+    digest = CheckDigest(
         name=check["metadata"]["name"],
         ended=status.get("completionTime", ""),
         spec=spec,
@@ -84,6 +87,19 @@ def check_digest(check: Json) -> CheckDigest:
         blamed={each["name"]: each.get("reason", "Failed") for each in results if each["result"] == "Failed"},
         faults=[finding for finding in status.get("findings", []) if finding.get("fault")],
     )
+    if not origins.has_chosen_partners(check["metadata"]):
+        return digest
+    # Such a check holds nothing against a node but its marks. An automatic one is gone too soon to clear another.
+    passed = (
+        frozenset() if origins.is_automatic(check["metadata"]) else digest.passed | _passed_links(results)
+    )
+    return replace(digest, passed=passed, blamed={}, faults=[])
+
+
+def _passed_links(results: Iterable[Json]) -> set[str]:
+    """Name the nodes whose rails have all passed. `verify` ends a node's lasting faults only after its check."""
+    with_rails = (each for each in results if each.get("rails"))
+    return {each["name"] for each in with_rails if all(rail["result"] == "Passed" for rail in each["rails"])}
 
 
 def failed_checks(

@@ -5,10 +5,13 @@ is likelier to be the fabric's fault, or that of the check's settings.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpurdma.check import causes
 from gpurdma.check.blame import OWN_FAULT, Conclusion
+from gpurdma.check.origins import is_automatic, verified_nodes
+from gpurdma.diagnosis.findings.rule import Notice
 from gpurdma.model.check import PASSED, Check, CheckSpec, NodeResult
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import MOST_BLAMED_DEVICES, MOST_BLAMES, Blame, FailedCheck
@@ -35,14 +38,25 @@ def mark_nodes(
     conclusion: Conclusion,
     earlier: Mapping[str, FailedCheck],
     down: Mapping[str, Collection[str]],
+    sure: Mapping[str, Collection[str]] | None = None,
 ) -> Marking:
-    """Decide each node's mark. `down` has the NICs whose ports a node itself has reported down during the check."""
+    """Decide each node's mark.
+
+    `down` has the NICs whose ports a node itself has reported down during the check. Where `sure` is given, no NIC
+    but those is marked.
+    """
     changes: dict[str, FailedCheck | None] = {}
     marked = []
     kept = []
+    verified = verified_nodes(check.metadata)
     for result in conclusion.status.results:
         before = earlier.get(result.name)
-        new = _blame(check, conclusion, result.name, down.get(result.name, set()))
+        notices = conclusion.blamed.get(result.name, [])
+        if verified is not None and result.name not in verified:
+            notices = []
+        if sure is not None:
+            notices = _confined_to(sure.get(result.name, ()), notices)
+        new = _blame(check, notices, conclusion.widespread, down.get(result.name, set()))
         standing = _standing(check.spec, result, before.blames if before else [], new)
         if new:
             marked.append(result.name)
@@ -64,8 +78,16 @@ def is_as_strict(spec: CheckSpec, blame: Blame) -> bool:
     return (
         blame.mode in (spec.mode, "reach")
         and blame.traffic_class in (spec.traffic_class, None)
+        and (blame.service_level or 0) == spec.service_level
+        and (spec.cross_rails or not blame.cross_rails)
         and all(key in expected and _demands(key, expected[key], value) for key, value in recorded.items())
     )
+
+
+def has_passed_its_links(result: NodeResult) -> bool:
+    """Say whether every rail of a node has passed, whatever faults of its own the node has."""
+    rails = result.known_rails
+    return result.result == PASSED or (bool(rails) and all(rail.result == PASSED for rail in rails))
 
 
 def recorded_expectations(spec: CheckSpec, *, missed_one: bool) -> Expect | None:
@@ -88,14 +110,21 @@ def _demands(key: str, expected: str | float, recorded: str | float) -> bool:
     return expected >= recorded
 
 
-def _blame(check: Check, conclusion: Conclusion, node: str, down: Collection[str]) -> Blame | None:
+def _confined_to(nics: Collection[str], notices: Sequence[Notice]) -> list[Notice]:
+    """Keep what these notices say of these NICs."""
+    confined = [replace(notice, devices=[nic for nic in notice.devices if nic in nics]) for notice in notices]
+    return [notice for notice in confined if notice.devices]
+
+
+def _blame(
+    check: Check, notices: Sequence[Notice], widespread: Collection[str], down: Collection[str]
+) -> Blame | None:
     """Make the blame that this check lays on a node's links, if it is to mark the node."""
-    notices = conclusion.blamed.get(node, [])
     marking = [
         notice
         for notice in notices
         if notice.merge_key != OWN_FAULT
-        and notice.code not in conclusion.widespread
+        and notice.code not in widespread
         and not set(notice.devices).issubset(down)
     ]
     if not marking or not check.spec.mark_nodes:
@@ -105,6 +134,9 @@ def _blame(check: Check, conclusion: Conclusion, node: str, down: Collection[str
         check=check.name,
         mode=check.spec.mode,
         traffic_class=check.spec.traffic_class,
+        service_level=check.spec.service_level or None,
+        cross_rails=check.spec.cross_rails or None,
+        automatic=is_automatic(check.metadata) or None,
         expect=recorded_expectations(check.spec, missed_one=missed_one),
         code=marking[0].code,
         message=clipped(marking[0].message, _LONGEST_MESSAGE),
@@ -120,7 +152,7 @@ def _standing(
     standing = []
     for blame in earlier:
         unproven = [device for device in blame.devices if device not in passed]
-        mended = result.result == PASSED or (blame.devices and not unproven)
+        mended = has_passed_its_links(result) or (blame.devices and not unproven)
         if not is_as_strict(spec, blame) or not (mended or new):
             standing.append(blame)
         elif new:

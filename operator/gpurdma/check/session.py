@@ -141,6 +141,7 @@ class Session:
             target=target,
             gpu=gpu,
             traffic_class=end.traffic_class,
+            service_level=end.service_level,
             own_seed=f"{self.task.id} {index} {self.task.first}",
             peer_seed=f"{self.task.id} {index} {not self.task.first}",
             timeout=_LONGEST_TRANSFER_SECONDS,

@@ -34,9 +34,9 @@ def new_name() -> str:
     return f"check-{secrets.token_hex(4)}"
 
 
-def create(client: Client, name: str, spec: CheckSpec) -> Check:
+def create(client: Client, name: str, spec: CheckSpec, metadata: Json | None = None) -> Check:
     """Store a new check. If it is there already, an earlier attempt made it and the answer was lost."""
-    check = Check(metadata={"name": name}, spec=spec)
+    check = Check(metadata={"name": name, **(metadata or {})}, spec=spec)
     try:
         stored = client.request("POST", CHECKS, check.to_json())
     except ClusterError as error:
@@ -90,7 +90,8 @@ def _latest_end(check: Json) -> float | None:
     status = check.get("status", {})
     if ended := seconds(status.get("completionTime")):
         return ended
-    if began := seconds(status.get("startTime")):
+    # A check that loads a few pairs at a time outlasts its timeout, and writes its status as it goes on.
+    if began := seconds(status.get("progressTime") or status.get("startTime")):
         return began + float(check["spec"]["timeoutSeconds"])
     return None
 

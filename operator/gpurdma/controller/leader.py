@@ -5,7 +5,9 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import NoReturn
 
+from gpurdma.check.automatic.candidates import LinkCheckSettings
 from gpurdma.check.runner.controller import CheckController
+from gpurdma.check.runner.fleet import Fleet
 from gpurdma.controller.daemonsets.daemonset import DaemonSetKeeper
 from gpurdma.controller.daemonsets.monitor import PodMonitor
 from gpurdma.controller.daemonsets.templates import AgentTemplates
@@ -16,7 +18,7 @@ from gpurdma.controller.remediation.condition import ConditionKeeper
 from gpurdma.controller.remediation.device_taints import DeviceTaintKeeper
 from gpurdma.controller.remediation.node_taint import NodeTaintKeeper
 from gpurdma.controller.settings import Settings
-from gpurdma.kube.api import NODES
+from gpurdma.kube.api import NODES, Json
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.events import News, Recorder, reference
 from gpurdma.kube.informer import Informer
@@ -40,8 +42,9 @@ class Leader:
         self._recorder = Recorder(client)
         self.cache = Cache(settings, lambda: client.connection.clock_offset)
         seconds = settings.watch_timeout
-        self.checks = CheckController(client, self.cache.nodes.get, self._recorder, seconds)
-        self._nodes = Informer(client, NODES, self.cache.put_node, self.cache.drop_node, seconds=seconds)
+        self._fleet = Fleet(_link_check_settings(settings), client.now)
+        self.checks = CheckController(client, self._fleet, self._recorder, seconds, self.sees_all)
+        self._nodes = Informer(client, NODES, self._put_node, self._drop_node, seconds=seconds)
         self._reports = ReportInformer(client, self.cache, self.checks.see_report, seconds)
         self.reconciler = Reconciler(client, self.cache, self._recorder, settings, self.sees_all)
         self._loops: list[Callable[[], Coroutine[object, object, object]]] = [
@@ -56,6 +59,9 @@ class Leader:
         """What a restart may mend."""
         self.readiness = [self.cache.queue.health, self.checks.health]
         """What should fail `helm --wait`, although a restart would not mend it."""
+        if settings.link_checks:
+            self._loops.append(self.checks.scheduler.run)
+            self.readiness.append(self.checks.scheduler.health)
         self.conditions = self._add_conditions() if settings.node_condition else None
         self.node_taint = self._add_node_taint()
         self.device_taints = self._add_device_taints() if settings.device_taints else None
@@ -86,6 +92,14 @@ class Leader:
                 await self._recorder.flush()
         except TimeoutError:
             log.warning("the API server is slow, and %d Events are in this log alone", self._recorder.unsent)
+
+    def _put_node(self, node: Json) -> None:
+        self.cache.put_node(node)
+        self._fleet.put_node(node)
+
+    def _drop_node(self, name: str) -> None:
+        self.cache.drop_node(name)
+        self._fleet.drop_node(name)
 
     def _add_conditions(self) -> ConditionKeeper:
         keeper = ConditionKeeper(self._client, self.reconciler, self._settings.node_condition_max_percent)
@@ -131,3 +145,12 @@ class Leader:
         else:
             subject = reference("v1", "Namespace", {"name": self._namespace})
         self._recorder.record_on(subject, news)
+
+
+def _link_check_settings(settings: Settings) -> LinkCheckSettings:
+    return LinkCheckSettings(
+        interval=settings.link_check_interval,
+        traffic_class=settings.link_check_traffic_class,
+        group_by=settings.link_check_group_by,
+        silent_after=settings.stale_after / 2,
+    )

@@ -81,7 +81,11 @@ class CheckSpec(Model):
         True, description="A node whose links are blamed is not healthy until as strict a check passes them."
     )
     timeout_seconds: int = Field(
-        300, ge=10, le=86_400, description="How long it may run, not counting the wait for its turn."
+        300,
+        ge=10,
+        le=86_400,
+        description="How long it may run, not counting the wait for its turn. "
+        "Pairs that run a few at a time count as if all ran at once.",
     )
     ttl_seconds_after_finished: int = Field(
         604_800, ge=0, le=10 * 365 * 86_400, description="How long it is kept afterwards."
@@ -183,6 +187,7 @@ class CheckStatus(Model):
     )
     message: Text = Field("", description="What it is doing, or how it ended.")
     start_time: Time | None = Field(None, description="When it got its turn.")
+    progress_time: Time | None = Field(None, description="When it last went on, while it runs.")
     completion_time: Time | None = Field(None, description="When it ended.")
     rounds: Count = Field(0, description="The rounds of pairs that have begun.")
     nodes: NodeCounts = Field(default_factory=NodeCounts, description="The nodes, counted by their results.")

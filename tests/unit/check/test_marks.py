@@ -4,6 +4,7 @@ import pytest
 
 from gpurdma.check.marks import mark_nodes
 from gpurdma.check.members import member_of
+from gpurdma.check.origins import AUTOMATIC, verifying
 from gpurdma.diagnosis.judge import judge
 from gpurdma.model.check import Check, CheckSpec
 from gpurdma.model.expectations import parse_expect
@@ -22,12 +23,14 @@ class Rack:
         self.marks = marks
         self.said = ""
 
-    def check(self, fabric=None, *, down=None, expect=None, **settings):
+    def check(self, fabric=None, *, down=None, expect=None, metadata=None, **settings):
         spec = CheckSpec(expect=expect and parse_expect(expect), **settings)
         members = [member_of(name, "", report, spec) for name, report in self.reports.items()]
         conclusion = carry_out(members, fabric or Fabric(), spec)
         earlier = {name: FailedCheck.model_validate(mark) for name, mark in self.marks.items()}
-        marking = mark_nodes(Check(metadata={"name": "rack"}, spec=spec), conclusion, earlier, down or {})
+        marking = mark_nodes(
+            Check(metadata={"name": "rack", **(metadata or {})}, spec=spec), conclusion, earlier, down or {}
+        )
         self.marks = {name: mark.to_json() for name, mark in (earlier | marking.changes).items() if mark}
         self.said = " ".join(marking.sentences)
         return {name: mark["code"] for name, mark in self.marks.items()}
@@ -88,6 +91,13 @@ def test_a_node_that_fails_in_a_way_of_its_own_is_marked_beside_a_widespread_fau
         ({"traffic_class": 106}, {}, False),
         ({}, {"traffic_class": 106}, False),
         ({"traffic_class": 106}, {"traffic_class": 106}, True),
+        ({"service_level": 3}, {}, False),
+        ({}, {"service_level": 3}, False),
+        ({"service_level": 3}, {"service_level": 3}, True),
+        ({"cross_rails": True}, {}, False),
+        ({}, {"cross_rails": True}, True),
+        ({}, {"mode": "reach", "metadata": {"labels": AUTOMATIC}}, False),
+        ({"mode": "reach"}, {"mode": "reach", "metadata": {"labels": AUTOMATIC}}, True),
         ({"expect": "bandwidthGbps=380"}, {}, False),
         ({"expect": "bandwidthGbps=380"}, {"expect": "bandwidthGbps=379.5"}, False),
         ({"expect": "bandwidthGbps=380"}, {"expect": "bandwidthGbps=385,gpus=2"}, True),
@@ -99,7 +109,7 @@ def test_a_node_that_fails_in_a_way_of_its_own_is_marked_beside_a_widespread_fau
 def test_only_a_check_at_least_as_strict_lifts_a_mark(first, then, lifted):
     rack = Rack()
     assert rack.check(Fabric({BAD_RAIL: "small MTU"}), **first)
-    assert (rack.check(**then) == {}) == lifted
+    assert (rack.check(Fabric(spine=lambda *_: True), **then) == {}) == lifted
 
 
 @pytest.mark.parametrize(("untested", "lifted"), [("mlx5_0", False), ("mlx5_1", True)])
@@ -151,3 +161,14 @@ def test_the_blames_of_two_unlike_checks_each_need_a_pass_of_their_own(order):
 def test_a_stored_mark_without_a_class_can_be_lifted(code, settings, lifted):
     rack = Rack(**{"gpu-1": {"check": "old", "mode": "bandwidth", "code": code, "devices": []}})
     assert (rack.check(**settings) == {}) == lifted
+
+
+def test_a_check_of_verify_marks_none_but_the_nodes_that_it_was_made_for():
+    fabric = Fabric({BAD_RAIL: "shaped"})
+    assert Rack().check(fabric, metadata=verifying(["gpu-0"])) == {}
+    assert Rack().check(fabric, metadata=verifying(["gpu-0", "gpu-1"])) == {"gpu-1": "LowBandwidth"}
+
+
+def test_a_mark_goes_when_the_rails_pass_although_the_node_has_a_fault_of_its_own():
+    rack = Rack(**{"gpu-1": {"check": "old", "mode": "reach", "code": "MtuMismatch", "devices": []}})
+    assert rack.check(expect="gpus=9") == {}

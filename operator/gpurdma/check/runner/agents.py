@@ -9,6 +9,7 @@ from http import HTTPStatus
 from gpurdma.kube.api import JSON, JSON_PATCH, MERGE_PATCH, METADATA, REPORTS, ApiError, Json, named
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.health import Health
+from gpurdma.model.last_check import LastCheck
 from gpurdma.model.task import FailedCheck
 
 _REQUESTS_AT_ONCE = 16
@@ -20,7 +21,13 @@ _DELETED = "its report was deleted in the middle"
 
 
 class Absent(Exception):
-    """A node takes no further part. The message says why, as the rest of a sentence."""
+    """A node takes no further part."""
+
+    def __init__(self, node: str, why: str) -> None:
+        """`why` is the rest of a sentence."""
+        super().__init__(f"{node}: {why}")
+        self.node = node
+        self.why = why
 
 
 class AgentChannel:
@@ -47,6 +54,11 @@ class AgentChannel:
         else:
             await self._request(node, [{"op": "add", "path": "/spec/failedCheck", "value": mark.to_json()}])
 
+    async def release(self, node: str, last: LastCheck | None) -> None:
+        """Takes the task from a node whose turn we hold, and stores its record in the same write."""
+        record = {"lastCheck": last.to_json()} if last else {}
+        await self._request(node, {"spec": {"check": None, **record}})
+
     async def withdraw(self, node: str, task: str) -> None:
         """Takes that task from the node, and no other that it may have been given meanwhile."""
         removal: list[Json] = [
@@ -68,7 +80,7 @@ class AgentChannel:
         async def read() -> None:
             report = await self.read(node)
             if report is None:
-                raise Absent(_DELETED)
+                raise Absent(node, _DELETED)
             listen(report)
 
         self._listeners[node] = listen
@@ -76,7 +88,7 @@ class AgentChannel:
             if spec is None:
                 await read()
             elif await self._request(node, {"spec": spec}) is None:
-                raise Absent(_DELETED)
+                raise Absent(node, _DELETED)
             deadline = time.monotonic() + seconds
             while not answered.done() and (left := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(TimeoutError):

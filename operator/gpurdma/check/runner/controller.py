@@ -8,39 +8,39 @@ whose next step does not come. So nothing is left by a check that is deleted, ev
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple, NoReturn
 
-from pydantic import ValidationError
-
-from gpurdma.check.blame import Conclusion, refusal
-from gpurdma.check.marks import mark_nodes
+from gpurdma.check import origins
+from gpurdma.check.blame import refusal
+from gpurdma.check.marks import Marking, mark_nodes
+from gpurdma.check.runner import admission
 from gpurdma.check.runner.agents import AgentChannel
-from gpurdma.check.runner.run import CheckRun, FindNode, off_the_loop, together
+from gpurdma.check.runner.fleet import Fleet
+from gpurdma.check.runner.run import CheckRun, Ending, off_the_loop, together
+from gpurdma.check.runner.scheduler import Scheduler
+from gpurdma.check.runner.turns import Turn, Turns
 from gpurdma.check.shortening import shorten
-from gpurdma.kube.api import CHECKS, JSON, JSON_PATCH, METADATA, METADATA_LIST, NODES, Json, has_code, named
+from gpurdma.kube.api import CHECKS, JSON, JSON_PATCH, METADATA, Json, has_code, named
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.kube.events import News, Recorder, reference
 from gpurdma.kube.health import Health
 from gpurdma.kube.heartbeat import seconds
 from gpurdma.kube.informer import Informer
-from gpurdma.kube.placement import has_labels
-from gpurdma.model.check import MOST_NAMED, MOST_NODES, Check, CheckSpec, CheckStatus, NodeCounts
-from gpurdma.model.expectations import KEYS
+from gpurdma.model.check import MOST_NAMED, Check, CheckStatus, NodeCounts
 from gpurdma.model.text import clipped
 from gpurdma.model.vocabulary import API_VERSION, CHECK_KIND
 
 log = logging.getLogger(__name__)
 
 _REQUESTS_AT_ONCE = 4
-
-
-class _Invalid(Exception):
-    """The check cannot be run, for the reason given."""
+_AUTOMATIC_KEPT_SECONDS = 60
+"""For one that did not fail."""
+_MOST_FAILED_AUTOMATIC = 32
 
 
 class FailedRun(NamedTuple):
@@ -54,52 +54,66 @@ class FailedRun(NamedTuple):
 class _StoredCheck:
     """What is kept of a check that exists."""
 
-    name: str
-    uid: str
+    metadata: Json
     spec: Json
     was_accepted: bool
     """An earlier leader has found its spec sound, and let it wait or run."""
+    has_failed: bool = False
     seen_unfinished: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
-    def metadata(self) -> Json:
-        return {"name": self.name, "uid": self.uid}
+    def name(self) -> str:
+        return str(self.metadata["name"])
 
+    @property
+    def uid(self) -> str:
+        return str(self.metadata["uid"])
 
-@dataclass(eq=False)
-class _Turn:
-    """A check's place in the queue. It has the nodes from when all before it that share one are over."""
-
-    check: str
-    nodes: frozenset[str]
-    run: CheckRun
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+    @property
+    def kept_seconds(self) -> float:
+        """How long it is kept after its end."""
+        ttl: int = self.spec["ttlSecondsAfterFinished"]
+        if origins.is_automatic(self.metadata) and not self.has_failed:
+            return min(ttl, _AUTOMATIC_KEPT_SECONDS)
+        return ttl
 
 
 class CheckController:
     """Has one task for each check that exists, for one term of office."""
 
     def __init__(
-        self, client: AsyncClient, find_node: FindNode, recorder: Recorder, watch_timeout: int
+        self,
+        client: AsyncClient,
+        fleet: Fleet,
+        recorder: Recorder,
+        watch_timeout: int,
+        sees_all: Callable[[], bool],
     ) -> None:
+        """`sees_all` tells whether the fleet has every Node and report now."""
         self._client = client
-        self._find_node = find_node
+        self._fleet = fleet
         self._recorder = recorder
+        self._sees_all = sees_all
         self._agents = AgentChannel(client)
         self._informer = Informer(client, CHECKS, self._put_check, self._drop_check, seconds=watch_timeout)
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._checks: dict[str, _StoredCheck] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._spawned: set[asyncio.Task[None]] = set()
-        self._queue: list[_Turn] = []
-        """The checks that run or wait, in the order in which they came."""
+        self._turns = Turns()
+        self._failed_automatic: dict[str, float] = {}
+        """When each ended."""
         self._term_is_over = False
+        self.scheduler = Scheduler(client, fleet, self._turns, lambda: sees_all() and self._informer.complete)
         self.health = self._informer.health
         self.failures: dict[str, FailedRun] = {}
-        """The stored checks that failed, by name."""
+        """The stored checks of people that failed, by name."""
 
     async def run(self) -> NoReturn:
         try:
+            # A check that began sooner would not know the nodes' records, and would replace them.
+            while not self._sees_all():  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
             await self._informer.run()
         finally:
             self._term_is_over = True
@@ -108,10 +122,11 @@ class CheckController:
 
     def see_report(self, report: Json) -> None:
         """Passes on an agent's answer, and withdraws a task that no running check owns."""
+        self._fleet.put_report(report)
         self._agents.hear(report)
         node = report["metadata"]["name"]
         task = (report.get("spec") or {}).get("check")
-        if task and not any(node in turn.run.tasks for turn in self._queue):
+        if task and not self._turns.is_running_on(node):
             self._spawn(self._withdraw({node: task["id"]}))
 
     def _put_check(self, stored: Json) -> None:
@@ -124,17 +139,31 @@ class CheckController:
         ended = seconds(status.get("completionTime"))
         if name not in self._checks or self._checks[name].uid != metadata["uid"] or self._tasks[name].done():
             self._drop_check(name)
-            self._checks[name] = _StoredCheck(name, metadata["uid"], stored["spec"], bool(status))
+            kept = {key: metadata[key] for key in ("name", "uid", "labels", "annotations") if key in metadata}
+            self._checks[name] = _StoredCheck(kept, stored["spec"], bool(status))
             self._tasks[name] = self._spawn(self._manage(self._checks[name], ended))
         if ended is None:
             self._checks[name].seen_unfinished.set()
             self.failures.pop(name, None)
         elif status.get("phase") == "Failed":
+            self._note_failure(self._checks[name], status, ended)
+
+    def _note_failure(self, check: _StoredCheck, status: Json, ended: float) -> None:
+        """Keeps a person's failed check for the metrics, and bounds the number of the operator's own."""
+        check.has_failed = True
+        if origins.is_automatic(check.metadata):
+            self._failed_automatic[check.name] = ended
+            if len(self._failed_automatic) > _MOST_FAILED_AUTOMATIC:
+                oldest = min(self._failed_automatic, key=self._failed_automatic.__getitem__)
+                del self._failed_automatic[oldest]
+                self._spawn(self._delete(self._checks[oldest]))
+        elif not origins.has_chosen_partners(check.metadata):
             codes = frozenset(one["code"] for one in status.get("findings", []) if one.get("fault"))
-            self.failures[name] = FailedRun(ended, codes)
+            self.failures[check.name] = FailedRun(ended, codes)
 
     def _drop_check(self, name: str) -> None:
         self._checks.pop(name, None)
+        self._failed_automatic.pop(name, None)
         self.failures.pop(name, None)
         if task := self._tasks.pop(name, None):
             task.cancel()
@@ -154,7 +183,7 @@ class CheckController:
             if ended is None:
                 await self._finish(check)
                 ended = self._client.now()
-            time_left = ended + check.spec["ttlSecondsAfterFinished"] - self._client.now()
+            time_left = ended + check.kept_seconds - self._client.now()
             try:
                 await asyncio.wait_for(check.seen_unfinished.wait(), time_left)
             except TimeoutError:
@@ -163,14 +192,14 @@ class CheckController:
             # The watch is late, most likely. But a restore of etcd also takes a result away.
             if await Health(f"reading the check {check.name}").retry(lambda: self._is_unfinished(check)):
                 ended = None
-        await Health(f"deleting the check {check.name}").retry(lambda: self._delete(check))
+        await self._delete(check)
 
     async def _finish(self, check: _StoredCheck) -> None:
         """Runs a check and stores its result. Whatever goes wrong ends it, or it would load the fabric for ever."""
         began = self._now()
         try:
             status = await self._run_in_turn(check)
-        except _Invalid as error:
+        except admission.Invalid as error:
             status = refusal(str(error)).but(start_time=began)
         except Exception as error:
             log.exception("cannot run the check %s", check.name)
@@ -180,68 +209,81 @@ class CheckController:
         status = await off_the_loop(lambda: shorten(whole, len(str(check.spec))))
         await self._publish(check, status)
         log.info("The check %s is %s: %s", check.name, status.phase, status.message)
-        if status.phase == "Failed":
+        check.has_failed = status.phase == "Failed"
+        if check.has_failed and not origins.has_chosen_partners(check.metadata):
             self._announce(check, status)
 
     async def _run_in_turn(self, stored: _StoredCheck) -> CheckStatus:
-        check = _validated(stored)
-        listing = Health(f"listing the nodes of {check.name}")
-        groups = await listing.retry(lambda: self._select(check.spec))
-        if len(groups) > MOST_NODES:
-            raise _Invalid(f"The selector matches over {MOST_NODES} nodes.")
-        if not stored.was_accepted:
-            _require_nodes(check.spec, groups)
-        # A node that has gone since the check was accepted is untested, and leaves the others to be tested.
-        groups = dict.fromkeys(check.spec.node_names or [], "") | groups
+        check = admission.validated(stored.metadata, stored.spec)
+        groups = await self._nodes_of(check, was_accepted=stored.was_accepted)
         if not groups:
             return CheckStatus(phase="Incomplete", message="All of its nodes have gone.")
-        run = CheckRun(self._agents, self._find_node, check, groups)
+        run = CheckRun(self._agents, self._fleet, check, groups)
         status = CheckStatus(nodes=NodeCounts(selected=len(groups)))
+        turn = Turn(check.name, frozenset(groups), origins.is_automatic(check.metadata))
 
         async def progress(message: str) -> None:
-            await self._publish(stored, status.but(message=message, rounds=run.rounds))
+            # Nobody follows the operator's own checks, so their rounds are worth no write.
+            if not (turn.is_automatic and run.rounds):
+                moment = self._now() if turn.has_begun else None
+                await self._publish(
+                    stored, status.but(message=message, rounds=run.rounds, progress_time=moment)
+                )
 
-        turn = _Turn(check.name, frozenset(groups), run)
-        self._queue.append(turn)
         try:
-            while ahead := self._last_ahead_of(turn):
-                await progress(f"Waiting for the check {ahead.check}, which has some of the same nodes.")
-                await ahead.over.wait()
-            status = status.but(phase="Running", start_time=self._now())
-            conclusion = await run.conclusion(progress)
-            message = await self._mark(check, conclusion, run)
-            return conclusion.status.but(message=message, start_time=status.start_time, rounds=run.rounds)
+            with self._turns.taken(turn):
+                self.scheduler.has_arrived(check.name)
+                while ahead := self._turns.last_ahead_of(turn):
+                    await progress(f"Waiting for the check {ahead.check}, which has some of the same nodes.")
+                    await ahead.over.wait()
+                turn.has_begun = True
+                status = status.but(phase="Running", start_time=self._now())
+                ending = await run.ending(progress)
+                message = await self._write_to_nodes(check, ending, run)
+            return ending.conclusion.status.but(
+                message=message, start_time=status.start_time, rounds=run.rounds
+            )
         finally:
-            self._queue.remove(turn)
             self._spawn(self._withdraw(run.tasks))
-            turn.over.set()
+            self._fleet.changed.set()
 
-    def _last_ahead_of(self, turn: _Turn) -> _Turn | None:
-        """Finds the last check before this one that shares a node. The first would change with each that ends."""
-        earlier = self._queue[: self._queue.index(turn)]
-        return next((other for other in reversed(earlier) if not other.nodes.isdisjoint(turn.nodes)), None)
+    async def _nodes_of(self, check: Check, *, was_accepted: bool) -> dict[str, str]:
+        """Gives a check's nodes, each with its value of the label `groupBy`."""
+        named_nodes = dict.fromkeys(check.spec.node_names or [], "")
+        if named_nodes and origins.is_automatic(check.metadata):
+            # To list thousands of Nodes would take longer than the check.
+            return named_nodes
+        listing = Health(f"listing the nodes of {check.name}")
+        groups = await listing.retry(lambda: admission.select(self._client, check.spec))
+        if not was_accepted:
+            admission.require_nodes(check.spec, groups)
+        # A node that has gone since the check was accepted is untested, and leaves the others to be tested.
+        return named_nodes | groups
 
-    async def _select(self, spec: CheckSpec) -> dict[str, str]:
-        """Lists the Nodes that a check asks for, each with its value of the label `groupBy`."""
-        names = set(spec.node_names or [])
-        selector = spec.node_selector.to_json() if spec.node_selector else None
-        groups = {}
-        async for page in self._client.pages(NODES, accept=METADATA_LIST):
-            for node in page.get("items") or []:
-                name = node["metadata"]["name"]
-                labels = node["metadata"].get("labels") or {}
-                if name in names or (selector and has_labels(selector, labels)):
-                    groups[name] = labels.get(spec.group_by, "")
-        return groups
-
-    async def _mark(self, check: Check, conclusion: Conclusion, run: CheckRun) -> str:
-        """Leaves and lifts the marks, and returns the check's message with word of them."""
-        marking = await off_the_loop(lambda: mark_nodes(check, conclusion, run.marks, run.down))
+    async def _write_to_nodes(self, check: Check, ending: Ending, run: CheckRun) -> str:
+        """Leaves and lifts the marks, and releases the nodes. Returns the check's message with word of the marks."""
+        message = ending.conclusion.status.message
+        marking = await off_the_loop(
+            lambda: mark_nodes(check, ending.conclusion, run.marks, run.down, ending.sure)
+        )
+        marks = run.marks | marking.changes
+        is_automatic = origins.is_automatic(check.metadata)
+        for node, outcome in ending.outcomes.items():
+            # A person's check leaves nodes out for reasons of its own, as when they are busy.
+            if is_automatic or outcome.has_passed or outcome.has_failed:
+                self._fleet.note(node, outcome, is_marked=bool(marks.get(node)))
         try:
             await together(self._agents.mark(node, mark) for node, mark in marking.changes.items())
         except ClusterError as error:
-            return clipped(f"{conclusion.status.message} Not every mark could be written: {error}", 1000)
-        return " ".join([conclusion.status.message, *marking.sentences])
+            return clipped(f"{message} Not every mark could be written: {error}", 1000)
+        if is_automatic:
+            self._announce_marks(check, marking, run)
+        try:
+            await together(self._agents.release(node, self._fleet.records.get(node)) for node in run.tasks)
+            run.tasks.clear()
+        except ClusterError as error:
+            log.warning("not every node's record of the check %s could be written: %s", check.name, error)
+        return " ".join([message, *marking.sentences])
 
     async def _withdraw(self, tasks: Mapping[str, str]) -> None:
         withdrawals = [self._agents.withdraw(node, task) for node, task in tasks.items()]
@@ -256,11 +298,19 @@ class CheckController:
         subject = reference(API_VERSION, CHECK_KIND, check.metadata)
         self._recorder.record_on(subject, News("CheckFailed", f"{status.message} {causes}"))
         failed = [result for result in status.results if result.result == "Failed"]
-        command = f"kubectl gpurdma check --show {check.name}"
         for result in failed[:MOST_NAMED]:
-            if node := self._find_node(result.name):
-                message = f"The check {check.name} found {result.reason}. See `{command}`."
-                self._recorder.record(result.name, node.uid, News("CheckFailed", message))
+            self._tell_of_node(check.name, result.name, result.reason)
+
+    def _announce_marks(self, check: Check, marking: Marking, run: CheckRun) -> None:
+        """Records an Event on each node that an automatic check has newly marked. Its other failures are no news."""
+        for node, mark in marking.changes.items():
+            if mark and node not in run.marks:
+                self._tell_of_node(check.name, node, mark.code)
+
+    def _tell_of_node(self, check: str, name: str, code: str | None) -> None:
+        if node := self._fleet.find_node(name):
+            message = f"The check {check} found {code}. See `kubectl gpurdma check --show {check}`."
+            self._recorder.record(name, node.uid, News("CheckFailed", message))
 
     async def _publish(self, check: _StoredCheck, status: CheckStatus) -> None:
         """Replaces the status of this check, and not of another of its name."""
@@ -285,38 +335,18 @@ class CheckController:
         )
 
     async def _delete(self, check: _StoredCheck) -> None:
+        """Deletes this check, and not another of its name. It tries until the informer says that it is gone."""
         only_this = {"preconditions": {"uid": check.uid}}
-        try:
-            async with self._slots:
-                await self._client.request("DELETE", named(CHECKS, check.name), only_this)
-        except ClusterError as error:
-            if not has_code(error, HTTPStatus.CONFLICT):
-                raise
+
+        async def delete() -> None:
+            try:
+                async with self._slots:
+                    await self._client.request("DELETE", named(CHECKS, check.name), only_this)
+            except ClusterError as error:
+                if self._checks.get(check.name) is check and not has_code(error, HTTPStatus.CONFLICT):
+                    raise
+
+        await Health(f"deleting the check {check.name}").retry(delete)
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(int(self._client.now()), UTC)
-
-
-def _validated(stored: _StoredCheck) -> Check:
-    """Reads a check, and raises _Invalid for what its schema lets through."""
-    try:
-        check = Check.model_validate({"metadata": stored.metadata, "spec": stored.spec})
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise _Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
-    expected = stored.spec.get("expect") or {}
-    if unknown := sorted(expected.keys() - set(KEYS)):
-        raise _Invalid(f"{unknown[0]!r} is no expectation. Those are {', '.join(KEYS)}.")
-    if check.spec.mode == "reach" and check.spec.expect and check.spec.expect.bandwidth_gbps:
-        raise _Invalid("The mode reach times nothing, so it cannot hold a node to bandwidthGbps.")
-    return check
-
-
-def _require_nodes(spec: CheckSpec, groups: Mapping[str, str]) -> None:
-    """Raises _Invalid where the nodes that a new check has found point to a slip in its spec."""
-    if unknown := sorted(set(spec.node_names or []) - groups.keys()):
-        raise _Invalid(f"There is no node named {', '.join(unknown[:MOST_NAMED])}.")
-    if not groups:
-        raise _Invalid("The selector matches no node.")
-    if spec.group_by and not any(groups.values()):
-        raise _Invalid(f"None of the nodes has the label {spec.group_by}, which groupBy names.")

@@ -1,0 +1,167 @@
+"""Whether a failure in an automatic check may mark its node, and which further rounds can make that clear.
+
+A person who names nodes says that they should reach each other. Nobody says so of the operator's partners, and a sound
+node on another fabric fails just as one with a dead cable does. So a partner speaks against a rail only if it is known
+to be within the rail's reach:
+
+- the node's other rails reach it in this check, or
+- the rail has passed before, and the partner is one of the node's acquaintances or reaches one in this check.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from typing import NamedTuple
+
+from gpurdma.check import pairing
+from gpurdma.check.automatic.partners import PARTNERS, PartnersOf, acquaintances
+from gpurdma.check.evidence import PARTNERS_TO_BLAME, FabricLink, LinkEvidence, RailId
+from gpurdma.check.members import CheckedNode
+
+_MOST_ROUNDS = 4
+
+
+class Past(NamedTuple):
+    """What is known of the nodes from before this check."""
+
+    partners_of: PartnersOf
+    passed: Mapping[str, Collection[str]]
+    """Each node's NICs that have ever passed with another node."""
+
+
+class Grounds:
+    """Weighs the evidence of one check against what is known of the fabric."""
+
+    def __init__(self, evidence: LinkEvidence, past: Past) -> None:
+        self._evidence = evidence
+        self._past = past
+        self._islands = _islands(evidence)
+        self._island_sizes = Counter(self._islands.values())
+
+    def sure_nics(self) -> dict[str, set[str]]:
+        """Give each node's NICs that may be marked."""
+        sure = defaultdict(set)
+        for rail in self._evidence.at_fault:
+            if self._is_sure(rail):
+                sure[rail.node].add(self._evidence.rail(rail).nic)
+        return dict(sure)
+
+    def next_round(self) -> pairing.Round:
+        """Give each node that has something to show or to learn its best free partner, and join all their rails."""
+        evidence = self._evidence
+        suspects = [rail for rail in sorted(evidence.failures) if rail not in evidence.good]
+        # A node that merely had a bad partner goes first: it cannot speak against that one until it has passed.
+        suspects.sort(key=lambda rail: rail in evidence.at_fault)
+        wishes = [(rail, self._partners_for(rail)) for rail in suspects]
+        wishes += [
+            (rail, self._other_islands(rail)) for rail in sorted(evidence.good) if self._is_lonely(rail)
+        ]
+        paired: set[str] = set()
+        pairs = []
+        for rail, partners in wishes:
+            node = evidence.nodes[rail.node]
+            if rail.node in paired or not node.offers(rail.place):
+                continue
+            if partner := next((name for name in partners if name not in paired), None):
+                paired |= {rail.node, partner}
+                pairs.append(_all_rails(node, evidence.nodes[partner]))
+        return pairs
+
+    def _like_rails(self, rail: RailId) -> list[RailId]:
+        """List the rails of other nodes with which this one can be tried."""
+        build = self._evidence.nodes[rail.node].build
+        return [
+            RailId(other.name, rail.place)
+            for other in self._evidence.nodes.values()
+            if other.name != rail.node and other.build == build and other.offers(rail.place)
+        ]
+
+    def _is_lonely(self, rail: RailId) -> bool:
+        """Say whether a good rail is known to reach too few nodes for them to blame it, should it fail one day."""
+        is_on_a_small_island = self._island_sizes[self._islands[rail]] <= PARTNERS
+        return is_on_a_small_island and len(acquaintances(rail.node, self._past.partners_of)) < PARTNERS
+
+    def _other_islands(self, rail: RailId) -> Iterator[str]:
+        """Name the nodes on islands that a good rail's own has not tried. Two may be parts of one fabric."""
+        evidence = self._evidence
+        island = [other for other, first in self._islands.items() if first == self._islands[rail]]
+        tried = [partner for member in island for partner in evidence.tried_with(member)]
+        for other in self._like_rails(rail):
+            if other in evidence.good and not self._shares_island(other, tried):
+                yield other.node
+
+    def _partners_for(self, rail: RailId) -> Iterator[str]:
+        """Name the partners that could still clear a failing rail or speak against it, the best first."""
+        evidence = self._evidence
+        able = self._like_rails(rail)
+        untried = [other for other in able if other not in evidence.tried_with(rail)]
+        witnesses = self._witnesses(rail)
+        # An earlier partner that it has not met may be all that is left of its own fabric.
+        earlier = self._past.partners_of(rail.node)
+        yield from (
+            other.node
+            for other in untried
+            if other.node in earlier and not self._shares_island(other, witnesses)
+        )
+        if self._is_sure(rail):
+            return
+        yield from (other.node for other in untried if self._is_within_reach(other, rail))
+        if len(witnesses) >= PARTNERS_TO_BLAME:
+            yield from (other.node for other in witnesses if other in able)
+            return
+        tried = list(evidence.tried_with(rail))
+        strangers = [other for other in untried if not self._shares_island(other, tried)]
+        yield from (other.node for other in sorted(strangers, key=lambda other: other in evidence.good))
+
+    def _is_sure(self, rail: RailId) -> bool:
+        """Say whether a rail fails with enough partners within its reach, and has done so again in a repeat."""
+        witnesses = self._witnesses(rail)
+        failures = self._evidence.failed_with(rail)
+        is_repeated = any(failures[witness].link.purpose == "repeat" for witness in witnesses)
+        return rail in self._evidence.at_fault and len(witnesses) >= PARTNERS_TO_BLAME and is_repeated
+
+    def _witnesses(self, rail: RailId) -> list[RailId]:
+        return [other for other in self._evidence.failed_partners(rail) if self._is_within_reach(other, rail)]
+
+    def _is_within_reach(self, other: RailId, rail: RailId) -> bool:
+        for place in self._evidence.nodes[rail.node].rails:
+            if self._shares_island(RailId(other.node, place), [RailId(rail.node, place)]):
+                return True
+        if self._evidence.rail(rail).nic not in self._past.passed.get(rail.node, ()):
+            return False
+        known = acquaintances(rail.node, self._past.partners_of)
+        return self._shares_island(other, [RailId(name, rail.place) for name in known])
+
+    def _shares_island(self, rail: RailId, others: Collection[RailId]) -> bool:
+        """Say whether a rail is one of the others, or links that have passed lead to one."""
+        island = self._islands.get(rail, rail)
+        return any(self._islands.get(other, other) == island for other in others)
+
+
+def rounds(
+    evidence: Callable[[], LinkEvidence], past: Past
+) -> Generator[tuple[str, pairing.Round], None, None]:
+    """Give the rounds of any check, and then those that confirm or clear what has failed."""
+    yield from pairing.rounds(evidence)
+    for _ in range(_MOST_ROUNDS):
+        pairs = Grounds(evidence(), past).next_round()
+        if not pairs:
+            return
+        yield "making sure of what failed", pairs
+
+
+def _islands(evidence: LinkEvidence) -> dict[RailId, RailId]:
+    """Give each good rail one that stands for all rails to which links that have passed lead from it."""
+    islands: dict[RailId, RailId] = {}
+    for first in evidence.good:
+        frontier = [first]
+        while frontier:
+            rail = frontier.pop()
+            if rail not in islands:
+                islands[rail] = first
+                frontier += [other for other, history in evidence.tried_with(rail).items() if history.passed]
+    return islands
+
+
+def _all_rails(near: CheckedNode, far: CheckedNode) -> pairing.NodePair:
+    places = [place for place in near.offered if far.offers(place)]
+    return [FabricLink(RailId(near.name, place), RailId(far.name, place), "repeat") for place in places]

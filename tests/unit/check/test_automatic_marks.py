@@ -1,0 +1,123 @@
+"""Whom automatic checks mark, over the real planning, pairing and blame."""
+
+from itertools import pairwise
+from random import Random
+
+import pytest
+
+from tests.lab.imagined_cluster import ImaginedCluster
+from tests.lab.imagined_fabric import Fabric, fleet
+
+HOUR = 3600
+FAULTS = ("black hole", "small MTU", "corrupts")
+
+
+def booted(sizes, rails, random=None):
+    """Fabrics of these sizes that were never joined. With `random`, no name tells a node's fabric."""
+    fabrics = [index for index, size in enumerate(sizes) for _ in range(size)]
+    if random:
+        random.shuffle(fabrics)
+    members = fleet(len(fabrics), gpus=rails, mode="reach")
+    fabric_of = {member.name: fabric for member, fabric in zip(members, fabrics, strict=True)}
+    cluster = ImaginedCluster(members, Fabric(apart=lambda one, other: fabric_of[one] != fabric_of[other]))
+    cluster.fabric_of = fabric_of
+    cluster.ask(cluster.hosts, "Boot")
+    cluster.settle()
+    return cluster
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_layout_of_fabrics_zones_and_dying_jobs_marks_a_sound_node(seed):
+    random = Random(seed)
+    sizes = [random.choice([1, 1, 2, 2, 3, 4, 7, 12]) for _ in range(random.randint(2, 4))]
+    cluster = booted(sizes, random.choice([1, 2]), random)
+    for host in cluster.hosts.values():
+        host.zone = random.choice("aab") if seed % 2 else ""
+    for _ in range(5):
+        job = random.sample(list(cluster.hosts), random.randint(1, len(cluster.hosts)))
+        cluster.ask(job)
+        cluster.wait(3 * HOUR, step=1.5 * HOUR)
+    assert cluster.ever_marked == set()
+    assert all(len({cluster.hosts[name].zone for name in one.nodes}) == 1 for _, one in cluster.made[-3:])
+
+
+def test_a_node_that_has_passed_in_its_own_fabric_is_not_marked_among_strangers():
+    cluster = booted([2, 4], rails=1)
+    assert cluster.hosts["gpu-0"].passed
+    cluster.hosts["gpu-1"].zone = "out of reach"
+    cluster.ask(["gpu-0"])
+    cluster.wait(HOUR)
+    assert cluster.hosts["gpu-0"].last.failures > 1
+    assert cluster.ever_marked == set()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_one_bad_rail_among_four_or_more_joined_nodes_is_marked_alone_and_at_once(seed):
+    random = Random(seed)
+    rails = random.choice([1, 1, 2, 4])
+    others = random.choice([[], [], [1], [2, 5]])
+    cluster = booted([random.choice([4, 4, 5, 9, 40]), *others], rails, random if seed % 2 else None)
+    cluster.wait(48 * HOUR if others and seed % 2 else HOUR, step=3 * HOUR)
+    joined = [name for name, fabric in cluster.fabric_of.items() if fabric == 0]
+    bad = random.choice(joined)
+    nic = f"mlx5_{random.randrange(rails)}"
+    cluster.fabric.faults[bad, nic] = random.choice(FAULTS)
+
+    cluster.ask(random.choice([[bad], joined, cluster.hosts[bad].last.partners[:2]]))
+    cluster.settle()
+
+    assert cluster.marks == {bad: [nic]}
+    assert cluster.ever_marked == {bad}
+
+
+@pytest.mark.parametrize("rails", [1, 2])
+def test_a_bad_rail_that_nobody_asks_about_is_marked_within_the_interval(rails):
+    cluster = booted([40], rails)
+    cluster.fabric.faults["gpu-13", "mlx5_0"] = "black hole"
+    cluster.wait(6 * HOUR + 600)
+    assert cluster.marks == {"gpu-13": ["mlx5_0"]}
+
+
+@pytest.mark.parametrize(("rails", "marks"), [(1, {}), (2, {"gpu-2": ["mlx5_0"]})])
+def test_a_rail_that_never_passed_is_marked_only_if_its_nodes_other_rails_pass(rails, marks):
+    cluster = ImaginedCluster(fleet(5, gpus=rails, mode="reach"), Fabric({("gpu-2", "mlx5_0"): "black hole"}))
+    cluster.ask(cluster.hosts, "Boot")
+    cluster.wait(HOUR)
+    assert cluster.marks == marks
+
+
+def test_a_failure_that_does_not_repeat_marks_nobody():
+    class Blip(Fabric):
+        failures = 4
+
+        def send(self, node, end, peer):
+            is_hit = ("gpu-1", "mlx5_0") in ((node, end.nic), peer) and self.failures > 0
+            self.failures -= is_hit
+            self.faults = {("gpu-1", "mlx5_0"): "black hole"} if is_hit else {}
+            return super().send(node, end, peer)
+
+    cluster = booted([4], rails=2)
+    cluster.fabric = Blip()
+    cluster.ask(["gpu-1"])
+    cluster.settle()
+    assert (cluster.fabric.failures, cluster.ever_marked) == (0, set())
+
+
+def test_a_marked_node_is_tried_less_and_less_often_and_its_mark_goes_after_the_repair():
+    cluster = booted([6], rails=2)
+    cluster.settings = type(cluster.settings)(interval=1000 * HOUR)
+    cluster.fabric.faults["gpu-1", "mlx5_1"] = "small MTU"
+    cluster.made.clear()
+    cluster.ask(["gpu-1"])
+    cluster.settle()
+    cluster.wait(3 * HOUR, step=60)
+    times = [time for time, _ in cluster.made]
+    assert [round((later - time) / 600) for time, later in pairwise(times)] == [
+        1,
+        2,
+        4,
+        8,
+    ]
+    cluster.fabric.faults.clear()
+    cluster.wait(3 * HOUR)
+    assert cluster.marks == {}
