@@ -1,19 +1,16 @@
 """`gpurdma check`: test the links between nodes, and name the one at fault."""
 
 import math
-import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from gpurdma.check import submitting
+from gpurdma.cli.checking import await_end, run_check
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.options import ExpectOption, read_expect
-from gpurdma.cli.output import Format, fail, print_data, warn
+from gpurdma.cli.output import Format, fail, print_data
 from gpurdma.cli.render import check as render
 from gpurdma.cli.selection import NodeSelection
 from gpurdma.cli.sources import (
@@ -27,11 +24,7 @@ from gpurdma.cli.sources import (
 from gpurdma.fleet import exit_codes
 from gpurdma.kube.api import CHECKS, METADATA_LIST, named
 from gpurdma.kube.client import Client
-from gpurdma.kube.credentials import ClusterError
-from gpurdma.model.check import FINISHED, MOST_NODES, Check, CheckSpec, CheckStatus
-from gpurdma.model.text import printable
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from gpurdma.model.check import MOST_NODES, Check, CheckSpec, CheckStatus
 
 
 class CheckMode(StrEnum):
@@ -121,7 +114,7 @@ def check(
         # This tells a missing CRD from a missing check.
         client.get(CHECKS, {"limit": 1}, METADATA_LIST)
         if show:
-            ended = _await_end(client, _existing_check(client, show))
+            ended = await_end(client, _existing_check(client, show))
         else:
             names = selection.fetch_names(client)
             if len(names) > MOST_NODES:
@@ -138,9 +131,7 @@ def check(
                 mark_nodes=mark_nodes is not False,
                 timeout_seconds=math.ceil(timeout),
             )
-            name = submitting.new_name()
-            with _deleted_unless_ended(client, name):
-                ended = _await_end(client, submitting.create(client, name, spec))
+            ended = run_check(client, spec)
         assert ended.status
         _print(client, ended, ended.status, output)
     raise typer.Exit(exit_codes.OF_CHECK[ended.status.phase])
@@ -153,38 +144,6 @@ def _existing_check(client: Client, argument: str) -> Check:
     if stored is None:
         fail(f"there is no check named {argument}")
     return Check.model_validate(stored)
-
-
-@contextmanager
-def _deleted_unless_ended(client: Client, name: str) -> Iterator[None]:
-    """Delete the check if we stop waiting for any reason, or it would load the fabric when nobody expects it."""
-    # A signal that the caller ignores, as nohup does SIGHUP, stays ignored.
-    signals = [number for number in _STOP_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
-    for number in signals:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    except BaseException:
-        # A terminal that closes sends SIGHUP more than once. It takes no more output either, so we delete first.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        with suppress(ClusterError, OSError):
-            client.request("DELETE", named(CHECKS, name))
-            warn(f"{name} is deleted")
-        raise
-
-
-def _await_end(client: Client, check: Check) -> Check:
-    """Tell of the check's progress on standard error, and return it once it is finished."""
-    try:
-        for newest in submitting.follow(client, check):
-            if newest.status and newest.status.phase not in FINISHED:
-                print(printable(f"{newest.name}: {newest.status.message}"), file=sys.stderr)
-    except submitting.Abandoned as reason:
-        warn(str(reason))
-        raise typer.Exit(exit_codes.UNKNOWN) from None
-    except KeyboardInterrupt:
-        raise typer.Exit(exit_codes.INTERRUPTED) from None
-    return newest
 
 
 def _print(client: Client, check: Check, status: CheckStatus, output: CheckFormat) -> None:

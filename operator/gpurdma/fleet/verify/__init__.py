@@ -1,0 +1,1 @@
+"""The way back after a repair. `rules.py` decides, and `verifier.py` asks the cluster."""
