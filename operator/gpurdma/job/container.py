@@ -2,6 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
+
+
+@dataclass(frozen=True)
+class Gid:
+    """One entry of a RoCE port's GID table."""
+
+    index: int
+    address: str
+    kind: str = ""
+    """Its type as sysfs names it, RoCE v2 or IB/RoCE v1, where sysfs says."""
+
+    @property
+    def is_link_local(self) -> bool:
+        address = IPv6Address(self.address)
+        return (address.ipv4_mapped or address).is_link_local
 
 
 @dataclass(frozen=True)
@@ -14,6 +30,8 @@ class VerbsDevice:
     pci: str = ""
     physical_function: str = ""
     """The PCI address of its parent, where it is a virtual function."""
+    gids: tuple[Gid, ...] | None = None
+    """The GIDs of its first port that are in the container's own network. None where they were not read."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,10 @@ class Inside:
     """The soft and the hard limit, in bytes."""
     has_libibverbs: bool
     providers: frozenset[str]
+    mapped: frozenset[str] = frozenset()
+    """The names of the communication libraries' files that its processes have loaded."""
+    installed: frozenset[str] = frozenset()
+    """The names of UCX's files in the image."""
 
 
 @dataclass(frozen=True)
@@ -51,17 +73,29 @@ class Container:
     name: str
     section: str = "containers"
     """The list of the pod's spec that holds it."""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    """Its command and its arguments, as the spec has them."""
+    env_names: tuple[str, ...] = ()
+    named_libraries: tuple[str, ...] = ()
+    """The libraries that the user says it uses."""
     privileged: bool = False
     adds_ipc_lock: bool = False
     non_root: bool = False
     host_users: bool = True
     host_network: bool = False
+    has_second_network: bool = False
+    """An annotation or a claim gives its pod a further network interface, or may."""
     mounts_devices: bool = False
     """It has the host's /dev/infiniband as a volume."""
     raises_memlock: bool = False
     """Its command runs `ulimit -l`."""
     gpu_count: int = 0
     """How many whole GPUs it asks for, by a resource or a claim."""
+    asks_for_gpu: bool = False
+    """It asks for a GPU or a part of one in any way, or may."""
+    resources: Mapping[str, int] = field(default_factory=dict)
+    """How much it has of each device plugin's resource."""
     device_sources: tuple[str, ...] = ()
     """The resources, claims and annotations that give it a NIC, or may."""
     variables: Mapping[str, Variable] = field(default_factory=dict)

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
+from ipaddress import IPv6Address
 
-from gpurdma.job.container import Inside, Variable, VerbsDevice
+from gpurdma.job.container import Gid, Inside, Variable, VerbsDevice
 from gpurdma.job.environment import NCCL_CONF, Environment
-from gpurdma.job.settings import VARIABLES
+from gpurdma.job.settings import MAPPED_FILES, VARIABLES
 from gpurdma.model.text import natural
 
 _IPC_LOCK = 14
@@ -30,11 +32,36 @@ def command(environment: Environment) -> list[str]:
     script = "\n".join(line for line in lines if line and not line.startswith("#"))
     shown = " ".join(name for name in VARIABLES if name not in environment.private)
     conf = NCCL_CONF if environment.may_read_conf else ""
+    arguments = [shown, " ".join(environment.private), conf, " ".join(MAPPED_FILES)]
     # An empty argument could be lost on the way.
-    return ["sh", "-c", script, "gpurdma", shown or " ", " ".join(environment.private) or " ", conf or " "]
+    return ["sh", "-c", script, "gpurdma", *(argument or " " for argument in arguments)]
 
 
-def _device(text: str) -> VerbsDevice:
+def _as_gid(address: str) -> IPv6Address:
+    """Read an address as /proc/net writes it, and give it the form that it has in a GID."""
+    return IPv6Address(f"::ffff:{address}" if "." in address else int(address, 16))
+
+
+def _own_gids(facts: Mapping[str, list[str]]) -> dict[str, list[Gid]]:
+    """Find the GIDs of each RoCE device that the container can connect from, which are those of its own network.
+
+    An interface's name is not enough to tell, since the pod's eth0 is not the node's. It has to do for a link-local
+    GID, which an interface has even where it has no such address.
+    """
+    if not facts["interface"]:
+        return {}
+    addresses = set(map(_as_gid, facts["address"]))
+    own: dict[str, list[Gid]] = {device: [] for device in facts["roce"]}
+    for text in facts["gid"]:
+        device, index, address, interface, kind = text.split(" ", 4)
+        gid = Gid(int(index), address, kind)
+        has_address = gid.is_link_local or IPv6Address(address) in addresses
+        if device in own and has_address and interface in facts["interface"]:
+            own[device].append(gid)
+    return own
+
+
+def _device(text: str, gids: Mapping[str, list[Gid]]) -> VerbsDevice:
     """Read the script's line for one device file."""
     file, opens, pci, parent, name = text.split(" ", 4)
     return VerbsDevice(
@@ -43,6 +70,7 @@ def _device(text: str) -> VerbsDevice:
         name=name,
         pci=pci if _PCI.fullmatch(pci) else "",
         physical_function=parent if _PCI.fullmatch(parent) else "",
+        gids=tuple(sorted(gids[name], key=lambda gid: gid.index)) if name in gids else None,
     )
 
 
@@ -67,8 +95,10 @@ def read_look(output: str, environment: Environment) -> Look:
 
     host_users = facts["users"] in ([], [_ALL_USERS])
     capabilities = int(facts["capabilities"][0], 16) if facts["capabilities"] and host_users else 0
+    gids = _own_gids(facts)
+    devices = [_device(text, gids) for text in facts["device"]]
     inside = Inside(
-        devices=tuple(sorted(map(_device, facts["device"]), key=lambda device: natural(device.name))),
+        devices=tuple(sorted(devices, key=lambda device: natural(device.name))),
         gpus=frozenset(facts["gpu"]),
         root=facts["user"] == ["0"],
         ipc_lock=bool(capabilities >> _IPC_LOCK & 1),
@@ -78,6 +108,8 @@ def read_look(output: str, environment: Environment) -> Look:
         providers=frozenset(
             re.split(r"-rdmav|\.so", name.removeprefix("lib"))[0] for name in facts["provider"]
         ),
+        mapped=frozenset(facts["mapped"]),
+        installed=frozenset(facts["installed"]),
     )
     values = settings("variable") | dict.fromkeys(settings("private"))
     return Look(inside, environment.from_inside(values, settings("conf")))

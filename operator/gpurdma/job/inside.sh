@@ -1,7 +1,8 @@
 # Prints what a process in this container finds, each fact ended by a NUL. It runs nothing but the shell's own commands,
 # as an image may have no others, and it writes nothing.
-# Arguments: the variables to print, those to print without their values, and NCCL's file or nothing.
-shown=$1 private=$2 conf=$3
+# Arguments: the variables to print, those to print without their values, NCCL's file or nothing, and how the names of
+# the libraries' files start.
+shown=$1 private=$2 conf=$3 libraries=$4
 
 for name in $shown $private; do
     eval "isset=\${$name+yes}"
@@ -23,6 +24,24 @@ target() {
     cd -P "$1" 2>/dev/null && found=${PWD##*/}
 }
 
+# A RoCE port's GIDs. Linux shows those of every network namespace, so each comes with its interface.
+gids() {
+    port=/sys/class/infiniband/$1/ports/1 layer=
+    [ -r "$port/link_layer" ] && read -r layer <"$port/link_layer"
+    [ "$layer" = Ethernet ] && [ -r "$port/gids/0" ] || return
+    roce=yes
+    printf 'roce %s\0' "$1"
+    for entry in "$port"/gids/*; do
+        gid= type= interface= index=${entry##*/}
+        read -r gid <"$entry"
+        case $gid in *[1-9a-f]*) ;; *) continue ;; esac
+        read -r type <"$port/gid_attrs/types/$index"
+        read -r interface <"$port/gid_attrs/ndevs/$index"
+        printf 'gid %s %s %s %s %s\0' "$1" "$index" "$gid" "$interface" "$type"
+    done 2>/dev/null
+}
+
+roce=
 for file in /dev/infiniband/uverbs*; do
     [ -c "$file" ] || continue
     sysfs=/sys/class/infiniband_verbs/${file##*/} name= opens=no
@@ -32,7 +51,18 @@ for file in /dev/infiniband/uverbs*; do
     target "$sysfs/device" && pci=$found || pci=
     target "$sysfs/device/physfn"
     printf 'device %s %s %s %s %s\0' "$file" "$opens" "$pci" "$found" "$name"
+    gids "$name"
 done
+
+# The interfaces and addresses of its own network namespace.
+if [ "$roce" ]; then
+    while IFS=': ' read -r name _; do printf 'interface %s\0' "$name"; done </proc/net/dev
+    while read -r address _; do printf 'address %s\0' "$address"; done </proc/net/if_inet6
+    while read -r first second third; do
+        [ "$first $second $third" = "/32 host LOCAL" ] && printf 'address %s\0' "$address"
+        case $first in "|--") address=$second ;; esac
+    done </proc/net/fib_trie
+fi 2>/dev/null
 
 for folder in /proc/driver/nvidia/gpus/*; do
     [ -r "$folder/information" ] && while read -r first second minor; do
@@ -54,15 +84,33 @@ done </proc/self/status
     [ "$what" = locked ] && printf 'memlock %s %s\0' "$soft" "$hard"
 done </proc/self/limits
 
+# The communication libraries that its processes have loaded. A shell reads slowly, so it stops after so many lines.
+lines=0
+for process in /proc/[0-9]*; do
+    [ "$lines" -lt 20000 ] && [ "$process/ns/mnt" -ef /proc/self/ns/mnt ] || continue
+    while read -r _ rights _ _ _ file; do
+        lines=$((lines + 1))
+        [ "$rights" = r-xp ] || continue
+        case $file in */mooncake/engine*.so) printf 'mapped mooncake\0' ;; esac
+        for start in $libraries; do
+            case ${file##*/} in "$start"*) printf 'mapped %s\0' "${file##*/}" ;; esac
+        done
+    done <"$process/maps"
+done 2>/dev/null
+
 # Only the files' own names are printed, as a folder's may come from a Secret.
 search() {
     [ -e "$1/libibverbs.so.1" ] && printf 'libibverbs\0'
     for file in "$1"/libibverbs/lib*-rdmav*.so "$1"/lib*-rdmav*.so "$1/libefa.so.1"; do
         [ -e "$file" ] && printf 'provider %s\0' "${file##*/}"
     done
+    for file in "$1"/libuct.so* "$1"/ucx/libuct_*.so*; do
+        [ -e "$file" ] && printf 'installed %s\0' "${file##*/}"
+    done
 }
 for folder in /usr/lib/*-linux-gnu /lib/*-linux-gnu /usr/lib64 /lib64 /usr/lib /lib /usr/local/lib /usr/local/lib64 \
-    /opt/amazon/efa/lib /opt/amazon/efa/lib64 /opt/conda/lib "${CONDA_PREFIX:-/opt/conda}/lib"; do
+    /opt/amazon/efa/lib /opt/amazon/efa/lib64 /opt/hpcx/ucx/lib /usr/local/ucx/lib /opt/ucx/lib \
+    /opt/conda/lib "${CONDA_PREFIX:-/opt/conda}/lib"; do
     search "$folder"
 done
 for list in /etc/ld.so.conf /etc/ld.so.conf.d/*.conf; do
