@@ -1,8 +1,9 @@
-"""The idle agent's memory and CPU, beside an interpreter that only sleeps.
+"""The watching agent's memory, CPU and writes, beside an interpreter that only sleeps.
 
-    python -m tests.bench.agent [--minutes 10]
+    python -m tests.bench.agent [--minutes 10] [--ethernet]
 
-Both run for the same minutes with the default settings, so ten of them hold one heartbeat and one full scan.
+Both run for the same minutes with the default settings, so ten of them hold one heartbeat and one full scan. Every rail
+has all of mlx5's counters. Each second its traffic and its congestion grow, and the kernel logs a line of no interest.
 """
 
 import argparse
@@ -11,14 +12,20 @@ import tempfile
 import time
 from pathlib import Path
 
+from gpurdma.model.counters import COUNTERS
 from tests.lab.agent_process import AgentNode, grant_rights
+from tests.lab.api import REPORTS
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Process
+from tests.lab.signals import Signals
 from tests.lab.sysfs import Tree
 
 GPUS, NICS_PER_GPU, VFS_PER_NIC = 8, 4, 16
 PROBES = 10
-MOST_MIB, MOST_MILLICORES = 64, 1
+MOST_MIB, MOST_MILLICORES = 64, 2
+RAILS = [f"mlx5_{index}" for index in range(GPUS * NICS_PER_GPU)]
+MOVING = ("counters/port_xmit_data", "counters/port_rcv_data", "hw_counters/np_ecn_marked_roce_packets")
+OF_MLX5 = list(COUNTERS)[1 : list(COUNTERS).index(MOVING[-1])]
 
 
 def add_vfs(tree: Tree) -> None:
@@ -27,6 +34,31 @@ def add_vfs(tree: Tree) -> None:
         for vf in range(VFS_PER_NIC):
             address = f"{card.name[:8]}{vf // 8 + 1:02x}.{vf % 8}"
             tree.nic(card.parent, address, f"mlx5_{100 + index * VFS_PER_NIC + vf}", physfn=card)
+
+
+def add_signals(signals: Signals, *, ethernet: bool) -> None:
+    for index, rail in enumerate(RAILS):
+        for counter in (*OF_MLX5, *MOVING):
+            signals.set(rail, counter, 0)
+        if ethernet:
+            signals.interface(rail, index=index + 2)
+    for function in (signals.tree.sys / "bus/pci/devices").iterdir():
+        signals.fatal_pcie_errors(function.name, 0)
+    signals.log("Linux version 6.8.0")
+
+
+def run_a_job(node: AgentNode, signals: Signals, seconds: float) -> int:
+    """Move the counters for this long, and count the agent's writes meanwhile."""
+    versions = set()
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        versions.add(node.plane.get(f"{REPORTS}/{node.name}")["metadata"]["resourceVersion"])
+        for rail in RAILS:
+            for counter in MOVING:
+                signals.add(rail, counter, 1000)
+        signals.log("cni0: port 7(veth3f) entered forwarding state", priority=6)
+        time.sleep(1)
+    return len(versions) - 1
 
 
 def cpu_seconds(process: Process) -> float:
@@ -40,13 +72,17 @@ def mebibytes(process: Process, field: str) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Measure the idle agent.")
+    parser = argparse.ArgumentParser(description="Measure the watching agent.")
     parser.add_argument("--minutes", type=float, default=10)
-    seconds = parser.parse_args().minutes * 60
+    parser.add_argument("--ethernet", action="store_true", help="give each rail an interface to read too")
+    options = parser.parse_args()
+    seconds = options.minutes * 60
     with tempfile.TemporaryDirectory() as scratch, ControlPlane(Path(scratch), controllers="") as plane:
         plane.install_crd()
         node = AgentNode(plane, Path(scratch, "node"), grant_rights(plane), "bench", GPUS, NICS_PER_GPU)
         add_vfs(node.tree)
+        signals = Signals(node.tree)
+        add_signals(signals, ethernet=options.ethernet)
         sleeping = [sys.executable, "-c", "import time\nwhile True: time.sleep(30)"]
         with node.start(pace=()) as agent, Process(sleeping, Path(scratch, "bare.log")) as bare:
             node.await_status("path", "dmabuf")
@@ -56,7 +92,7 @@ def main() -> int:
                 node.await_status("observedProbeRequest", request)
             time.sleep(2)
             before = [cpu_seconds(process) for process in (agent, bare)]
-            time.sleep(seconds)
+            writes = run_a_job(node, signals, seconds)
             agent.require_running()
             rows = [
                 (
@@ -67,7 +103,7 @@ def main() -> int:
                 for each, at in zip((agent, bare), before, strict=True)
             ]
     nics = GPUS * NICS_PER_GPU
-    print(f"{GPUS} GPUs, {nics} NICs, {nics * VFS_PER_NIC} VFs; idle for {seconds / 60:g} min")
+    print(f"{GPUS} GPUs, {nics} NICs, {nics * VFS_PER_NIC} VFs; {writes} writes in {seconds / 60:g} min")
     print(f"{'':22}{'MiB':>8}{'peak MiB':>10}{'millicores':>12}")
     for name, (memory, peak, cpu) in zip(("agent", "sleeping interpreter"), rows, strict=True):
         print(f"{name:22}{memory:8.1f}{peak:10.1f}{cpu:12.3f}")

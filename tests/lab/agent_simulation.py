@@ -7,11 +7,18 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
+from gpurdma.agent.collectors.kernel_log import KernelLog
+from gpurdma.agent.collectors.pcie_errors import read_pcie_errors
+from gpurdma.agent.collectors.port_counters import PortCounters
 from gpurdma.agent.collectors.sysfs import Scanner
 from gpurdma.agent.memory import AgentMemory
+from gpurdma.agent.publishing import is_news
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.storing import encode, read_status, recall
-from gpurdma.agent.tracker import DueProbe, Tracker
+from gpurdma.agent.tracker import DueProbe, Report, Tracker
+from gpurdma.agent.watching.clock import Moment
+from gpurdma.agent.watching.readings import LogReading
+from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS
 from gpurdma.host.scanning import scan
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.labels import labels_for
@@ -53,6 +60,10 @@ class Simulation:
         self.labels: list[dict[str, str]] = []
         self.report: Status = Status()
         self._memory: AgentMemory | None = None
+        self.writes = 0
+        """How many reports were news, and so would not have waited for a heartbeat."""
+        self._written: Report | None = None
+        self._last_heard: datetime | None = None
         self._random = Random(seed)
         self.reboot(uptime)
 
@@ -74,7 +85,11 @@ class Simulation:
         status = read_status(json.loads(json.dumps(stored or last)))
         memory = recall(status, self.now, self._booted_at)
         self._scanner = Scanner(self.tree.root, scan, 24 * HOUR)
-        self.tracker = Tracker(self.settings, memory, status.conditions, self.now, self._random)
+        self._counters = PortCounters(self.tree.root)
+        self._kernel_log = KernelLog(self.tree.root)
+        self.tracker = Tracker(
+            self.settings, memory, status.conditions, self.now, self._random, self._last_heard
+        )
 
     def end_for_a_restart(self) -> None:
         """As when the agent ends itself, and the kubelet starts it again."""
@@ -92,11 +107,15 @@ class Simulation:
         while True:
             self.tracker.see_relearn_request(self.spec.relearn_request)
             self._look()
+            self.watch()
+            self.tracker.see_clear_request(self.spec.clear_request, self.moment)
             self.tracker.see_allocations(self._allocations())
             while job := self.tracker.due_probe(self.spec, self.now):
+                self.tracker.watcher.begin_test(job.nics)
                 fresh = self._probe(job)
                 self._look()
                 self.tracker.finish(job, fresh, self.now, self.wall)
+                self._end_test()
                 self._publish(waiting=True)
             self._publish(waiting=False)
             if self.now >= end:
@@ -112,6 +131,36 @@ class Simulation:
     def wall(self) -> datetime:
         return datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=int(self.now))
 
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.now, self.wall)
+
+    def check(self, during: Callable[[], object] = lambda: None, **errors: str | None) -> Status:
+        """Take part in a link check with these NICs, each of which ends with its error or passes."""
+        self.tracker.watcher.begin_test(errors)
+        during()
+        self.watch()
+        results = [("check-1", nic, error is None, error) for nic, error in errors.items()]
+        self.tracker.see_link_results([(nic, passed) for _, nic, passed, _ in results], self.wall)
+        self.tracker.watcher.see_link_results(results, self.moment)
+        self._end_test()
+        return self.run()
+
+    def _end_test(self) -> None:
+        """Here a test takes no time, and the counters do not lag behind it."""
+        self.tracker.watcher.end_test(Moment(self.now - COUNTERS_LAG_SECONDS, self.wall))
+        self.watch()
+
+    def watch(self) -> None:
+        """Read the counters and the kernel log."""
+        watcher = self.tracker.watcher
+        watcher.see_pcie(read_pcie_errors(self.tree.root, watcher.rails), self.moment)
+        lines = self._kernel_log.read(watcher.log_sequence)
+        if isinstance(lines, LogReading):
+            watcher.see_log(lines, self.moment)
+        watcher.see_ports(self._counters.read(watcher.rails, everything=True), self.moment)
+        self.tracker.follow_the_watcher(self.moment)
+
     def _allocations(self) -> Allocations:
         return Allocations(asked=True, holders={gpu: [pod] for gpu, pod in self.pods.items()})
 
@@ -123,6 +172,10 @@ class Simulation:
         if not (waiting and report.path == "unknown"):
             self.report = report
             self._memory = memory
+            self._last_heard = datetime.fromtimestamp(self.now, UTC)
+            if is_news(Report(report, memory), self._written):
+                self.writes += 1
+                self._written = Report(report, memory)
             if self.labels[-1:] != [labels_for(report)]:
                 self.labels.append(labels_for(report))
 

@@ -4,9 +4,20 @@ import itertools
 import shutil
 from pathlib import Path
 
+from gpurdma.model.history import Entry
+from gpurdma.model.resource import Status
 from tests.lab.sysfs import Tree
 
 _sequence = itertools.count()
+
+
+def faults(report: Status) -> dict[str, list[str]]:
+    """Give the devices of each fault, by its code."""
+    return {finding.code: finding.devices for finding in report.findings if finding.fault}
+
+
+def told(report: Status, kind: str) -> list[Entry]:
+    return [entry for entry in report.history or () if entry.kind == kind]
 
 
 class Signals:
@@ -33,6 +44,14 @@ class Signals:
         old = port.rename(port.parents[1] / "unloaded")
         shutil.copytree(old, port)
         shutil.rmtree(old)
+
+    def rename(self, nic: str, name: str) -> None:
+        link = self.tree.sys / "class/infiniband" / nic
+        folder = link.resolve()
+        link.unlink()
+        link.with_name(name).symlink_to(folder.rename(folder.with_name(name)))
+        for ibdev in folder.parents[1].glob("infiniband_verbs/*/ibdev"):
+            ibdev.write_text(name)
 
     def interface(self, nic: str, *, index: int = 5, drops: int = 0, up: bool = True) -> Path:
         """Give a NIC its Ethernet interface, or change that."""

@@ -221,7 +221,7 @@ def _with_earlier_results(
 
     def nic_record(nic: Nic) -> NicRecord:
         port = by_name[nic.name]
-        record = NicRecord(id=port.id, seen=nic, past=port.past, drop=port.drop)
+        record = NicRecord(id=port.id, seen=nic, past=port.past)
         if port.record is None or not port.is_same_part or not software_holds:
             return record
         # A port that comes back may have other addresses, and so other GIDs.

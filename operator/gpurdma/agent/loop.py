@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from math import inf
 from random import Random
 from typing import Any, NamedTuple
 
@@ -23,8 +24,11 @@ from gpurdma.agent.publishing import Publisher
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
 from gpurdma.agent.stored_report import StoredReport
-from gpurdma.agent.storing import readable_part, recall
+from gpurdma.agent.storing import read_status, recall
 from gpurdma.agent.tracker import DueProbe, Report, Tracker
+from gpurdma.agent.watch import Watch
+from gpurdma.agent.watching.clock import Moment
+from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS
 from gpurdma.check.session import CheckFollower
 from gpurdma.host.scanning import NoSysfs
 from gpurdma.kube.api import METADATA_LIST, REPORTS
@@ -43,6 +47,8 @@ _UNKNOWN_WAITS_SECONDS = 5
 """A probe usually answers within this, so `unknown` waits for it rather than take labels away for a moment."""
 _LEAST_COLLECTOR_TIMEOUT = 20
 """A collector may start a process, which takes seconds on a loaded node, however short `timeout` is."""
+_LEAST_HEALTH_PAUSE = 60
+"""Xids can come by hundreds a second, and asking the driver takes a process."""
 
 
 class Work(NamedTuple):
@@ -54,6 +60,8 @@ class Work(NamedTuple):
     """It is called in the loop, with what `run` returned, after a fresh look at the machine."""
     deadline: float
     """Past this it will never return, and the agent stops showing life."""
+    nics: list[str]
+    """Those that it may move bytes through."""
 
 
 class Agent:
@@ -70,9 +78,10 @@ class Agent:
         self._publisher = Publisher(self._stored, settings, self._now(), Random())
         self._checks = CheckFollower(prober, self._inbox.put)
         self._tracker: Tracker
+        self._watch: Watch
 
         scanner = Scanner(prober.root, prober.scan, settings.heartbeat_interval, prober.read_timeout)
-        timeout = max(3 * settings.timeout, _LEAST_COLLECTOR_TIMEOUT)
+        timeout = self._collector_timeout
         self._sysfs: Collector[Snapshot] = Collector(
             "sysfs", lambda: scanner.look(self._now()), timeout, self._wake
         )
@@ -83,6 +92,7 @@ class Agent:
             "the GPUs' health", lambda: read_faulty_gpus(prober, self._tracker.gpus), timeout, self._wake
         )
         self._next_health_look = self._now() + settings.heartbeat_interval
+        self._last_health_look = -inf
         self._has_looked = False
         self._next_look = 0.0
 
@@ -107,15 +117,29 @@ class Agent:
         """Give the seconds since 1970, on a clock that does not jump when the node's is set."""
         return time.monotonic() + self._clock_offset
 
+    @property
+    def _collector_timeout(self) -> float:
+        return max(3 * self._settings.timeout, _LEAST_COLLECTOR_TIMEOUT)
+
     def _resume(self) -> None:
         """Read the stored report. Until then nothing may be probed: it may be paused, or hold every result."""
         while True:
             now = self._show_life()
             with self._publisher.calling(now):
                 self._stored.read()
-                status = readable_part(Status, deepcopy(self._stored.status))
+                status = read_status(deepcopy(self._stored.status))
                 memory = recall(status, now, booted_at=self._clock_offset)
-                self._tracker = Tracker(self._settings, memory, status.conditions, now, Random())
+                self._tracker = Tracker(
+                    self._settings, memory, status.conditions, now, Random(), self._stored.last_heard
+                )
+                self._watch = Watch(
+                    self._tracker.watcher,
+                    self._prober.root,
+                    self._wake,
+                    look_interval=self._settings.look_interval,
+                    timeout=self._collector_timeout,
+                    read_timeout=self._prober.read_timeout,
+                )
                 self._driver_was_changing = status.reason == DRIVER_CHANGING
                 return
             self._wait(self._publisher.next_time(now))
@@ -142,13 +166,22 @@ class Agent:
             is_time_to_look = True
         self._driver_was_changing = self._stored.driver_changing
         spec = self._stored.spec
+        self._tracker.see_relearn_request(spec.relearn_request)
         self._tracker.see_blame(spec.failed_check)
         self._checks.see(spec.check, held_back=self._is_held_back)
+        at = Moment(now, base.now())
+        self._take_link_results(at)
         if is_time_to_look:
             self._ask_collectors(now)
+        self._ask_for_gpu_health(now)
         is_fresh = self._collect(now)
+        if self._has_looked and self._watch.turn(at):
+            self._tracker.follow_the_watcher(at)
+        if self._tracker.watcher.take_gpu_error():
+            self._next_health_look = min(self._next_health_look, self._last_health_look + _LEAST_HEALTH_PAUSE)
         if self._unfinished and self._sysfs.is_up_to_date:
-            self._finish_work()
+            self._finish_work(at)
+        self._tracker.see_clear_request(spec.clear_request, at)
         if self._work is None and self._due_work(now):
             self._start_work(now, after_a_fresh_look=is_fresh)
         if self._has_looked:
@@ -159,18 +192,29 @@ class Agent:
         """Whether no device may be opened now."""
         return self._stored.spec.paused or self._stored.driver_changing
 
+    def _take_link_results(self, at: Moment) -> None:
+        """Take in a check's results in the turn of the answer that brought them, so that one write has both."""
+        if results := self._checks.take_results():
+            self._tracker.see_link_results([(result.nic, result.passed) for result in results], at.wall)
+            self._tracker.watcher.see_link_results(results, at)
+            self._tracker.follow_the_watcher(at)
+
     def _ask_collectors(self, now: float) -> None:
         self._next_look = now + self._settings.look_interval
         if self._sysfs.is_up_to_date:
             self._sysfs.ask()
         if self._tracker.held_gpus and not self._is_held_back:
             self._kubelet.ask()
-        if now >= self._next_health_look:
-            self._next_health_look = now + self._settings.heartbeat_interval
-            # Its worker holds the driver for a moment, so it must not start in an upgrade either.
-            self._publisher.refresh(now, node_too=True)
-            if not self._is_held_back:
-                self._gpu_health.ask()
+
+    def _ask_for_gpu_health(self, now: float) -> None:
+        if now < self._next_health_look:
+            return
+        self._last_health_look = now
+        self._next_health_look = now + self._settings.heartbeat_interval
+        # Its worker holds the driver for a moment, so it must not start in an upgrade either.
+        self._publisher.refresh(now, node_too=True)
+        if not self._is_held_back:
+            self._gpu_health.ask()
 
     def _collect(self, now: float) -> bool:
         """Pass the collectors' answers on to the tracker, and say whether the machine has just been looked at."""
@@ -207,10 +251,11 @@ class Agent:
         if self._tracker.sees_the_node and (
             session := self._checks.due(self._tracker.report(base.now()).status)
         ):
-            return Work(session.run, lambda _: None, now + 4 * (session.task.seconds + 2 * timeout))
+            deadline = now + 4 * (session.task.seconds + 2 * timeout)
+            return Work(session.run, lambda _: None, deadline, [end.nic for end in session.task.ends])
         if probe := self._tracker.due_probe(self._stored.spec, now):
             run = partial(self._prober.run, probe.planned, probe.gpus, probe.restraint)
-            return Work(run, partial(self._merge_probe, probe), now + 10 * timeout + 60)
+            return Work(run, partial(self._merge_probe, probe), now + 10 * timeout + 60, probe.nics)
         return None
 
     def _start_work(self, now: float, *, after_a_fresh_look: bool) -> None:
@@ -219,21 +264,26 @@ class Agent:
         if not after_a_fresh_look:
             if self._sysfs.is_up_to_date:
                 self._sysfs.ask()
+                # What the counters show by now is none of this work's doing.
+                self._watch.read_by(now)
                 self._wake()
             return
         # A worker would hold the driver open, and with that fail an upgrade that has just begun.
         self._publisher.refresh(now, node_too=True)
         if work := self._due_work(now):
             self._work = work
+            self._tracker.watcher.begin_test(work.nics)
             self._in_background(lambda: self._inbox.put(partial(self._end_work, work, work.run())))
 
     def _end_work(self, work: Work, result: object) -> None:
         self._unfinished = partial(work.finish, result)
         self._sysfs.ask()
 
-    def _finish_work(self) -> None:
+    def _finish_work(self, at: Moment) -> None:
         if self._unfinished:
             self._unfinished()
+        self._tracker.watcher.end_test(at)
+        self._watch.read_by(at.seconds + COUNTERS_LAG_SECONDS)
         self._work = None
         self._unfinished = None
         self._unknown_waits_until = 0
@@ -260,7 +310,9 @@ class Agent:
 
     def _next_time(self, now: float) -> float:
         """Give the time of the next turn, unless something is posted first."""
-        times = [self._next_look, self._publisher.next_time(now)]
+        times = [self._next_look, self._next_health_look, self._publisher.next_time(now)]
+        if self._has_looked:
+            times.append(self._watch.next_time)
         times += [collector.deadline for collector in (self._sysfs, self._kubelet, self._gpu_health)]
         could_probe = self._tracker.sees_the_node and self._sysfs.is_up_to_date
         if now < self._unknown_waits_until:

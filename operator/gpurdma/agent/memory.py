@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeVar
 from pydantic import Field
 
 from gpurdma.agent.identity import DeviceId
+from gpurdma.agent.watching.memory import WatchMemory
 from gpurdma.diagnosis.bandwidth import expected_gbps
 from gpurdma.model.base import Count, Mark, Model, Time
 from gpurdma.model.baseline import Baseline, BaselineGpu, SetAside
@@ -56,15 +57,6 @@ def nameplate(gpu: Gpu | BaselineGpu) -> dict[str, str]:
     return gpu.model_dump(include={"name", "uuid", "serial"}, exclude_none=True)
 
 
-class LinkDrop(Model):
-    """The last time that a port went down."""
-
-    at: Time
-    up_since: Time | None = None
-    repeated: bool = False
-    """The port is flapping, and must stay up before it counts."""
-
-
 class PortPast(Model):
     """How a port came to be as it is."""
 
@@ -86,7 +78,6 @@ class NicRecord(Model):
     id: DeviceId
     seen: Nic
     past: PortPast | None = None
-    drop: LinkDrop | None = None
 
     @property
     def is_unproven(self) -> bool:
@@ -217,6 +208,7 @@ class AgentMemory(Model):
     restarts: Count = 0
     """How often the agent has ended itself in vain, to be given the driver's libraries."""
     waiting: list[PendingGpu] = Field(default_factory=list)
+    watching: WatchMemory = Field(default_factory=WatchMemory)
     boot: BootMemory = Field(default_factory=BootMemory)
 
     @property

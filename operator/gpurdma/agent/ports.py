@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from gpurdma.agent.baseline import rail_id
 from gpurdma.agent.identity import DeviceId, is_same_part, match, nic_id
-from gpurdma.agent.memory import BootMemory, LinkDrop, NicRecord, PortPast, PortState, without_results
+from gpurdma.agent.memory import BootMemory, NicRecord, PortPast, PortState, without_results
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
 from gpurdma.model.baseline import BaselineRail
@@ -37,7 +37,6 @@ class Port:
     rail: BaselineRail | None = None
     is_same_part: bool = True
     past: PortPast | None = None
-    drop: LinkDrop | None = None
 
 
 def find_ports(snapshot: Snapshot, boot: BootMemory, rails: Sequence[BaselineRail]) -> list[Port]:
@@ -128,23 +127,16 @@ def as_it_counts(
         # A port that is down tells no true rate.
         rate = port.rail.gbps if earlier.down and port.rail else earlier.gbps
         nic = nic.but(hidden=True, active=None, admin_down=None, lost=None, gbps=rate)
-    drop = None if is_on_its_way or not is_steady else _next_drop(record, nic, now, settings)
-    if record.drop and record.drop.repeated and not is_on_its_way:
-        drop = _next_drop(record, nic, now, settings)
-    if drop and drop.repeated and drop.up_since:
-        nic = nic.but(active=False, admin_down=None, flapping=True)
-    elif is_steady and earlier.down and not nic.active and not is_on_its_way:
+    if is_steady and earlier.down and not nic.active and not is_on_its_way:
         nic = nic.but(active=False, admin_down=None)
     elif is_steady and nic.admin_down:
         nic = nic.but(gbps=earlier.gbps, port_error=earlier.port_error)
-    return replace(port, nic=nic, past=past, drop=drop)
+    return replace(port, nic=nic, past=past)
 
 
 def is_waited_for(record: NicRecord) -> bool:
     """Say whether the mere passing of time can change how a port counts."""
     past = record.past
-    if record.drop and record.drop.up_since:
-        return True
     if past is None:
         return False
     if past.state == "off":
@@ -159,7 +151,7 @@ def _is_on_its_way(record: NicRecord, past: PortPast, now: datetime, settings: A
         return patience is not None and now < past.since + patience
     # A CNI takes a link down before it moves it, and a look may fall in between.
     before = record.past
-    if before is None or before.state != "down" or past.state != "hidden" or record.seen.flapping:
+    if before is None or before.state != "down" or past.state != "hidden":
         return False
     return (now - before.since).total_seconds() < 2 * settings.look_interval
 
@@ -203,20 +195,3 @@ def _next_past(
         left_off=is_left_off,
         unproven=has_come_back or (before.unproven and state == "up" and not is_lent),
     )
-
-
-def _next_drop(record: NicRecord, nic: Nic, now: datetime, settings: AgentSettings) -> LinkDrop | None:
-    """Follow a port down and up again, and forget its drop once that no longer matters."""
-    drop = record.drop
-    if nic.hidden or nic.admin_down or nic.active is None:
-        return drop
-    if drop is None:
-        return LinkDrop(at=now) if record.seen.active and nic.down else None
-    if drop.up_since is None:
-        return drop if nic.down else drop.but(up_since=now)
-    is_recent = (now - drop.at).total_seconds() < settings.flap_window
-    if nic.down:
-        return LinkDrop(at=now, repeated=is_recent or drop.repeated)
-    if drop.repeated and (now - drop.up_since).total_seconds() < settings.flap_hold:
-        return drop
-    return drop.but(repeated=False) if is_recent else None

@@ -62,6 +62,7 @@ def without_detail(status: Status, refusal: str) -> Iterator[Status]:
         last_probe_time=status.last_probe_time,
         observed_probe_request=status.observed_probe_request,
         observed_relearn_request=status.observed_relearn_request,
+        observed_clear_request=status.observed_clear_request,
         check=status.check,
         memory=status.memory,
     )

@@ -30,6 +30,6 @@ class AgentSettings:
     stale_after: float = 3600
     boot_wait: float = 600
     flap_window: float = 3600
-    flap_hold: float = 600
+    flap_hold: float = 6 * 3600
     restart_after: float = 600
     watch_timeout: float = 300

@@ -1,14 +1,16 @@
 """The node's report on the API server: reading it, creating it and writing its status."""
 
 import logging
+from datetime import datetime
 from http import HTTPStatus
 
+from gpurdma.agent.storing import readable_part
 from gpurdma.kube.api import METADATA, NODES, REPORTS, ApiError, Json, named
 from gpurdma.kube.client import Client
 from gpurdma.kube.credentials import ClusterError
 from gpurdma.model.base import format_time, now
 from gpurdma.model.labels import driver_is_changing
-from gpurdma.model.resource import Spec
+from gpurdma.model.resource import Spec, Status
 from gpurdma.model.vocabulary import API_VERSION, KIND
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,12 @@ class StoredReport:
         """The stored status, without its heartbeat."""
         status = self._stored.get("status", {}) if self._stored else {}
         return {key: value for key, value in status.items() if key != _HEARTBEAT}
+
+    @property
+    def last_heard(self) -> datetime | None:
+        """When an agent last wrote, by the node's clock."""
+        stored = self._stored.get("status", {}).get(_HEARTBEAT) if self._stored else None
+        return readable_part(Status, {_HEARTBEAT: stored}).last_heartbeat_time
 
     @property
     def version(self) -> str | None:

@@ -20,11 +20,11 @@ from gpurdma.agent.memory import (
     BootMemory,
     FaultRecord,
     GpuRecord,
-    LinkDrop,
     NicRecord,
     PairRecord,
     PendingGpu,
 )
+from gpurdma.agent.watching.memory import WatchMemory
 from gpurdma.model import base
 from gpurdma.model.base import Model
 from gpurdma.model.baseline import Baseline, SetAside
@@ -61,7 +61,11 @@ def read_status(stored: dict[str, Any]) -> Status:
 def recall(stored: Status, now: float, booted_at: float) -> AgentMemory:
     """Read the memory out of a stored status. Where that has none, or a damaged one, its observations serve."""
     memory = _unpacked(stored.memory) if stored.memory else None
-    return _not_after(_with_baseline(memory or _from_observations(stored, booted_at), stored), now)
+    memory = memory or _from_observations(stored, booted_at)
+    if memory.watching.boot_id is None:
+        ids = {record.seen.name: record.id for record in memory.boot.nics}
+        memory = memory.but(watching=WatchMemory.shown_by(stored, ids))
+    return _not_after(_with_baseline(memory, stored), now)
 
 
 def _unpacked(text: str) -> AgentMemory | None:
@@ -143,12 +147,8 @@ def _not_after(memory: AgentMemory, now: float) -> AgentMemory:
         return moment and min(moment, latest)
 
     def with_earlier_times(record: NicRecord) -> NicRecord:
-        drop = record.drop
         past = record.past
-        return record.but(
-            drop=drop and drop.but(at=earlier(drop.at), up_since=earlier(drop.up_since)),
-            past=past and past.but(since=earlier(past.since)),
-        )
+        return record.but(past=past and past.but(since=earlier(past.since)))
 
     waiting = [gpu.but(kept_since=earlier(gpu.kept_since)) for gpu in memory.waiting]
     gpus = [gpu.but(unbound_since=earlier(gpu.unbound_since)) for gpu in memory.boot.gpus]
@@ -163,13 +163,7 @@ def _from_observations(stored: Status, booted_at: float) -> AgentMemory:
         return None if seconds is None else datetime.fromtimestamp(booted_at + seconds, UTC)
 
     state = stored.agent or AgentState()
-    drops = {
-        drop.nic: LinkDrop.model_validate(
-            {"at": moment(drop.at), "up_since": moment(drop.up_since), "repeated": bool(drop.repeated)}
-        )
-        for drop in state.drops or ()
-    }
-    nics = [NicRecord(id=nic_id(nic, {}), seen=nic, drop=drops.get(nic.name)) for nic in stored.known_nics]
+    nics = [NicRecord(id=nic_id(nic, {}), seen=nic) for nic in stored.known_nics]
     ids = {record.seen.name: record.id for record in nics}
     gpus = [
         GpuRecord(

@@ -14,6 +14,11 @@ from gpurdma.agent.merge import Merge, newly_failing
 from gpurdma.agent.schedule import Schedule
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
+from gpurdma.agent.watching.clock import Moment
+from gpurdma.agent.watching.drops import without_flaps
+from gpurdma.agent.watching.pacing import Pace
+from gpurdma.agent.watching.readings import rails_of
+from gpurdma.agent.watching.watcher import Watcher
 from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
@@ -26,6 +31,7 @@ from gpurdma.model.observations import Attempt, Bandwidth, Gpu, Host, Pair
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.vocabulary import ROUTES
+from gpurdma.model.watching import ClearRequest
 from gpurdma.probe.restraint import Restraint
 
 _SET_ASIDE_IS_TOLD = timedelta(days=1)
@@ -39,6 +45,11 @@ class DueProbe(NamedTuple):
     gpus: list[str]
     restraint: Restraint
     request: str | None
+
+    @property
+    def nics(self) -> list[str]:
+        """The rails of its GPUs."""
+        return [nic for gpu in self.planned.known_gpus if gpu.pci in self.gpus for nic in gpu.rail_names]
 
 
 class Report(NamedTuple):
@@ -61,8 +72,12 @@ class Tracker:
         conditions: list[Condition],
         now: float,
         random: Random,
+        last_heard: datetime | None = None,
     ) -> None:
-        """`conditions` are those of the stored report, whose times of transition go on."""
+        """`conditions` and `last_heard` are the stored report's. Their times of transition go on."""
+        self.watcher = Watcher(settings, memory.watching, now, last_heard)
+        self._pace = Pace(self.watcher)
+        self._watched_at = now
         self._settings = settings
         self._started = now
         self._conditions = conditions
@@ -162,6 +177,7 @@ class Tracker:
                 reason="OtherMachine", time=wall, message="none of its GPUs is in this machine"
             )
             self._change(set_aside=set_aside, pair_faults=[], faults=[])
+            self.watcher.forget_the_rails()
         self._schedule.follow(inventory.planned.known_gpus, inventory.unchanged_gpus)
         if is_first_look:
             self._schedule.resume(self._known, now, wall)
@@ -173,6 +189,25 @@ class Tracker:
         elif snapshot.has_modules_beyond(before):
             self._schedule.request(inventory.unchanged_gpus, only_if_idle=True)
         self._follow_rails(before, inventory.unchanged_gpus)
+        known = self._known
+        ids = {record.seen.name: record.id for record in inventory.memory.nics}
+        self.watcher.see_look(snapshot, known, rails_of(known, ids), Moment(now, wall))
+        self.follow_the_watcher(Moment(now, wall))
+
+    def follow_the_watcher(self, at: Moment) -> None:
+        """Act on what the watcher has been told. Call this after each of its readings."""
+        self._watched_at = at.seconds
+        self.watcher.pass_time(at)
+        self._schedule.request(self.watcher.take_gpus_to_probe(at.seconds), only_if_idle=True)
+        if self._pace.has_news(at.seconds):
+            self._report = None
+
+    def see_clear_request(self, request: ClearRequest | None, at: Moment) -> None:
+        """End the lasting faults, if this is a new request. It waits while there is no verdict to answer with."""
+        if request and self.sees_the_node and request.id != self.watcher.memory.served_clear_request:
+            self.watcher.clear(request, at)
+            self.clear_lasting_faults(force=request.force)
+            self.follow_the_watcher(at)
 
     def _may_differ(self, snapshot: Snapshot, now: float) -> bool:
         """Say whether the same snapshot could give another inventory now."""
@@ -294,6 +329,7 @@ class Tracker:
 
     def finish(self, probe: DueProbe, fresh: Status, now: float, wall: datetime) -> None:
         """Take in a probe's results. Call `see` first: a probe shows nothing of a GPU that changed under it."""
+        self.watcher.see_probe(fresh)
         is_overtaken = probe.planned.fingerprint != self._memory.boot.fingerprint
         self._note_wrong_bytes(_only_wrong_bytes(fresh) if is_overtaken else fresh)
         if is_overtaken:
@@ -361,15 +397,21 @@ class Tracker:
                 failed_check=self._blame, conditions=self._conditions, last_heartbeat_time=wall
             )
             judged = self._with_faults_followed(observed, wall)
-            memory = self._memory.but(waiting=self._schedule.waiting())
+            unseen = [fault.code for fault in self._memory.faults if fault.is_unseen]
+            self.watcher.see_verdict(judged, unseen, wall)
+            watching = self._pace.show(self._watched_at)
+            memory = self._memory.but(waiting=self._schedule.waiting(), watching=watching)
             if restarting and not self._devices_changed:
                 memory = memory.but(restarts=memory.restarts + 1)
             status = judged.but(
                 agent=self._state(memory),
                 observed_probe_request=memory.served_request,
                 observed_relearn_request=memory.served_relearn,
+                observed_clear_request=watching.served_clear_request,
+                check_request=watching.request,
             )
-            status = shorten(status).but(last_heartbeat_time=None)
+            # The history has a bound of its own, and takes no room from the observations.
+            status = shorten(status).but(last_heartbeat_time=None, history=watching.history or None)
             self._conditions = status.conditions
             self._report = Report(status, memory)
         return self._report
@@ -391,7 +433,12 @@ class Tracker:
         known = cast(Status, coverage.as_reported(self._known).observed)
         doubted = {record.seen.name for record in self._memory.boot.nics if record.is_in_doubt}
         pairs = [_as_untested(pair) if pair.nic in doubted else pair for pair in known.known_pairs]
-        return known.but(pairs=pairs, baseline_set_aside=self._memory.set_aside)
+        return known.but(
+            nics=without_flaps(known, self.watcher.between_flaps(self._watched_at)),
+            pairs=pairs,
+            watched=self.watcher.watched(self._watched_at) or None,
+            baseline_set_aside=self._memory.set_aside,
+        )
 
     def _state(self, memory: AgentMemory) -> AgentState | None:
         """Say which GPUs wait for a test, for the checks and the commands that must know."""

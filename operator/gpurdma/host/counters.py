@@ -1,9 +1,7 @@
 """Reads a port's counters once, as a worker does around a stream. `model/counters.py` has their table."""
 
 from gpurdma.host.files import read_int
-from gpurdma.model.counters import COUNTERS, Signal, growth, name_of
-
-__all__ = ["growth", "read_counters"]
+from gpurdma.model.counters import COUNTERS, Signal, name_of
 
 
 def read_counters(port: str, *signals: Signal) -> dict[str, int]:

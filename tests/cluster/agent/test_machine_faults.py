@@ -86,18 +86,21 @@ def test_an_ecc_error_reaches_the_label_between_two_probes_and_opens_no_gpu(node
 
 
 def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(node, history):
-    node.start("--flap-hold=1h")
+    node.start()
     node.await_label("dmabuf")
-    for up, path in ((False, "none"), (True, "dmabuf"), (False, "none")):
+    for up, path in ((False, "none"), (True, "dmabuf")) * 2:
         node.tree.port("mlx5_0", active=up)
         node.await_label(path)
+    node.tree.port("mlx5_0", active=False)
+    wait_for(lambda: node.status["nics"][0].get("flapping"))
+    node.await_label("dmabuf")
+    paths = history.paths(node.name)
     for up in (True, False, True):
         node.tree.port("mlx5_0", active=up)
-        wait_for(lambda up=up: node.status["nics"][0].get("flapping", False) == up)
-    assert history.paths(node.name) == [None, "dmabuf", "none", "dmabuf", "none"]
-    assert node.contexts_made == 1
+        node.await_looks()
+    assert (history.paths(node.name), node.status["healthy"]) == (paths, False)
     node.start("--flap-hold=1s")
-    node.await_label("dmabuf")
+    wait_for(lambda: "watched" not in node.status)
 
 
 def test_expectations_change_the_health_and_open_no_gpu(node):

@@ -12,6 +12,7 @@ FAULTS = {"LinkFlapping", "PcieErrors"}
 CASES = {
     "a link that keeps dropping": (watched(flapping=True), "dmabuf LinkFlapping:w"),
     "a fatal PCIe error": (watched(fatal_pcie_error="0000:42:01.0"), "dmabuf PcieErrors:w"),
+    "firmware that did not recover": (watched(firmware_failed=True), "dmabuf NicFaulty:w"),
     "symbol errors that grow": (watched(growing_counter="symbol_error"), "dmabuf LinkErrors:w"),
     "a counter at its maximum": (watched(saturated_counter="symbol_error"), "dmabuf LinkErrors:w"),
 }

@@ -168,17 +168,6 @@ def test_a_transfer_that_a_dropping_port_broke_is_not_held_against_the_pair(node
     assert node.port("mlx5_0", up=True).path == "dmabuf"
 
 
-def test_after_a_second_drop_a_port_must_stay_up_for_ten_minutes(node):
-    for up in (False, True, False, True, False):
-        node.port("mlx5_0", up=up, then=2 * MINUTE)
-    assert node.port("mlx5_0", up=True, then=5 * MINUTE).nics[0].flapping
-    node.restart()
-    node.run(5 * MINUTE - 1)
-    assert node.paths == ["dmabuf", "partial", "dmabuf", "partial"]
-    assert node.run(1).path == "dmabuf"
-    assert node.run(HOUR).agent is None
-
-
 def test_drops_over_an_hour_apart_are_not_flapping(node):
     for _ in range(2):
         node.port("mlx5_0", up=False, then=MINUTE)

@@ -122,23 +122,19 @@ def test_a_stored_rail_that_turns_out_to_be_no_nic_is_no_dead_rail(tmp_path):
     assert (node.run().gpus[0].rails, node.paths) == ([nic["name"]], ["dmabuf"])
 
 
-def test_its_clocks_are_taken_over_too(node):
+def test_a_port_that_it_held_for_flapping_stays_a_fault(node):
     drop = {"nic": "mlx5_0", "at": HOUR - 2 * MINUTE, "upSince": HOUR - MINUTE, "repeated": True}
-    node.restart(node.report.to_json() | {"agent": {"drops": [drop]}})
-    assert node.run(9 * MINUTE - 1).nics[0].flapping
-    assert not node.run(1).nics[0].flapping
+    node.restart(node.report.to_json() | {"agent": {"drops": [drop]}}, flap_hold=10 * MINUTE)
+    assert node.run(10 * MINUTE - 1).fault == "LinkFlapping"
+    assert node.run(1).healthy
 
 
-def test_a_clock_that_was_set_back_does_not_hold_a_port_down_for_longer(node):
+def test_a_clock_that_was_set_back_does_not_hold_a_flapping_link_for_longer(node):
     memory = unpacked(node)
-    memory["boot"]["nics"][0]["drop"] = {
-        "at": "2099-01-01T00:00:00Z",
-        "upSince": "2099-01-01T00:01:00Z",
-        "repeated": True,
-    }
-    node.restart(packed(memory))
-    assert node.run().path == "partial"
-    assert node.run(10 * MINUTE).path == "dmabuf"
+    memory["watching"]["rails"][0]["drops"] = {"flapping": True, "upSince": "2099-01-01T00:01:00Z"}
+    node.restart(packed(memory), flap_hold=10 * MINUTE)
+    assert node.run().fault == "LinkFlapping"
+    assert node.run(10 * MINUTE).healthy
 
 
 def test_two_nics_that_swap_their_names_keep_their_own_results(fresh):

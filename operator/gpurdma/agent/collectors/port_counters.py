@@ -87,9 +87,7 @@ class PortCounters:
         return PortReading(f"{port.inode} {port.interface_index}", is_up, counters)
 
     def _find(self, rail: Rail, *, afresh: bool) -> _Port | None:
-        """Find a rail's port and the counters that it has, unless it is out of sight. Its name may be another's then."""
-        if rail.nic.hidden or rail.nic.lost:
-            return None
+        """Find a rail's port and the counters that it has, unless it is out of sight."""
         device, _, number = rail.nic.name.partition(":")
         folder = f"{self._root}/sys/class/infiniband/{device}/ports/{number or 1}"
         try:

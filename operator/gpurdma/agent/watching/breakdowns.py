@@ -1,21 +1,21 @@
 """Fatal PCIe errors and failed firmware. Each is a fault of its rail until a probe passes there."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Final
 
-from gpurdma.agent.watching.memory import RailRecord
+from gpurdma.agent.watching.memory import TIME_TO_RECOVER, RailRecord
 from gpurdma.agent.watching.readings import Meaning
 from gpurdma.model.observations import Observations
 
-_TIME_TO_RECOVER: Final = timedelta(seconds=90)
-"""mlx5 waits a minute for its device to answer, and then loads it again."""
+FIRST_PROBE_SECONDS: Final = 60
+"""The kernel resets a device after such an error, and a probe should not get in its way."""
 
 
 def with_firmware_news(record: RailRecord, meaning: Meaning, now: datetime) -> RailRecord:
     """Follow a NIC's firmware through a failure. A recovery that comes late still needs a probe to confirm it."""
     fails_at = record.firmware_fails_at
     if meaning is Meaning.FIRMWARE_FAILING:
-        fails_at = fails_at or now + _TIME_TO_RECOVER
+        fails_at = fails_at or now + TIME_TO_RECOVER
     elif meaning is Meaning.FIRMWARE_FAILED:
         fails_at = min(fails_at or now, now)
     elif meaning is Meaning.FIRMWARE_RECOVERED and not firmware_has_failed(record, now):

@@ -1,5 +1,6 @@
 """Which of a link's drops count, and when it is flapping. One drop is an event, and repeats are a fault."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Final
 
@@ -7,6 +8,7 @@ from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.watching.memory import Drops, RailRecord
 from gpurdma.agent.watching.readings import PortReading
 from gpurdma.model.counters import drop_counter
+from gpurdma.model.observations import Nic, Observations
 from gpurdma.model.watching import DROPS_OF_A_FLAPPING_LINK
 
 _AROUND: Final = timedelta(seconds=30)
@@ -74,3 +76,17 @@ def held(drops: Drops, *, is_up: bool, now: datetime, settings: AgentSettings) -
 def is_dead(drops: Drops, now: datetime) -> bool:
     """Say whether a flapping link has been down for so long that this is no flap."""
     return drops.down_since is not None and now - drops.down_since >= _LONGEST_FLAP
+
+
+def without_flaps(known: Observations, flapping: Collection[str]) -> list[Nic] | None:
+    """Give the NICs with each flapping one up, so that its drops move no label. `LinkFlapping` speaks for them all."""
+    rates = {rail.nic: rail.gbps for rail in known.baseline.rails} if known.baseline else {}
+
+    def as_it_counts(nic: Nic) -> Nic:
+        if nic.name not in flapping:
+            return nic
+        if nic.down and not nic.lost:
+            nic = nic.but(active=True, awaits_subnet_manager=None, gbps=rates.get(nic.name))
+        return nic.but(flapping=True)
+
+    return known.nics and list(map(as_it_counts, known.nics))

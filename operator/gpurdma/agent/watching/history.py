@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Final
 
@@ -27,6 +27,8 @@ _NEWEST_SPARED: Final = 10
 _LARGEST_COUNT: Final = 1_000_000
 _LONGEST_MESSAGE: Final = 200
 _LONGEST_DEVICE: Final = 72
+_FRAME: Final = '{"time":"2030-01-01T00:00:00Z","kind":,"device":,"message":},'
+_REPEATS: Final = '"lastTime":"2030-01-01T00:00:00Z","count":1000000,'
 
 
 def entry(time: datetime, kind: Kind, message: str, device: str | None = None, count: int = 1) -> Entry:
@@ -58,17 +60,23 @@ def of_check(results: Sequence[tuple[str, str, bool, str | None]], wall: datetim
     return told
 
 
-def of_faults(told: Sequence[str], status: Status, wall: datetime) -> tuple[list[str], list[Entry]]:
-    """Give the codes of the faults that stand, and an entry for each that has begun or ended since those `told`."""
+def of_faults(
+    told: Sequence[str], status: Status, unseen: Collection[str], wall: datetime
+) -> tuple[list[str], list[Entry]]:
+    """Give the codes of the faults that stand, and an entry for each that has begun or ended since those `told`.
+
+    One that is `unseen`, as after a boot, has not ended.
+    """
     findings = {finding.code: finding for finding in status.findings if finding.fault}
-    entries = [entry(wall, "FaultEnded", f"{code} has ended.") for code in told if code not in findings]
+    standing = {*findings, *(code for code in told if code in unseen)}
+    entries = [entry(wall, "FaultEnded", f"{code} has ended.") for code in told if code not in standing]
     for code, finding in findings.items():
         if code not in told:
             nics = [nic.name for nic in status.known_nics if nic.name in finding.devices]
             devices = nics or finding.devices
             device = devices[0] if len(devices) == 1 else None
             entries.append(entry(finding.since or wall, "FaultBegan", f"{code}: {finding.message}", device))
-    return sorted(findings), entries
+    return sorted(standing), entries
 
 
 def with_entries(history: Sequence[Entry], news: Iterable[Entry]) -> list[Entry]:
@@ -104,13 +112,12 @@ def _merged(old: Entry, new: Entry) -> Entry:
 
 
 def _stored_bytes(each: Entry) -> int:
-    """Measure an entry from above, so that its repeats never make the history outgrow its bound."""
-    texts = json.dumps([each.kind, each.device, each.message])
-    # The API server writes these three as \u003c and the like.
-    escapes = 5 * sum(map(texts.count, "<>&"))
-    frame = '{"time":"2030-01-01T00:00:00Z","kind":,"device":,"message":}'
-    repeats = '"lastTime":"2030-01-01T00:00:00Z","count":1000000,' if each.kind in _MERGED_WITHIN else ""
-    return len(texts) + escapes + len(frame) + len(repeats)
+    """Measure an entry as it is stored, with its comma and with room for its repeats."""
+    text = json.dumps([each.kind, each.device, each.message])
+    # The API server spells out these three, in six characters each.
+    escapes = 5 * sum(map(text.count, "<>&"))
+    repeats = len(_REPEATS) if each.kind in _MERGED_WITHIN or each.count else 0
+    return len(_FRAME) + len(text) + escapes + repeats
 
 
 def _within_bounds(entries: list[Entry]) -> list[Entry]:

@@ -4,7 +4,8 @@ It is stored whole, so its counters and its place in the log always fit its hist
 yet stored, the next one finds again.
 """
 
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from pydantic import Field
@@ -12,7 +13,12 @@ from pydantic import Field
 from gpurdma.agent.identity import DeviceId
 from gpurdma.model.base import Model, Time, Unimportant
 from gpurdma.model.history import Entry
-from gpurdma.model.watching import CheckReason, CheckRequest
+from gpurdma.model.resource import Status
+from gpurdma.model.watching import CheckReason, CheckRequest, Watched
+
+TIME_TO_RECOVER = timedelta(seconds=90)
+"""mlx5 waits a minute for its device to answer, and then loads it again."""
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Drops(Model):
@@ -20,7 +26,7 @@ class Drops(Model):
 
     recent: list[Time] = Field(default_factory=list)
     """The last few that counted."""
-    excused_until: Time | None = None
+    excused_until: Unimportant[Time | None] = None
     """None counts up to the first reading after this."""
     flapping: bool = False
     up_since: Unimportant[Time | None] = None
@@ -90,6 +96,30 @@ class WatchMemory(Model):
     served_clear_request: str | None = None
     history: list[Entry] = Field(default_factory=list)
 
+    @classmethod
+    def shown_by(cls, stored: Status, ids: Mapping[str, DeviceId]) -> Self:
+        """Make the memory of a report that has none, or a damaged one. `ids` has its NICs' identities by name."""
+        flapping = {nic.name for nic in stored.known_nics if nic.flapping}
+        flapping |= {drop.nic for drop in (stored.agent and stored.agent.drops) or () if drop.repeated}
+        watched = {name: Watched(nic=name, flapping=True) for name in flapping}
+        watched |= {rail.nic: rail for rail in stored.watched or ()}
+        rails = [
+            RailRecord(
+                id=ids[name],
+                drops=Drops(flapping=bool(rail.flapping)),
+                fatal_pcie_error=rail.fatal_pcie_error,
+                firmware_fails_at=_LONG_AGO if rail.firmware_failed else None,
+            )
+            for name, rail in watched.items()
+            if name in ids
+        ]
+        return cls(
+            rails=rails,
+            faults=[fault.code for fault in stored.faults or ()],
+            served_clear_request=stored.observed_clear_request,
+            history=stored.history or [],
+        )
+
     def not_after(self, now: datetime) -> Self:
         """Bring the times that a wait runs from back to now, as the clock may have been set since they were stored."""
 
@@ -104,7 +134,10 @@ class WatchMemory(Model):
                 down_since=earlier(record.drops.down_since),
             )
             errors = record.errors.but(last_excess=earlier(record.errors.last_excess))
-            return record.but(drops=drops, errors=errors, firmware_fails_at=earlier(record.firmware_fails_at))
+            fails_at = record.firmware_fails_at
+            if fails_at and fails_at > now + TIME_TO_RECOVER:
+                fails_at = now
+            return record.but(drops=drops, errors=errors, firmware_fails_at=fails_at)
 
         return self.but(
             rails=list(map(with_earlier_times, self.rails)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from gpurdma.agent.identity import DeviceId
-from gpurdma.model.observations import Nic
+from gpurdma.model.observations import Nic, Observations
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,15 @@ class Rail:
     nic: Nic
     gpus: tuple[str, ...]
     """The PCI addresses of the GPUs whose rail it is."""
+
+
+def rails_of(known: Observations, ids: Mapping[str, DeviceId]) -> list[Rail]:
+    """List the NICs that are some GPU's rail. No other is watched: not a spare port, nor one for management."""
+    rails = []
+    for nic in known.known_nics:
+        if gpus := tuple(gpu.pci for gpu in known.known_gpus if nic.name in gpu.rail_names):
+            rails.append(Rail(ids[nic.name], nic, gpus))
+    return rails
 
 
 @dataclass(frozen=True)

@@ -39,11 +39,18 @@ class Watcher:
         self._last_read = last_heard or as_time(now)
         self._own_traffic = transport.OwnTraffic()
         self._under_test: set[DeviceId] = set()
-        """The rails that were already broken when the running probe began, and have had no new trouble since."""
+        """The rails that the last probe began on, and that have had no new trouble since."""
+        self._next_probe: float | None = None
+        self._has_gpu_error = False
 
     @property
     def memory(self) -> WatchMemory:
         return self._memory.but(rails=list(self._records.values()))
+
+    @property
+    def log_sequence(self) -> int:
+        """The number of the last record of this boot's kernel log that has been taken in."""
+        return self._memory.log_sequence
 
     def _tell(self, entries: Iterable[Entry]) -> None:
         if news := list(entries):
@@ -61,8 +68,10 @@ class Watcher:
             self._memory = self._memory.but(
                 boot_id=boot_id, log_sequence=-1, fatal_pcie_errors={}, request=None
             )
-            if was_running or self._booted_at is not None:
-                self._tell([entry(at.wall_at(self._booted_at or at.seconds), "Boot", "The node booted.")])
+            # An agent that has lost its memory may still have the history.
+            if was_running or (self._booted_at is not None and not self._memory.history):
+                booted_at = at.seconds if self._booted_at is None else self._booted_at
+                self._tell([entry(at.wall_at(booted_at), "Boot", "The node booted.")])
         self._follow(rails, is_first_look=not was_running)
         seen = changes.versions_of(known, rails, snapshot.driver_versions)
         versions, changed = changes.changes(self._memory.versions, seen, at.wall)
@@ -172,8 +181,8 @@ class Watcher:
                 self._records[rail.id] = self._records[rail.id].but(fatal_pcie_error=function)
                 self._under_test.discard(rail.id)
 
-    def see_log(self, reading: LogReading, at: Moment) -> bool:
-        """Take in a reading of the kernel log, and say whether a GPU's driver should now be asked about its health.
+    def see_log(self, reading: LogReading, at: Moment) -> None:
+        """Take in a reading of the kernel log.
 
         What was logged before any agent ran on the node is only history. The first probe shows what is left of it.
         """
@@ -181,7 +190,6 @@ class Watcher:
         ours = {*self._gpus, *(function for way in self._ways.values() for function in way)}
         ours |= {function for rail in self.rails for function in (rail.id.address, rail.nic.pci) if function}
         told = []
-        meanings = set()
         for event in reading.events:
             function = event.function and next(
                 (each for each in sorted(ours) if each.endswith(event.function)), None
@@ -195,15 +203,20 @@ class Watcher:
             device = function and self._name_of(function)
             told.append(entry(at.wall_at(logged_at), "Kernel", event.sentence, device, event.count))
             if function and not (reading.is_backlog and self._is_first_on_the_node):
-                meanings.add(event.meaning)
                 self._see_event(event, function, at)
         self._tell(told)
-        return Meaning.GPU_ERROR in meanings
+
+    def take_gpu_error(self) -> bool:
+        """Say whether a GPU's driver has logged an error since the last call."""
+        had_error = self._has_gpu_error
+        self._has_gpu_error = False
+        return had_error
 
     def _see_event(self, event: KernelEvent, function: str, at: Moment) -> None:
-        if event.meaning is Meaning.FATAL_PCIE_ERROR:
+        if event.meaning is Meaning.GPU_ERROR:
+            self._has_gpu_error = True
+        elif event.meaning is Meaning.FATAL_PCIE_ERROR:
             self._see_fatal_pcie_error(function)
-            return
         for rail in self._rails_at(function):
             record = self._records[rail.id]
             self._records[rail.id] = breakdowns.with_firmware_news(record, event.meaning, at.steady)
@@ -263,9 +276,9 @@ class Watcher:
                 self._records[device] = self._records[device].but(wish=None, is_requested=False)
         self._tell(of_check(results, at.wall))
 
-    def see_verdict(self, status: Status, wall: datetime) -> None:
+    def see_verdict(self, status: Status, unseen: Collection[str], wall: datetime) -> None:
         """Tell of each fault that has begun or ended."""
-        standing, told = of_faults(self._memory.faults, status, wall)
+        standing, told = of_faults(self._memory.faults, status, unseen, wall)
         self._memory = self._memory.but(faults=standing)
         self._tell(told)
 
@@ -278,9 +291,21 @@ class Watcher:
         self._tell([entry(at.wall, "Cleared", f"The lasting faults were cleared {how}.")])
         self._memory = self._memory.but(served_clear_request=request.id)
 
-    def broken_rails(self, now: float) -> list[Rail]:
-        """List the rails that wait for a probe to pass."""
-        return [rail for rail in self.rails if breakdowns.is_broken(self._records[rail.id], as_time(now))]
+    def forget_the_rails(self) -> None:
+        """Drop what is held against rails that have turned out to be another machine's."""
+        self._records = {}
+
+    def take_gpus_to_probe(self, now: float) -> set[str]:
+        """Give the GPUs of the rails that wait for a probe to pass, whenever it is time to try again."""
+        broken = [rail for rail in self.rails if breakdowns.is_broken(self._records[rail.id], as_time(now))]
+        if not broken:
+            self._next_probe = None
+        elif self._next_probe is None:
+            self._next_probe = now + breakdowns.FIRST_PROBE_SECONDS
+        elif now >= self._next_probe:
+            self._next_probe = now + self._settings.retry_max
+            return {gpu for rail in broken for gpu in rail.gpus}
+        return set()
 
     def between_flaps(self, now: float) -> set[str]:
         """Name the flapping rails that are up, or are expected back in a moment."""

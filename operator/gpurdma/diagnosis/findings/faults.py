@@ -14,6 +14,7 @@ from gpurdma.diagnosis.findings.rule import (
     gpus_concerned,
     nics_concerned,
 )
+from gpurdma.diagnosis.findings.watching import failed_firmware
 from gpurdma.diagnosis.outcomes import Machine
 
 
@@ -114,6 +115,7 @@ def _faulty_nics_that_pass(machine: Machine) -> Iterator[Notice]:
     for pair in machine.rail_pairs:
         if not machine.nic(pair).down and (message := _nic_faults(machine, pair.nic)):
             yield Notice("warning", message, [pair.nic])
+    yield from failed_firmware(machine)
 
 
 def _mend_nic(machine: Machine, devices: Sequence[str]) -> str | None:
@@ -177,8 +179,8 @@ DEVICE_RULES = [
     ),
     Rule(
         "NicFaulty",
-        "A rail's firmware does not answer, or it cannot make a queue or a key for host memory, and neither memlock "
-        "nor a job's use can be the cause.",
+        "A rail's firmware does not answer, or has failed and not recovered. Or it cannot make a queue or a key for "
+        "host memory, and neither memlock nor a job's use can be the cause.",
         "Read the NIC's lines in the kernel log and `devlink health`. Reset its firmware or reboot, and replace it "
         "if the fault comes back. Where every NIC fails alike, suspect the driver or an old rdma-core.",
         first_step=_mend_nic,
