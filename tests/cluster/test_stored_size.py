@@ -1,11 +1,15 @@
 """What the API server stores for 8 GPUs and 32 NICs, its own metadata included."""
 
 import json
+from random import Random
 
 import pytest
 
+from gpurdma.model.counters import COUNTERS
 from tests.lab.agent_process import AgentNode, grant_rights
 from tests.lab.api import REPORTS
+from tests.lab.signals import Signals
+from tests.lab.standins import play_rates
 from tests.lab.sysfs import gpu_address
 
 
@@ -21,18 +25,31 @@ def flatten(node):
             link.symlink_to(bus / link.name)
 
 
+def fill(node):
+    """Give every rail a GUID, its counters and a rate, and the node more past than its history holds."""
+    signals = Signals(node.tree)
+    random = Random(1)
+    for index in range(32):
+        rail = f"mlx5_{index}"
+        node.tree.file(
+            f"sys/class/infiniband/{rail}/node_guid", f"a088:c203:00{index:02x}:{random.getrandbits(16):04x}"
+        )
+        node.tree.file(f"sys/class/infiniband/{rail}/fw_ver", "28.43.1014")
+        for path, counter in list(COUNTERS.items())[1:15]:
+            signals.set(rail, path, 0 if counter.maximum else random.randrange(10**6))
+    for xid in range(100):
+        signals.log(f"NVRM: Xid (PCI:{gpu_address(xid % 8)[:-2]}): {xid}, a")
+    play_rates(node.tree, node.standins, gbps=390)
+
+
 @pytest.mark.parametrize(
-    ("flat", "fault", "path", "limit"),
-    [
-        (False, None, "dmabuf", 24_000),
-        (False, "nowrite", "none", 32_000),
-        (True, None, "dmabuf", 24_000),
-        (True, "nowrite", "none", 32_000),
-    ],
+    ("flat", "fault", "path"),
+    [(False, None, "dmabuf"), (False, "nowrite", "none"), (True, None, "dmabuf"), (True, "nowrite", "none")],
 )
-def test_the_stored_object_is_small(cluster, tmp_path, flat, fault, path, limit):
+def test_the_stored_object_is_small(cluster, tmp_path, flat, fault, path):
     node = AgentNode(cluster, tmp_path, grant_rights(cluster), "large", gpus=8, nics_per_gpu=4)
     node.standins.set(dmabuf=fault, peermem=fault, name="NVIDIA H100 80GB HBM3")
+    fill(node)
     if flat:
         flatten(node)
     node.start()
@@ -43,7 +60,8 @@ def test_the_stored_object_is_small(cluster, tmp_path, flat, fault, path, limit)
     stored = cluster.get(f"{REPORTS}/large")
     size = len(json.dumps(stored, separators=(",", ":")))
     print(f"{size} bytes")
-    assert size <= limit
+    assert size <= 48_000
+    assert len(json.dumps(stored["status"]["history"])) > 4000
     assert stored["metadata"]["managedFields"]
     assert [len(gpu["rails"]) for gpu in stored["status"]["gpus"]] == [32 if flat else 4] * 8
     assert {pair["gpu"] for pair in stored["status"]["pairs"]} == set(map(gpu_address, range(8)))

@@ -13,9 +13,10 @@ from gpurdma.agent.collectors.port_counters import PortCounters
 from gpurdma.agent.collectors.sysfs import Scanner
 from gpurdma.agent.memory import AgentMemory
 from gpurdma.agent.publishing import is_news
+from gpurdma.agent.reporting import Report
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.storing import encode, read_status, recall
-from gpurdma.agent.tracker import DueProbe, Report, Tracker
+from gpurdma.agent.tracker import DueProbe, Tracker
 from gpurdma.agent.watching.clock import Moment
 from gpurdma.agent.watching.readings import LogReading
 from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS

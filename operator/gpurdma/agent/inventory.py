@@ -84,7 +84,9 @@ def take_stock(
     rebinding = {pci for pci, since in unbound_since.items() if moment < since + REBINDING}
     seen = scan.but(
         host=scan.host.but(
-            starting=is_starting(snapshot, now, settings) or None, gpu_access=settings.gpu_access
+            starting=is_starting(snapshot, now, settings) or None,
+            gpu_access=settings.gpu_access,
+            node=settings.node,
         ),
         gpus=_gpus(scan, boot, entries, rebinding),
         nics=[port.nic for port in ports],

@@ -21,11 +21,12 @@ from gpurdma.agent.collectors.gpu_health import read_faulty_gpus
 from gpurdma.agent.collectors.kubelet import read_allocations
 from gpurdma.agent.collectors.sysfs import Scanner
 from gpurdma.agent.publishing import Publisher
+from gpurdma.agent.reporting import Report
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
 from gpurdma.agent.stored_report import StoredReport
 from gpurdma.agent.storing import read_status, recall
-from gpurdma.agent.tracker import DueProbe, Report, Tracker
+from gpurdma.agent.tracker import DueProbe, Tracker
 from gpurdma.agent.watch import Watch
 from gpurdma.agent.watching.clock import Moment
 from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS

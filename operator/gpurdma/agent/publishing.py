@@ -7,10 +7,10 @@ from http import HTTPStatus
 from random import Random
 from typing import Any
 
+from gpurdma.agent.reporting import Report
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.stored_report import StoredReport
 from gpurdma.agent.storing import encode
-from gpurdma.agent.tracker import Report
 from gpurdma.diagnosis.judge import judge
 from gpurdma.kube.api import ApiError
 from gpurdma.kube.credentials import ClusterError
@@ -63,6 +63,7 @@ def without_detail(status: Status, refusal: str) -> Iterator[Status]:
         observed_probe_request=status.observed_probe_request,
         observed_relearn_request=status.observed_relearn_request,
         observed_clear_request=status.observed_clear_request,
+        check_request=status.check_request,
         check=status.check,
         memory=status.memory,
     )

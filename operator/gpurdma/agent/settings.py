@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 class AgentSettings:
     """What the chart and the command line can set. Times are in seconds."""
 
+    node: str | None = None
     gpus: tuple[str, ...] = ()
     nics: tuple[str, ...] = ()
     never_open_busy: bool = True

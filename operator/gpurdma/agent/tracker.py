@@ -4,33 +4,29 @@ from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from math import inf
 from random import Random
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from gpurdma.agent import baseline as baselines
-from gpurdma.agent import coverage, faults, lasting, ports, restarts
+from gpurdma.agent import coverage, faults, lasting, ports, reporting, restarts
 from gpurdma.agent.inventory import is_starting, take_stock, unchanged_gpus
 from gpurdma.agent.memory import AgentMemory, BootMemory, without_results
 from gpurdma.agent.merge import Merge, newly_failing
+from gpurdma.agent.reporting import Report
 from gpurdma.agent.schedule import Schedule
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.snapshot import Snapshot
 from gpurdma.agent.watching.clock import Moment
-from gpurdma.agent.watching.drops import without_flaps
 from gpurdma.agent.watching.pacing import Pace
 from gpurdma.agent.watching.readings import rails_of
 from gpurdma.agent.watching.watcher import Watcher
 from gpurdma.diagnosis import breakage
-from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.diagnosis.shortening import shorten
 from gpurdma.model.allocations import Allocations
 from gpurdma.model.baseline import SetAside
 from gpurdma.model.conclusions import Condition
-from gpurdma.model.memory import AgentState, Kept
 from gpurdma.model.observations import Attempt, Bandwidth, Gpu, Host, Pair
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
-from gpurdma.model.vocabulary import ROUTES
 from gpurdma.model.watching import ClearRequest
 from gpurdma.probe.restraint import Restraint
 
@@ -50,13 +46,6 @@ class DueProbe(NamedTuple):
     def nics(self) -> list[str]:
         """The rails of its GPUs."""
         return [nic for gpu in self.planned.known_gpus if gpu.pci in self.gpus for nic in gpu.rail_names]
-
-
-class Report(NamedTuple):
-    """A status, with the memory that it was made from."""
-
-    status: Status
-    memory: AgentMemory
 
 
 class Tracker:
@@ -393,65 +382,32 @@ class Tracker:
     def report(self, wall: datetime, *, restarting: bool = False) -> Report:
         """Make the report from the memory. It is the same object as before, while nothing has changed."""
         if self._report is None or restarting:
-            observed = self._observations().but(
-                failed_check=self._blame, conditions=self._conditions, last_heartbeat_time=wall
+            judged = self._judge(wall)
+            memory = self._memory.but(
+                waiting=self._schedule.waiting(), watching=self._pace.show(self._watched_at)
             )
-            judged = self._with_faults_followed(observed, wall)
-            unseen = [fault.code for fault in self._memory.faults if fault.is_unseen]
-            self.watcher.see_verdict(judged, unseen, wall)
-            watching = self._pace.show(self._watched_at)
-            memory = self._memory.but(waiting=self._schedule.waiting(), watching=watching)
             if restarting and not self._devices_changed:
                 memory = memory.but(restarts=memory.restarts + 1)
-            status = judged.but(
-                agent=self._state(memory),
-                observed_probe_request=memory.served_request,
-                observed_relearn_request=memory.served_relearn,
-                observed_clear_request=watching.served_clear_request,
-                check_request=watching.request,
-            )
-            # The history has a bound of its own, and takes no room from the observations.
-            status = shorten(status).but(last_heartbeat_time=None, history=watching.history or None)
-            self._conditions = status.conditions
-            self._report = Report(status, memory)
+            booted_at = (self._snapshot and self._snapshot.booted_at) or 0
+            self._report = reporting.report_of(judged, memory, booted_at)
+            self._conditions = self._report.status.conditions
         return self._report
 
-    def _with_faults_followed(self, observed: Status, wall: datetime) -> Status:
-        """Judge the node as it is, follow its faults, and judge it again with their past if it has any."""
-        judged = judge(observed)
+    def _judge(self, wall: datetime) -> Status:
+        """Judge the node, and note which faults begin and end with that."""
+        observed = Status(host=Host(scan_error=self._scan_error))
+        if not self._scan_error:
+            observed = reporting.observations(self._known, self._memory, self.watcher, self._watched_at)
+        observed = observed.but(
+            failed_check=self._blame, conditions=self._conditions, last_heartbeat_time=wall
+        )
         awaits_a_probe = bool(self._schedule.in_phase("new")) or not self.sees_the_node
-        is_settling = judged.path == "unknown" and (awaits_a_probe or bool(observed.host.starting))
-        self._change(
-            faults=faults.follow(self._memory.faults, judged.findings, wall, is_settling=is_settling)
+        judged, records = reporting.judge_with_past(
+            observed, self._memory.faults, wall, awaits_a_probe=awaits_a_probe
         )
-        standing = faults.standing(self._memory.faults, wall)
-        return judge(observed.but(faults=standing)) if standing else judged
-
-    def _observations(self) -> Status:
-        if self._scan_error:
-            return Status(host=Host(scan_error=self._scan_error))
-        known = cast(Status, coverage.as_reported(self._known).observed)
-        doubted = {record.seen.name for record in self._memory.boot.nics if record.is_in_doubt}
-        pairs = [_as_untested(pair) if pair.nic in doubted else pair for pair in known.known_pairs]
-        return known.but(
-            nics=without_flaps(known, self.watcher.between_flaps(self._watched_at)),
-            pairs=pairs,
-            watched=self.watcher.watched(self._watched_at) or None,
-            baseline_set_aside=self._memory.set_aside,
-        )
-
-    def _state(self, memory: AgentMemory) -> AgentState | None:
-        """Say which GPUs wait for a test, for the checks and the commands that must know."""
-        if not memory.waiting:
-            return None
-        booted_at = (self._snapshot and self._snapshot.booted_at) or 0
-        spared = [gpu.gpu for gpu in memory.waiting if gpu.in_use]
-        kept = [
-            Kept(gpu=gpu.gpu, since=round(gpu.kept_since.timestamp() - booted_at))
-            for gpu in memory.waiting
-            if gpu.kept_since
-        ]
-        return AgentState(spared=spared or None, kept=kept or None)
+        self._change(faults=records)
+        self.watcher.see_verdict(judged, [record.code for record in records if record.is_unseen], wall)
+        return judged
 
 
 def _only_wrong_bytes(status: Status) -> Status:
@@ -465,9 +421,3 @@ def _only_wrong_bytes(status: Status) -> Status:
 def _sound_rate(pair: Pair) -> Bandwidth | None:
     """Give a pair's last rate, unless that stream's bytes were wrong: handed back, they would count as new."""
     return None if pair.bandwidth and pair.bandwidth.corrupted else pair.bandwidth
-
-
-def _as_untested(pair: Pair) -> Pair:
-    """Take a pair's passes away, and leave what speaks against it."""
-    passed = [route for route in ROUTES if (attempt := pair.attempt(route)) and attempt.result == "ok"]
-    return pair.but(**dict.fromkeys(passed, _SKIPPED))

@@ -18,6 +18,8 @@ T = TypeVar("T")
 ROOMY_BYTES = 36_000
 """Room for 8 GPUs with 32 timed rails. Every watcher pays for each byte, on each node."""
 ROOMY_BYTES_WITH_FAULTS = 44_000
+ROOMY_BYTES_IN_ALL = 46_000
+"""With the agent's memory and the history. That leaves the object, with its metadata and its spec, under 48 KB."""
 
 
 def stored_bytes(stored: dict[str, Any]) -> int:
@@ -103,12 +105,26 @@ def _conclusions(status: Status) -> tuple[object, ...]:
     return labels_for(judged), judged.evidence, judged.distance, faults
 
 
-def shorten(status: Status) -> Status:
-    """Bring a judged status within the CRD's bounds. Its conclusions stay those of the whole."""
+def _without_idle_counters(status: Status) -> Status:
+    """Drop the error counters of the NICs that no finding names. They are mere totals, and nothing is judged by them."""
+    named = {device for finding in status.findings for device in finding.devices}
+    nics = [nic if nic.name in named else nic.but(error_counters=None) for nic in status.known_nics]
+    return status if nics == status.known_nics else status.but(nics=nics, shortened=True)
+
+
+def shorten(status: Status, beside: int = 0) -> Status:
+    """Bring a judged status within the CRD's bounds. Its conclusions stay those of the whole.
+
+    `beside` is the number of bytes that will be stored with it.
+    """
     bounds = schema()["properties"]["status"]
     stored = status.to_json()
     faulty = any(finding.severity != "info" for finding in status.findings)
     room = ROOMY_BYTES_WITH_FAULTS if faulty else ROOMY_BYTES
+    room = min(room, ROOMY_BYTES_IN_ALL - beside)
+    if stored_bytes(stored) > room:
+        status = _without_idle_counters(status)
+        stored = status.to_json()
     if status.gpus and stored_bytes(stored) > room:
         short = _without_repeats(status, bounds["properties"])
         # Some conclusions compare every rail with the others. Then only the CRD's bounds are a reason to cut.

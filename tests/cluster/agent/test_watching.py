@@ -21,6 +21,7 @@ def test_a_flapping_link_is_named_through_a_restart_until_it_is_cleared(cluster,
     signals.add("mlx5_0", GAVE_UP)
     node.start()
     node.await_status("fault", "LinkFlapping")
+    assert f"kubectl gpurdma verify {node.name}" in node.status["findings"][0]["fix"]
     request = node.status["checkRequest"]
     assert (request["reason"], request["nics"]) == ("TransportErrors", ["mlx5_0"])
 

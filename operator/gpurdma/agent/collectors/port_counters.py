@@ -13,12 +13,12 @@ from pathlib import Path
 from gpurdma.agent.collectors.link_events import LinkEvents
 from gpurdma.agent.identity import DeviceId
 from gpurdma.agent.watching.readings import PortReading, Rail
-from gpurdma.host.files import entries, read, read_int
+from gpurdma.host.files import entries, read, read_bytes, read_int
 from gpurdma.host.stalls import READ_TIMEOUT, past_stalls, read_file
 from gpurdma.model.counters import CARRIER_DROPS, COUNTERS, URGENT
 
 _INTERFACE_UP = 0x1
-_LONGEST_NUMBER = 21
+_LONGEST_VALUE = 21
 """Twenty digits and the end of the line."""
 _PASSING_ERRORS = (errno.ENOENT, errno.ENODEV, errno.ETIMEDOUT, errno.EINTR, errno.EMFILE, errno.ENOMEM)
 """These are no refusal: the device is going away, its port is set aside for a hung read, or we are short of something."""
@@ -32,10 +32,12 @@ class _Port:
     inode: int
     """sysfs gives the folder another when the device is made anew."""
     counters: list[str] = field(default_factory=list)
+    urgent_counters: list[str] = field(default_factory=list)
     refused: set[str] = field(default_factory=set)
     interface: str | None = None
     """The folder of its network interface, on Ethernet."""
     interface_index: int | None = None
+    carrier_drops: int | None = None
 
 
 class PortCounters:
@@ -65,26 +67,33 @@ class PortCounters:
         port = self._find(rail, afresh=everything)
         if port is None:
             return PortReading()
-        state = read(f"{port.folder}/state")
+        state = read_bytes(f"{port.folder}/state", _LONGEST_VALUE)
+        is_up = b"ACTIVE" in state if state else None
         counters = {}
-        for path in port.counters:
-            if everything or COUNTERS[path].signal in URGENT:
-                value = _read_counter(port, path)
-                if value is not None:
-                    counters[path] = value
+        for path in port.counters if everything else port.urgent_counters:
+            value = _read_counter(port, path)
+            if value is not None:
+                counters[path] = value
         if rail.nic.link_layer == "Ethernet":
-            index = read_int(f"{port.interface}/ifindex") if port.interface else None
-            if index is None or index != port.interface_index:
-                self._find_interface(port, rail)
-        if port.interface:
-            drops = read_int(f"{port.interface}/carrier_down_count")
-            if drops is not None:
-                counters[CARRIER_DROPS] = drops
-            flags = read_int(f"{port.interface}/flags")
-            if flags is not None and not flags & _INTERFACE_UP:
+            if self._is_switched_off(port, rail, look_closely=everything or not is_up):
                 return PortReading()
-        is_up = "ACTIVE" in state if state else None
+            if port.carrier_drops is not None:
+                counters[CARRIER_DROPS] = port.carrier_drops
         return PortReading(f"{port.inode} {port.interface_index}", is_up, counters)
+
+    def _is_switched_off(self, port: _Port, rail: Rail, *, look_closely: bool) -> bool:
+        """Read a port's interface and its drops. Whatever befalls it drops the carrier, so one read mostly does."""
+        drops = _read_interface(port, "carrier_down_count")
+        if drops is not None and drops == port.carrier_drops and not look_closely:
+            return False
+        index = _read_interface(port, "ifindex")
+        if index is None or index != port.interface_index:
+            self._find_interface(port, rail)
+            drops = _read_interface(port, "carrier_down_count")
+        flags = _read_interface(port, "flags")
+        is_off = flags is not None and not flags & _INTERFACE_UP
+        port.carrier_drops = None if is_off else drops
+        return is_off
 
     def _find(self, rail: Rail, *, afresh: bool) -> _Port | None:
         """Find a rail's port and the counters that it has, unless it is out of sight."""
@@ -106,6 +115,7 @@ class PortCounters:
                 for name in entries(f"{folder}/{kind}")
             }
             port.counters = [path for path in COUNTERS if path in present]
+            port.urgent_counters = [path for path in port.counters if COUNTERS[path].signal in URGENT]
         return port
 
     def _find_interface(self, port: _Port, rail: Rail) -> None:
@@ -116,10 +126,15 @@ class PortCounters:
         if of_first_gid:
             folders = [f"{self._root}/sys/class/net/{of_first_gid}", f"{function}/{of_first_gid}", *folders]
         port.interface = next(filter(os.path.isdir, folders), None)
-        port.interface_index = read_int(f"{port.interface}/ifindex") if port.interface else None
+        port.interface_index = _read_interface(port, "ifindex")
         # The running kernel's messages say nothing of a copy of sysfs.
         if port.interface and os.path.realpath(port.interface).startswith("/sys/"):
             self._link_events.subscribe()
+
+
+def _read_interface(port: _Port, name: str) -> int | None:
+    """Read a number of the port's network interface, if it has one."""
+    return read_int(f"{port.interface}/{name}") if port.interface else None
 
 
 def _read_counter(port: _Port, path: str) -> int | None:
@@ -127,11 +142,11 @@ def _read_counter(port: _Port, path: str) -> int | None:
     if path in port.refused:
         return None
     try:
-        text = read_file(f"{port.folder}/{path}", _LONGEST_NUMBER + 1)
+        text = read_file(f"{port.folder}/{path}", _LONGEST_VALUE + 1)
     except OSError as error:
         if error.errno not in _PASSING_ERRORS:
             port.refused.add(path)
         return None
     if text.startswith(b"N/A"):
         port.refused.add(path)
-    return int(text) if len(text) <= _LONGEST_NUMBER and text.strip().isdigit() else None
+    return int(text) if len(text) <= _LONGEST_VALUE and text.strip().isdigit() else None

@@ -101,6 +101,7 @@ def agent(
             "--heartbeat-interval must be shorter than --stale-after, or a healthy agent would count as silent"
         )
     settings = AgentSettings(
+        node=node_name,
         gpus=tuple(gpu or ()),
         nics=tuple(nic or ()),
         never_open_busy=busy_gpus is BusyGpus.NEVER,

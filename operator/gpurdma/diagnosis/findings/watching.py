@@ -1,10 +1,11 @@
 """What counters and the kernel log show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from gpurdma.diagnosis.findings import steps
 from gpurdma.diagnosis.findings.rule import Notice, Rule
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.model.text import natural
+from gpurdma.model.text import listed, natural
 from gpurdma.model.watching import DROPS_OF_A_FLAPPING_LINK, Watched
 
 
@@ -50,6 +51,14 @@ def _link_errors(machine: Machine) -> Iterator[Notice]:
         yield Notice("warning", f"The link of {rail.nic} has errors: {how}.", [rail.nic])
 
 
+def _mend_cable(machine: Machine, devices: Sequence[str]) -> str:
+    return (
+        f"Reseat or replace the cable and transceivers of {listed(devices)}, and look at the switch's port; "
+        f"{steps.on_node(machine, 'history')} has the drops. After the repair, {steps.on_node(machine, 'verify')} "
+        "ends this at once, and a reboot does not."
+    )
+
+
 RULES = [
     Rule(
         "PcieErrors",
@@ -64,6 +73,7 @@ RULES = [
         "A rail's link dropped three times within agent.flapWindow, and has not stayed up for agent.flapHold since.",
         "Reseat or replace its cable and transceivers, and look at its switch port. `kubectl gpurdma history NODE` "
         "has the drops. After the repair, `kubectl gpurdma verify NODE` ends this at once; a reboot does not.",
+        first_step=_mend_cable,
         notices=_flapping_links,
         fault=True,
     ),

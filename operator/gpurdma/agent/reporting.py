@@ -1,0 +1,83 @@
+"""Makes the report from the agent's memory, and follows its faults from one report to the next."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple, cast
+
+from gpurdma.agent import coverage, faults
+from gpurdma.agent.memory import AgentMemory, FaultRecord
+from gpurdma.agent.storing import encode
+from gpurdma.agent.watching.drops import without_flaps
+from gpurdma.agent.watching.watcher import Watcher
+from gpurdma.diagnosis.judge import judge
+from gpurdma.diagnosis.shortening import shorten, stored_bytes
+from gpurdma.model.memory import AgentState, Kept
+from gpurdma.model.observations import Attempt, Pair
+from gpurdma.model.resource import Status
+from gpurdma.model.vocabulary import ROUTES
+
+_SKIPPED = Attempt(result="skipped")
+
+
+class Report(NamedTuple):
+    """A status, with the memory that it was made from."""
+
+    status: Status
+    memory: AgentMemory
+
+
+def observations(known: Status, memory: AgentMemory, watcher: Watcher, now: float) -> Status:
+    """Give the devices and results as they are reported, with what watching holds against them."""
+    shown = cast(Status, coverage.as_reported(known).observed)
+    doubted = {record.seen.name for record in memory.boot.nics if record.is_in_doubt}
+    return shown.but(
+        nics=without_flaps(shown, watcher.between_flaps(now)),
+        pairs=[_as_untested(pair) if pair.nic in doubted else pair for pair in shown.known_pairs],
+        watched=watcher.watched(now) or None,
+        baseline_set_aside=memory.set_aside,
+    )
+
+
+def _as_untested(pair: Pair) -> Pair:
+    """Take a pair's passes away, and leave what speaks against it."""
+    passed = [route for route in ROUTES if (attempt := pair.attempt(route)) and attempt.result == "ok"]
+    return pair.but(**dict.fromkeys(passed, _SKIPPED))
+
+
+def judge_with_past(
+    observed: Status, records: Sequence[FaultRecord], wall: datetime, *, awaits_a_probe: bool
+) -> tuple[Status, list[FaultRecord]]:
+    """Judge the node as it is, follow its faults, and judge it again with their past if it has any."""
+    judged = judge(observed)
+    is_settling = judged.path == "unknown" and (awaits_a_probe or bool(observed.host.starting))
+    followed = faults.follow(records, judged.findings, wall, is_settling=is_settling)
+    if standing := faults.standing(followed, wall):
+        judged = judge(observed.but(faults=standing))
+    return judged, followed
+
+
+def report_of(judged: Status, memory: AgentMemory, booted_at: float) -> Report:
+    """Add to a verdict what the agent has served and asks for, and make it fit for storage."""
+    status = judged.but(
+        agent=_state(memory, booted_at),
+        observed_probe_request=memory.served_request,
+        observed_relearn_request=memory.served_relearn,
+        observed_clear_request=memory.watching.served_clear_request,
+        check_request=memory.watching.request,
+    )
+    history = memory.watching.history
+    beside = len(encode(memory)) + sum(stored_bytes(entry.to_json()) + 1 for entry in history)
+    return Report(shorten(status, beside).but(last_heartbeat_time=None, history=history or None), memory)
+
+
+def _state(memory: AgentMemory, booted_at: float) -> AgentState | None:
+    """Say which GPUs wait for a test, for the checks and the commands that must know."""
+    if not memory.waiting:
+        return None
+    spared = [gpu.gpu for gpu in memory.waiting if gpu.in_use]
+    kept = [
+        Kept(gpu=gpu.gpu, since=round(gpu.kept_since.timestamp() - booted_at))
+        for gpu in memory.waiting
+        if gpu.kept_since
+    ]
+    return AgentState(spared=spared or None, kept=kept or None)
