@@ -22,6 +22,7 @@ COMMANDS = (
     "diff",
     "reprobe",
     "check",
+    "verify",
     "agent",
     "operator",
     "prune",

@@ -244,3 +244,13 @@ def test_it_listens_on_no_port_holds_no_driver_and_logs_json(node):
 def _table(agent, kind):
     table = Path(f"/proc/{agent.pid}/net/{kind}")
     return table.read_text().splitlines()[1:] if table.exists() else []
+
+
+def test_a_slower_port_is_a_fault_until_the_baseline_is_learnt_anew(node):
+    node.start()
+    node.await_status("healthy", True)
+    node.tree.port("mlx5_0", active=True, gbps=200)
+    node.await_status("fault", "SlowRail")
+    node.ask(relearnRequest="1")
+    node.await_status("observedRelearnRequest", "1")
+    node.await_status("healthy", True)

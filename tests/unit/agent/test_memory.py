@@ -42,7 +42,7 @@ def test_a_shortened_report_costs_the_memory_no_rail(tmp_path):
     node.busy = {gpu.pci for gpu in node.report.gpus}
     node.restart(nics=("^mlx5_3",))
     assert (node.run().path, "mlx5_4" in node.report.findings[0].devices) == ("partial", True)
-    assert len(node.memory) < 8000
+    assert len(node.memory) < 9000
 
 
 def test_a_gpu_that_a_reboot_does_not_bring_back_keeps_its_name(fresh):

@@ -79,7 +79,7 @@ class PortCounters:
                 return PortReading()
             if port.carrier_drops is not None:
                 counters[CARRIER_DROPS] = port.carrier_drops
-        return PortReading(f"{port.inode} {port.interface_index}", is_up, counters)
+        return PortReading(f"{port.inode} {port.interface_index or bool(port.interface)}", is_up, counters)
 
     def _is_switched_off(self, port: _Port, rail: Rail, *, look_closely: bool) -> bool:
         """Read a port's interface and its drops. Whatever befalls it drops the carrier, so one read mostly does."""
