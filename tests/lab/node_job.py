@@ -13,8 +13,10 @@ from tests.lab.image import IMAGE, PAUSE
 SECRET = "not-to-be-shown"
 _ROOT = {"privileged": True, "runAsUser": 0}
 _LOCKING = {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK"]}}
+_ENV = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+"""The guest has one stand-in GPU, so the containers ask for it past the kubelet."""
 _CONTAINERS: dict[str, dict[str, Any]] = {
-    "good": {"securityContext": _ROOT, "env": [{"name": "TOKEN", "value": SECRET}]},
+    "good": {"securityContext": _ROOT, "env": [*_ENV, {"name": "TOKEN", "value": SECRET}]},
     "no-device": {"securityContext": _LOCKING, "envFrom": [{"secretRef": {"name": "job"}}]},
     "host-path": {
         "securityContext": _LOCKING,
@@ -30,9 +32,10 @@ _CONTAINERS: dict[str, dict[str, Any]] = {
 }
 _SPEC = {
     "automountServiceAccountToken": False,
+    "hostNetwork": True,
     "terminationGracePeriodSeconds": 0,
     "containers": [
-        {"name": name, "image": IMAGE, "command": ["sleep", "infinity"], **fields}
+        {"name": name, "image": IMAGE, "command": ["sleep", "infinity"], "env": _ENV, **fields}
         for name, fields in _CONTAINERS.items()
     ],
     "volumes": [

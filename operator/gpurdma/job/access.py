@@ -1,4 +1,4 @@
-"""What a container needs before any library can use a NIC: a device file, memory to lock and libibverbs."""
+"""What a container needs before any library can use a device that it has: memory to lock, and libibverbs."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from gpurdma.job.placement import JobOnNode
 from gpurdma.model.observations import Nic
 from gpurdma.model.text import listed
 
-EFA_RESOURCE = "vpc.amazonaws.com/efa"
 _LARGEST_DEFAULT_MEMLOCK = 64 << 20
 """Runtimes hand down 64 KiB, or 8, 16 or 64 MiB. A higher limit is somebody's choice."""
 _PROVIDERS = {
@@ -30,75 +29,6 @@ _PROVIDERS = {
     "rdma_rxe": "rxe",
 }
 """rdma-core's provider, by the start of the kernel driver's name."""
-
-
-def _units_to_ask_for(job: JobOnNode, offered: dict[str, int]) -> dict[str, int]:
-    """Work out how much of each RDMA resource the container needs for its GPUs' share of the rails."""
-    share = math.ceil(len(job.rails) * job.gpu_count / max(len(job.gpus), 1))
-    units = {}
-    for name, count in sorted(offered.items()):
-        # One unit of the shared plugin's resource brings all of its NICs, and it offers far more units than NICs.
-        one_is_enough = name.startswith("rdma/") or len(offered) > 1
-        units[name] = 1 if one_is_enough else max(1, min(share, count))
-    return units
-
-
-def _ask_for_rails(job: JobOnNode) -> str:
-    """Write the fix that gives the container its rails."""
-    offered = dict(job.offered)
-    if not offered and job.efa:
-        offered = {EFA_RESOURCE: len(job.rails)}
-    if offered:
-        which = "resource" if len(offered) == 1 else "resources, or those of them that hold its rails"
-        limits = _units_to_ask_for(job, offered)
-        return job.fix(f"Ask for the node's RDMA {which}:", {"resources": {"limits": limits}})
-    remedy = "The node is not seen to offer an RDMA resource."
-    if modules := job.machine.host.unloaded_modules:
-        remedy += f" Its device plugin may be waiting for {' and '.join(modules)}: load that on the node."
-    remedy += (
-        " Install a device plugin or a DRA driver for its NICs and ask for them, or give the container all of the"
-        " host's devices:"
-    )
-    return job.fix(remedy, {"securityContext": {"privileged": True}})
-
-
-def _why_no_device(job: JobOnNode) -> str | None:
-    """Say why the container can open no verbs device, where that is shown."""
-    container = job.container
-    inside = container.inside
-    if job.devices or (not inside and (container.privileged or container.device_sources)):
-        return None
-    if inside and inside.devices:
-        cause = ": a hostPath volume grants no device" if container.mounts_devices else ""
-        return f"The container may not open {listed(device.file for device in inside.devices)}{cause}."
-    if inside:
-        asked = f", although it has {listed(container.device_sources)}" if container.device_sources else ""
-        return f"The container has no verbs device under /dev/infiniband{asked}."
-    if container.mounts_devices:
-        return (
-            "The container mounts /dev/infiniband and is not privileged: a hostPath volume grants no device."
-        )
-    return "The container asks for no RDMA resource or claim, and is not privileged."
-
-
-def devices(job: JobOnNode) -> Iterator[Notice]:
-    """Note a container that has no verbs device, or none that is a rail of one of its GPUs."""
-    if not job.rails:
-        return
-    if cause := _why_no_device(job):
-        message = f"{cause} NCCL then falls back to TCP without a word."
-        yield Notice("error", message, [nic.name for nic in job.rails], fix=_ask_for_rails(job))
-    elif stranded := job.stranded(nic for nic in job.rails if job.names_of(nic)):
-        missing = [nic.name for nic in job.rails_of(stranded)]
-        message = (
-            f"The container has {listed(device.name for device in job.devices)}, and no rail of GPU"
-            f" {listed(gpu.pci for gpu in stranded)}: it lacks {listed(missing)}."
-        )
-        fix = (
-            "For part of a node, the kubelet's Topology Manager or a claim's constraint keeps GPUs and NICs"
-            f" together. {_ask_for_rails(job)}"
-        )
-        yield Notice("error", message, missing, fix=fix)
 
 
 def _runs_as_root(job: JobOnNode) -> bool:

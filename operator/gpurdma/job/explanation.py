@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpurdma.diagnosis.findings.rule import Notice
-from gpurdma.job import access, settings
+from gpurdma.job import access, addresses, devices, settings
 from gpurdma.job.placement import JobOnNode
 from gpurdma.model.base import Model
 from gpurdma.model.conclusions import Advice, Finding
@@ -28,10 +28,28 @@ class PodRule:
 
 RULES = [
     PodRule(
+        "PodLacksGpu",
+        "The container asks for no GPU, and has none.",
+        "Name the job's container with `-c`, or ask for a GPU.",
+        devices.no_gpu,
+    ),
+    PodRule(
         "PodLacksRdmaDevice",
         "The container can open no verbs device, or one of its GPUs has none of its rails.",
         "Ask for the node's RDMA resource, or claim its NICs. A hostPath volume alone grants no device.",
-        access.devices,
+        devices.missing,
+    ),
+    PodRule(
+        "PodCannotOpenDevice",
+        "The container sees a verbs device that it may not open, beside others that it may. On EFA that stops libfabric.",
+        "Drop the hostPath volume of /dev/infiniband.",
+        devices.shut,
+    ),
+    PodRule(
+        "PodLacksRoceAddress",
+        "A RoCE rail has no usable GID in the pod's own network, or a variable pins an empty or wrong GID index.",
+        "Attach the rails' networks to the pod, or give it hostNetwork. Let the library choose the index.",
+        addresses.missing,
     ),
     PodRule(
         "PodMemlockTooLow",
@@ -66,6 +84,8 @@ class Explanation(Model):
     """The node's health. It can be false for a fault that concerns only the GPUs of other pods."""
     gpus: list[str] | None
     rdma_devices: list[str] | None
+    libraries: dict[str, str]
+    """The libraries that it was judged for, each with the reason."""
     variables: dict[str, str]
     findings: list[Finding]
     """The pod's findings, then those of the node that concern its devices. A fix's YAML follows its first line."""
@@ -74,8 +94,8 @@ class Explanation(Model):
 
 
 def _pod_findings(job: JobOnNode) -> Iterator[Finding]:
-    """Find what is wrong with the container itself."""
-    for rule in RULES:
+    """Find what is wrong with the container itself. Without a GPU, nothing else matters."""
+    for rule in RULES[:1] if devices.has_no_gpu(job) else RULES:
         for notice in rule.notices(job):
             yield replace(notice, code=rule.code).to_finding()
 
@@ -128,6 +148,8 @@ def _unseen(job: JobOnNode) -> Iterator[str]:
     inside = container.inside
     if not inside:
         yield f"its own devices, limits, libraries and variables: {container.why_not_inside}"
+        if not (container.asks_for_gpu or job.sees_gpus):
+            yield "whether it has a GPU: it asks for none"
         yield from (f"the variables in {source}" for source in container.unread_sources)
     if inside and not inside.memlock:
         yield "its limit on locked memory: it has no /proc"
@@ -168,13 +190,12 @@ def explain_job(job: JobOnNode, node: str, lapse: str | None = None) -> Explanat
     unseen = list(_unseen(job))
     if left_open:
         unseen.append(left_open)
-    if any(finding.severity != "info" for finding in pod_findings):
+    if any(finding.severity == "error" for finding in pod_findings):
         answer = "blocked"
     elif answer == "clear" and unseen:
         answer = "unknown"
 
     inside = job.container.inside
-    seen_gpus = [gpu.pci for gpu in job.gpus if inside and gpu.pci in inside.gpus]
     variables = sorted(job.container.variables.items())
     return Explanation(
         answer=answer,
@@ -182,10 +203,11 @@ def explain_job(job: JobOnNode, node: str, lapse: str | None = None) -> Explanat
         node=node,
         path="unknown" if lapse else job.status.path,
         healthy=None if lapse else job.status.healthy,
-        gpus=seen_gpus or None,
+        gpus=[gpu.pci for gpu in job.gpus] if job.sees_gpus else None,
         rdma_devices=[device.name or device.file for device in job.devices] if inside else None,
+        libraries=settings.libraries_in_use(job),
         variables={name: variable.value for name, variable in variables if variable.value is not None},
         findings=[*pod_findings, *node_findings],
         unseen=unseen,
-        advice=settings.open_advice(job),
+        advice=[] if devices.has_no_gpu(job) else settings.open_advice(job),
     )

@@ -1,7 +1,7 @@
 """A container on its node: which of the node's GPUs and rails are the job's."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import yaml
@@ -30,15 +30,37 @@ def _stands_for(device: VerbsDevice, nic: Nic) -> bool:
     return device.name == _device_name(nic)
 
 
-class JobOnNode:
-    """A container, with its node's judged report and the RDMA resources that the node offers."""
+def _own_gpus(container: Container, opened: Collection[str]) -> Collection[str]:
+    """Narrow the GPUs that a container sees to those that its pod has open, once it has opened all that it asks for."""
+    visible = container.inside.gpus if container.inside else frozenset()
+    both = visible.intersection(opened) if visible else opened
+    return both if both and len(both) >= container.gpu_count else visible
 
-    def __init__(self, container: Container, status: Status, offered: Mapping[str, int]) -> None:
+
+class JobOnNode:
+    """A container, with its node's judged report and the RDMA resources that the node offers.
+
+    `seen_gpus` are those that the node's kernel shows its pod to have open, and `nic_drivers` are the DRA drivers
+    that publish the node's NICs.
+    """
+
+    def __init__(
+        self,
+        container: Container,
+        status: Status,
+        offered: Mapping[str, int],
+        *,
+        seen_gpus: Collection[str] = (),
+        nic_drivers: Collection[str] = (),
+    ) -> None:
         self.container = container
         self.status = status
         self.offered = offered
+        self.nic_drivers = nic_drivers
         self.machine = Machine(status)
-        seen = [gpu for gpu in self.machine.gpus if container.inside and gpu.pci in container.inside.gpus]
+        addresses = _own_gpus(container, seen_gpus)
+        seen = [gpu for gpu in self.machine.gpus if gpu.pci in addresses]
+        self.sees_gpus = bool(seen)
         self.gpus = seen or self.machine.gpus
         """The GPUs that may be its own. A privileged container sees more than it was given."""
         self.gpu_count = min(container.gpu_count or len(seen) or 1, len(self.gpus))
@@ -75,7 +97,9 @@ class JobOnNode:
         variable = self.container.variables.get(name)
         return variable.value if variable else None
 
-    def fix(self, remedy: str, change: Mapping[str, object]) -> str:
-        """Write a finding's fix: a sentence, and below it the change to the container as YAML for the pod's spec."""
-        patch = {self.container.section: [{"name": self.container.name, **change}]}
+    def fix(self, remedy: str, change: Mapping[str, object], pod: Mapping[str, object] | None = None) -> str:
+        """Write a finding's fix: a sentence, and below it the changes as YAML for the pod's spec."""
+        patch = dict(pod or {})
+        if change:
+            patch[self.container.section] = [{"name": self.container.name, **change}]
         return f"{remedy}\n{yaml.safe_dump(patch, sort_keys=False, width=math.inf)}"

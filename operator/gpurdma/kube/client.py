@@ -8,6 +8,7 @@ import ssl
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -34,6 +35,8 @@ logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
 T = TypeVar("T")
 
 _PAGE = 500
+CONNECTIONS = 8
+"""How many requests a client serves at once without opening a connection anew."""
 
 
 class Client:
@@ -73,6 +76,15 @@ class Client:
             return self.get(path, accept=accept)
         except ApiError as error:
             if error.code == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    def find_if_allowed(self, path: str, accept: str = JSON) -> Json | None:
+        """Gets an object, or None if there is none or the caller may not read it."""
+        try:
+            return self.find(path, accept)
+        except ApiError as error:
+            if error.code == HTTPStatus.FORBIDDEN:
                 return None
             raise
 
@@ -158,6 +170,26 @@ class Client:
             response.close()
             response.release_conn()
 
+    @contextmanager
+    def stream(self, path: str, query: Query) -> Iterator[Iterator[bytes]]:
+        """Gives a long answer, such as a log, piece by piece. Raises ClusterError, also between the pieces.
+
+        Only a 429 is tried again. A log comes from a kubelet, and one that is away would be waited for each time.
+        """
+        retry = self._retry.new(read=0, status_forcelist={HTTPStatus.TOO_MANY_REQUESTS})
+        response = self._send("GET", _url(path, query), None, {"Accept": "*/*"}, self._timeout, retry)
+        try:
+            yield self._pieces(response)
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _pieces(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        try:
+            yield from response.stream(1 << 18)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._connection.unreachable(error) from error
+
     def _list_then_watch(
         self, path: str, names: frozenset[str], seconds: int, accept: str
     ) -> Iterator[tuple[str, Json | None]]:
@@ -189,21 +221,33 @@ class Client:
                 return
 
     def _send(
-        self, method: str, url: str, body: object, headers: Mapping[str, str], stream_for: float | None = None
+        self,
+        method: str,
+        url: str,
+        body: object,
+        headers: Mapping[str, str],
+        stream_for: float | None = None,
+        retry: urllib3.Retry | None = None,
     ) -> urllib3.BaseHTTPResponse:
         """Sends a request, and after a 401 once more with fresh credentials."""
         used = self._connection.credentials
         try:
-            return self._exchange(method, url, body, headers, stream_for)
+            return self._exchange(method, url, body, headers, stream_for, retry)
         except ApiError as error:
             if error.code != HTTPStatus.UNAUTHORIZED:
                 raise
         self._connection.renew(used)
         self._pool = _open_pool(self._connection.credentials)
-        return self._exchange(method, url, body, headers, stream_for)
+        return self._exchange(method, url, body, headers, stream_for, retry)
 
     def _exchange(
-        self, method: str, url: str, body: object, headers: Mapping[str, str], stream_for: float | None
+        self,
+        method: str,
+        url: str,
+        body: object,
+        headers: Mapping[str, str],
+        stream_for: float | None,
+        retry: urllib3.Retry | None,
     ) -> urllib3.BaseHTTPResponse:
         sent = urllib3.HTTPHeaderDict(self._connection.credentials.headers())
         sent.update({"Accept": JSON, "Content-Type": JSON, "User-Agent": f"gpurdma/{__version__}", **headers})
@@ -217,7 +261,7 @@ class Client:
                 headers=sent,
                 timeout=urllib3.Timeout(connect=min(self._timeout, 5), read=stream_for or self._timeout),
                 preload_content=not stream_for,
-                retries=self._retry,
+                retries=retry or self._retry,
                 redirect=False,
             )
             self._connection.read_clock(response.headers)
@@ -230,7 +274,7 @@ class Client:
 
 def _open_pool(credentials: Credentials) -> urllib3.PoolManager:
     tls = credentials.tls
-    options: Json = {"maxsize": 8, "ssl_context": tls, "cert_reqs": tls.verify_mode}
+    options: Json = {"maxsize": CONNECTIONS, "ssl_context": tls, "cert_reqs": tls.verify_mode}
     if credentials.server_name:
         options["server_hostname"] = credentials.server_name
     if tls.verify_mode == ssl.CERT_NONE:

@@ -1,74 +1,17 @@
 """From a pod's spec and the script's output to the answer."""
 
 import pytest
-import yaml
 
-from gpurdma.diagnosis.judge import judge
-from gpurdma.job import spec
-from gpurdma.job.environment import trace
-from gpurdma.job.explanation import explain_job
-from gpurdma.job.fetch import describe
-from gpurdma.job.placement import JobOnNode
 from gpurdma.model.task import FailedCheck
+from tests.lab.containers import GPUS, NODE, change, explain, limits, output, rail, summary
 from tests.lab.reports import changed, example, failed, healthy
 
-NODE = healthy(4)
-GPUS = [gpu.pci for gpu in NODE.gpus]
 EFA = changed(NODE, nic={"driver": "efa", "link_layer": "Unknown"})
 FAR = changed(NODE, pair={"distance": "PHB"})
 ONLY_DMABUF = changed(NODE, pair={"peermem": failed("register", "EFAULT")})
 ROCE = changed(NODE, nic={"link_layer": "Ethernet", "gid_index": 3})
 AMD = changed(NODE, gpu={"vendor": "amd"})
 IPC_LOCK = {"capabilities": {"add": ["IPC_LOCK"]}}
-
-
-def rail(index, opens="yes"):
-    return f"/dev/infiniband/uverbs{index} {opens} {NODE.nics[index].pci}  mlx5_{index}"
-
-
-def output(env=(), **changes):
-    """What the script prints in a good container with all four GPUs."""
-    facts = {
-        "variable": [f"{name} {value}" for name, value in dict(env).items()],
-        "device": [rail(index) for index in range(4)],
-        "gpu": GPUS,
-        "user": ["0"],
-        "capabilities": ["0000000000004000"],
-        "users": ["4294967295"],
-        "memlock": ["8388608 8388608"],
-        "libibverbs": [""],
-        "provider": ["libmlx5-rdmav34.so", "libefa.so.1"],
-    } | changes
-    return "".join(f"{kind} {text}\0" for kind, texts in facts.items() for text in texts) + "end\0"
-
-
-def explain(inside=None, node=NODE, *, pod=(), claims=(), maps=(), offered=(), **container):
-    container = {"name": "train", **container}
-    pod = {"metadata": {}, "spec": {"containers": [container], **dict(pod)}, "status": {}}
-    stated = spec.read_container(pod, "train", dict(claims))
-    seen = describe(stated, trace(pod, container, dict(maps)), inside, "exec was refused")
-    return explain_job(JobOnNode(seen, judge(node), dict(offered)), "gpu-0")
-
-
-def summary(explanation):
-    own = [f.code for f in explanation.findings if f.severity != "info" and "\n" in f.fix]
-    return " ".join([explanation.answer, *own])
-
-
-def change(explanation):
-    [container] = yaml.safe_load(explanation.findings[0].fix.partition("\n")[2])["containers"]
-    assert container.pop("name") == "train"
-    return container
-
-
-def limits(**resources):
-    names = {
-        "gpus": "nvidia.com/gpu",
-        "rdma": "rdma/ib",
-        "efa": "vpc.amazonaws.com/efa",
-        "odd": "acme.io/fast",
-    }
-    return {"limits": {names[name]: str(count) for name, count in resources.items()}}
 
 
 GOOD = {
@@ -92,7 +35,9 @@ GOOD = {
     "a command that raises its limit": lambda: explain(
         output(capabilities=["0"], memlock=["65536 unlimited"]), args=["ulimit -l unlimited; train"]
     ),
-    "a GID of the pod's own network": lambda: explain(output({"NCCL_IB_GID_INDEX": "7"}), ROCE),
+    "a GID of the pod's own network": lambda: explain(
+        output({"NCCL_IB_GID_INDEX": "7"}), ROCE, annotations={"k8s.v1.cni.cncf.io/networks": "rails"}
+    ),
     "advice for old versions": lambda: explain(output(), ROCE, pod={"hostNetwork": True}),
     "optional tuning": lambda: explain(output(), changed(NODE, host={"cpu": "GenuineIntel-6-207"})),
     "a level beyond the advice": lambda: explain(output({"NCCL_NET_GDR_LEVEL": "5"}), FAR),
@@ -270,7 +215,7 @@ def test_env_wins_over_env_from_and_a_later_source_over_an_earlier():
     ],
 )
 def test_a_good_pod_on_a_node_that_is_not(kind, gpus, answer):
-    explanation = explain(output(gpu=gpus), example(kind, 4))
+    explanation = explain(output(gpu=gpus), example(kind, 4), resources=limits(gpus=len(gpus) or 1))
     assert summary(explanation) == answer
     assert explanation.findings[0].code == example(kind, 4).reason
 
