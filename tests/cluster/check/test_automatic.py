@@ -1,14 +1,20 @@
 """Automatic checks and `verify`, with the real operator and API server and imagined agents."""
 
+import json
+from datetime import timedelta
+
 import pytest
 
+from gpurdma.check.origins import AUTOMATIC
 from gpurdma.diagnosis.judge import judge
+from gpurdma.model.base import format_time, now
+from gpurdma.model.check import Check, CheckSpec
 from gpurdma.model.task import FailedCheck
 from tests.lab.api import CHECKS, REPORTS
 from tests.lab.imagined_agents import ImaginedAgents, baseline_of
 from tests.lab.operator_process import OperatorProcess
 from tests.lab.publishing import publish
-from tests.lab.reports import healthy
+from tests.lab.reports import changed, healthy
 from tests.lab.rig import gpurdma
 from tests.lab.waiting import wait_for, wait_until_equal
 
@@ -77,3 +83,66 @@ def test_a_node_that_asks_is_marked_on_sure_ground_and_cleared_after_its_repair(
         agents.ask("gpu-2", "RailUp")
         wait_until_equal(lambda: specs(cluster, "failedCheck"), {})
     assert "Traceback" not in operator.output()
+
+
+def test_automatic_checks_that_pass_are_deleted_soon_and_few_failed_ones_are_kept(
+    cluster, operator_kubeconfig, tmp_path
+):
+    for number, phase in enumerate(["Failed"] * 34 + ["Passed", "Incomplete"]):
+        metadata = {"name": f"auto-{number:02}", "labels": AUTOMATIC}
+        cluster.request("POST", CHECKS, Check(metadata=metadata, spec=CheckSpec(node_names=NAMES)).to_json())
+        status = {"phase": phase, "completionTime": format_time(now() - timedelta(minutes=40 - number))}
+        cluster.request("PATCH", f"{CHECKS}/auto-{number:02}/status", {"status": status})
+    with OperatorProcess(operator_kubeconfig, tmp_path / "log"):
+        wait_until_equal(lambda: phases(cluster), ["Failed"] * 32)
+        assert cluster.get(CHECKS)["items"][0]["metadata"]["name"] == "auto-02"
+
+
+def test_verify_lifts_a_mark_and_a_lasting_fault_only_on_a_pass(
+    cluster, agents, operator_kubeconfig, tmp_path
+):
+    def verify(*arguments):
+        done = gpurdma("verify", *arguments, "-o", "json", env=cluster.env)
+        (result,) = json.loads(done.stdout)
+        return done.returncode, result["result"], " ".join(result["notes"])
+
+    def mark(node):
+        blame = {"check": "rack", "mode": "bandwidth", "trafficClass": 106, "code": "LowBandwidth"}
+        cluster.request("PATCH", f"{REPORTS}/{node}", {"spec": {"failedCheck": blame}})
+
+    with OperatorProcess(operator_kubeconfig, tmp_path / "log") as operator:
+        mark("gpu-0")
+        agents.fabric.faults["gpu-0", "mlx5_0"] = "shaped"
+        code, result, notes = verify("gpu-0")
+        assert (code, result, "LowBandwidth" in notes) == (1, "unhealthy", True)
+        assert (list(specs(cluster, "failedCheck")), specs(cluster, "clearRequest")) == (["gpu-0"], {})
+
+        agents.fabric.faults.clear()
+        publish(cluster, "gpu-0", changed(SOUND, pair={"wrong_bytes": ["dmabuf", "peermem"]}))
+        assert verify("gpu-0") == (0, "healthy", "")
+        assert specs(cluster, "failedCheck") == {}
+
+        mark("gpu-0")
+        for name in NAMES[1:]:
+            publish(cluster, name, changed(SOUND, gpu={"busy": True}))
+        code, result, notes = verify("gpu-0")
+        assert (code, result, "No partner is idle" in notes, "mark stays" in notes) == (
+            3,
+            "untested",
+            True,
+            True,
+        )
+    assert "Traceback" not in operator.output()
+
+    for name in NAMES[1:]:
+        cluster.request("PATCH", f"{REPORTS}/{name}", {"spec": {"paused": True}})
+    code, result, notes = verify("gpu-0")
+    assert (code, "It has no partner" in notes) == (3, True)
+    assert verify("gpu-0", "--force") == (0, "healthy", "Lifted without a test.")
+    assert specs(cluster, "clearRequest")["gpu-0"]["force"]
+    for arguments, words in (
+        (["gpu-9"], "no node named gpu-9"),
+        (["-l", "rack=r1"], "no node matches rack=r1"),
+    ):
+        done = gpurdma("verify", *arguments, env=cluster.env)
+        assert (done.returncode, words in done.stderr) == (2, True)
