@@ -23,7 +23,7 @@ from gpurdma.agent.watching.readings import LogReading
 from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS
 from gpurdma.host.scanning import scan
 from gpurdma.model.allocations import Allocations
-from gpurdma.model.labels import FAULT_LABEL, NETWORK_LABEL, labels_for
+from gpurdma.model.labels import FAULT_LABEL, labels_for
 from gpurdma.model.resource import Spec, Status
 from gpurdma.probe.messages import slot
 from gpurdma.probe.restraint import Restraint
@@ -72,7 +72,7 @@ class Simulation:
     @property
     def paths(self) -> list[str | None]:
         """The path label at each change of any label, but for those that only name the fault and the network."""
-        verdicts = (labels | {FAULT_LABEL: "", NETWORK_LABEL: ""} for labels in self.labels)
+        verdicts = (labels | {FAULT_LABEL: "", "gpurdma.io/network": ""} for labels in self.labels)
         return [labels.get("gpurdma.io/path") for labels, _ in groupby(verdicts)]
 
     def reboot(self, uptime: float = HOUR) -> None:
