@@ -1089,7 +1089,7 @@ spec:
                       description: The errno with which reading the port's state failed.
                     flapping:
                       type: boolean
-                      description: The port keeps dropping, and counts as down until it has stayed up.
+                      description: Its link keeps dropping. Its short drops do not show in `active`.
                     gbps:
                       type: number
                       description: The port's rate.

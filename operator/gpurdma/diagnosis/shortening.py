@@ -20,6 +20,7 @@ ROOMY_BYTES = 36_000
 ROOMY_BYTES_WITH_FAULTS = 44_000
 ROOMY_BYTES_IN_ALL = 46_000
 """With the agent's memory and the history. That leaves the object, with its metadata and its spec, under 48 KB."""
+_NICS_WITH_COUNTERS = 4
 
 
 def stored_bytes(stored: dict[str, Any]) -> int:
@@ -106,9 +107,10 @@ def _conclusions(status: Status) -> tuple[object, ...]:
 
 
 def _without_idle_counters(status: Status) -> Status:
-    """Drop the error counters of the NICs that no finding names. They are mere totals, and nothing is judged by them."""
+    """Drop the NICs' error counters, but for the first few that a finding names. Nothing is judged by such totals."""
     named = {device for finding in status.findings for device in finding.devices}
-    nics = [nic if nic.name in named else nic.but(error_counters=None) for nic in status.known_nics]
+    kept = [nic.name for nic in status.known_nics if nic.name in named][:_NICS_WITH_COUNTERS]
+    nics = [nic if nic.name in kept else nic.but(error_counters=None) for nic in status.known_nics]
     return status if nics == status.known_nics else status.but(nics=nics, shortened=True)
 
 

@@ -39,7 +39,7 @@ class Watcher:
         self._last_read = last_heard or as_time(now)
         self._own_traffic = transport.OwnTraffic()
         self._under_test: set[DeviceId] = set()
-        """The rails that the last probe began on, and that have had no new trouble since."""
+        """The rails that the last test began on, and that have had no new trouble since."""
         self._next_probe: float | None = None
         self._has_gpu_error = False
 

@@ -43,7 +43,7 @@ class Nic(Model):
         None, description="The errno with which reading the port's state failed."
     )
     flapping: Scanned[bool | None] = Field(
-        None, description="The port keeps dropping, and counts as down until it has stayed up."
+        None, description="Its link keeps dropping. Its short drops do not show in `active`."
     )
     gbps: Scanned[int | float | None] = Field(None, description="The port's rate.")
     uplinks: Scanned[int | None] = Field(
