@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpurdma.diagnosis.libraries.log_format import LogFormat
 from gpurdma.diagnosis.libraries.row import Row
 
 
@@ -15,3 +16,4 @@ class Library:
     title: str
     """What a sentence calls it."""
     advice: Sequence[Row] = ()
+    log: LogFormat | None = None
