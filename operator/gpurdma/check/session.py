@@ -1,9 +1,7 @@
 """The agent's part in a check between nodes. `model.task` describes the steps."""
 
 import logging
-import math
 import queue
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -48,8 +46,6 @@ class Session:
         """It opens only devices in `report`, whatever its task names."""
         self.task = task
         self.has_run = False
-        self.last_traffic = -math.inf
-        """When it ended, by the monotonic clock. While it runs, that is infinity."""
         self._finished: set[int] = set()
         self._prober = prober
         self._report = report
@@ -63,7 +59,6 @@ class Session:
     def run(self) -> None:
         """Take each step as it comes, and answer it."""
         self.has_run = True
-        self.last_traffic = math.inf
         log.info("The check %s joins %s", self.task.check, ", ".join(end.nic for end in self.task.ends))
         started = self._start()
         task: Task | None = self.task
@@ -81,7 +76,6 @@ class Session:
         else:
             ends = list(map(_result, started))
             self._tell(_answer_to(self.task).but(dropped="its next step did not come", ends=ends), [])
-        self.last_traffic = time.monotonic()
 
     def _answer(self, task: Task, started: list[Started]) -> None:
         """Tell how far each end is once it rests, and which ends have finished with this step."""
@@ -212,14 +206,14 @@ class CheckFollower:
         self._task: Task | None = None
         self._session: Session | None = None
         self._results: list[LinkResult] = []
-        self._last_run: Session | None = None
 
     def see(self, task: Task | None, *, held_back: bool) -> None:
         """Take in the task that the report has now. `held_back` says that no device may be opened."""
         before = self._task
         self._task = task
         if self._session and (held_back or task is None or task.id != self._session.task.id):
-            self._end_session(self._session)
+            self._session.follow(None)
+            self._session = None
         if task is None:
             # This change alone is worth no write.
             self.answer = self.answer.but(ends=None)
@@ -250,17 +244,6 @@ class CheckFollower:
         results = self._results
         self._results = []
         return results
-
-    def was_on_the_wire(self, seconds: float) -> bool:
-        """Say whether a check's traffic may be on the wire, or may have been within so many seconds."""
-        since = time.monotonic() - seconds
-        return any(session and session.last_traffic >= since for session in (self._session, self._last_run))
-
-    def _end_session(self, session: Session) -> None:
-        session.follow(None)
-        self._session = None
-        if session.has_run:
-            self._last_run = session
 
     def _drop(self, task: Task, why: str) -> None:
         self.answer = _answer_to(task).but(dropped=why)

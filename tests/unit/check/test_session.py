@@ -124,15 +124,6 @@ def test_a_withdrawal_frees_the_ends_and_costs_no_write(agent):
     assert not is_news(agent.follower.answer, before)
 
 
-def test_the_loop_can_tell_our_own_traffic(agent):
-    assert not agent.follower.was_on_the_wire(3600)
-    agent.take("open")
-    assert agent.follower.was_on_the_wire(0)
-    agent.withdraw()
-    assert agent.follower.was_on_the_wire(3600)
-    assert not agent.follower.was_on_the_wire(0)
-
-
 def test_a_step_of_another_version_is_dropped(agent):
     agent.follower.see(Task(id="task", step="connect"), held_back=False)
     assert "another version" in agent.follower.answer.dropped
