@@ -1,7 +1,7 @@
 """What a probe has shown against a pair, and what neither a reboot nor a new driver takes back.
 
 Wrong bytes come and go, so a good retry shows nothing. They end with a pass after something has changed that could
-have caused them, or with `verify`. A rate that fell short stands until the rail has been timed again.
+have caused them, or with `verify`. A stream that was slow or failed stands until the rail has been timed again.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -112,8 +112,9 @@ def after_probe(
 
 
 def with_slow_rails(faults: Sequence[PairFault], boot: BootMemory, observed: Status) -> list[PairFault]:
-    """Keep the figure of each pair that falls short, and drop that of each which has been timed and does not."""
-    slow = {(one.pair.gpu, one.pair.nic) for one in bandwidth.shortfalls(Machine(observed))}
+    """Keep the last stream of each pair that it speaks against, and drop that of each which has been timed well."""
+    shared = [pair for pair in observed.known_pairs if pair.bandwidth and pair.bandwidth.together]
+    slow = {(pair.gpu, pair.nic) for pair in [*bandwidth.slow_rails(observed), *shared]}
     placed = _placed(faults, boot)
     changed = {}
     for known in _known_pairs(boot):

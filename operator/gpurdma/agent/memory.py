@@ -127,7 +127,7 @@ class PairFault(Model):
     has_passed: bool = False
     """It has moved bytes intact since."""
     slow: Bandwidth | None = None
-    """Its last rate, if that fell short."""
+    """Its last timed stream, if that was slow or failed."""
 
 
 class FaultRecord(Model):

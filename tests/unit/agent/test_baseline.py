@@ -5,8 +5,10 @@ import json
 import pytest
 
 from gpurdma.agent.publishing import is_news
+from gpurdma.model.observations import Bandwidth
 from tests.lab.agent_simulation import HOUR, MINUTE, Simulation, failure
 from tests.lab.machine import Server
+from tests.lab.reports import changed
 from tests.lab.shapes import flat_vm, summary, unplug
 from tests.lab.sysfs import gpu_address, server
 from tests.lab.tools import ROOT
@@ -195,6 +197,14 @@ def test_a_driver_that_slows_every_rail_alike_is_a_fault_until_they_are_timed_fa
         card.measured = None
     assert four.power_cycle().fault == "LowBandwidth"
     assert summary(measure(four, 380)) == "dmabuf healthy"
+
+
+def test_a_rail_that_failed_under_load_is_not_mended_by_a_boot_in_which_it_is_not_timed(four):
+    stalled = Bandwidth(error="NoCompletion", alone=True, expected_gbps=400)
+    four.extras = lambda fresh: changed(fresh, pair={"bandwidth": stalled}, only=0)
+    assert four.ask().fault == "StreamFailed"
+    four.extras = lambda fresh: fresh
+    assert four.power_cycle().fault == "StreamFailed"
 
 
 def test_it_keeps_when_each_rail_was_tried_and_passed(four):
