@@ -189,7 +189,7 @@ CASES = {
         no_export(peermem=BAD_ADDRESS, host=NO_PEERMEM, kernel_module="proprietary"),
         "none ProprietaryKernelModule:e PeermemNotLoaded:e",
     ),
-    "a loaded module that refuses": (node(pair={"peermem": BAD_ADDRESS}), "dmabuf RegistrationFailed:i"),
+    "a loaded module that refuses": (node(pair={"peermem": BAD_ADDRESS}), "dmabuf PeermemRefused:i"),
     "ACS, and transfers fail": (
         node(nic=TRANSLATING, pair=both(PROTECTION, acs_redirect=BRIDGES)),
         "none AcsRedirect:e",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,6 +29,9 @@ from gpurdma.cli.output import Format, FormatOption
 from gpurdma.fleet import exit_codes
 from gpurdma.model.text import printable
 from gpurdma.probe.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from gpurdma.model.resource import Status
 
 
 def probe(
@@ -83,7 +86,22 @@ def probe(
 
     status = judge(observed.but(expect=expected, ignored_findings=ignored))
     print_report(as_report(status), output, untested=seen.known_pairs)
+    if output is Format.TABLE:
+        _print_note_on_own_calls(status)
     raise typer.Exit(exit_codes.of_status(status, strict=strict))
+
+
+def _print_note_on_own_calls(status: "Status") -> None:
+    """Answer whoever came because their own ibv_reg_mr fails, where the report has no finding about that."""
+    from rich.text import Text
+
+    from gpurdma.cli.render import terminal
+    from gpurdma.diagnosis.findings.bad_address import note_on_own_calls
+    from gpurdma.diagnosis.outcomes import Machine
+
+    if note := note_on_own_calls(Machine(status)):
+        screen = terminal.console()
+        terminal.show(screen, [Text(), *terminal.wrapped(screen, note, style="dim")])
 
 
 @contextmanager

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from gpurdma.diagnosis.findings import steps
+from gpurdma.diagnosis.findings import bad_address, steps
 from gpurdma.diagnosis.findings.rule import (
     RouteProblem,
     Rule,
     gpus_concerned,
-    has_efa,
     nics_concerned,
     quoted,
 )
@@ -173,31 +172,6 @@ def _allow_attachment(machine: Machine, _: Sequence[str]) -> str | None:
     return None
 
 
-def _peermem_not_loaded(problem: RouteProblem) -> str | None:
-    host = problem.machine.host
-    vendor = problem.gpu.maker
-    present = {*host.loaded_modules, *(host.peer_memory_clients or [])}
-    loaded = present & {*vendor.peer_modules, *vendor.peer_clients}
-    if problem.refused("peermem") and problem.error in ("EFAULT", "EINVAL") and not loaded:
-        return f"No peer-memory module is loaded, so ibv_reg_mr on GPU memory fails ({problem.error})."
-    return None
-
-
-def _load_peermem(machine: Machine, devices: Sequence[str]) -> str:
-    if steps.gpus_among(machine, devices)[0].maker is AMD:
-        step = "install AMD's DKMS build of amdgpu, built against DOCA or MLNX_OFED."
-    elif has_efa(machine):
-        step = "run `modprobe efa_nv_peermem`, which comes with the EFA installer and is for NVIDIA's open module."
-    else:
-        step = (
-            "run `modprobe nvidia-peermem`. It must be built against DOCA or MLNX_OFED: "
-            "it cannot load on inbox RDMA drivers."
-        )
-    if all(outcomes["dmabuf"].passed for outcomes in machine.gpu_outcomes.values()):
-        return f"Nothing, if your libraries use dma-buf. Otherwise {step}"
-    return f"For peer memory, {step}"
-
-
 DMABUF_RULES = [
     Rule(
         "GpuDriverTooOld",
@@ -265,11 +239,20 @@ DMABUF_RULES = [
 PEERMEM_RULES = [
     Rule(
         "PeermemNotLoaded",
-        "`ibv_reg_mr` refused GPU memory, and no peer-memory module is loaded. Information where dma-buf works.",
-        "Nothing, if your libraries use dma-buf. Otherwise `modprobe nvidia-peermem` (AMD: the DKMS amdgpu). "
-        "It needs DOCA or MLNX_OFED and must be built against them: it cannot load on inbox RDMA drivers.",
-        cause=_peermem_not_loaded,
-        first_step=_load_peermem,
+        '`ibv_reg_mr` refused GPU memory ("Bad address"), and no peer-memory module is loaded. Information where '
+        "dma-buf works.",
+        "Export the memory as a dma-buf, and call `ibv_reg_dmabuf_mr`. Or `modprobe nvidia-peermem` (AMD: the DKMS "
+        "amdgpu). It needs DOCA or MLNX_OFED and must be built against them: it cannot load on inbox RDMA drivers.",
+        cause=bad_address.not_loaded,
+        first_step=bad_address.load_or_export,
         devices=gpus_concerned,
+    ),
+    Rule(
+        "PeermemRefused",
+        '`ibv_reg_mr` answered "Bad address" although a peer-memory module is loaded. Information where dma-buf works.',
+        "Export the memory as a dma-buf, and call `ibv_reg_dmabuf_mr`. Or load the module that the NIC's driver uses, "
+        "build it against the RDMA drivers that run, and see that the GPU's BAR1 has room.",
+        cause=bad_address.refused_though_loaded,
+        first_step=bad_address.mend_or_export,
     ),
 ]
