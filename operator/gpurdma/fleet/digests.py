@@ -11,6 +11,7 @@ from gpurdma.fleet.waiting import Waiting, waiting_gpus
 from gpurdma.kube.api import Json
 from gpurdma.kube.heartbeat import heard_at
 from gpurdma.model.labels import HEALTHY_LABEL, PATH_LABEL
+from gpurdma.model.users import count_pods
 from gpurdma.model.validity import NodeState, ReportGrounds, grounds_of, state_of
 from gpurdma.model.views import RailRate, rail_rates
 
@@ -34,6 +35,8 @@ class ReportDigest:
     build: Build
     rates: list[RailRate]
     waiting: list[Waiting]
+    pods: tuple[int, ...] = ()
+    """How many of its pods have each transport."""
     withdrawn: str | None = None
     """Why its verdict does not stand, once it has been held against its Node."""
 
@@ -100,4 +103,5 @@ def report_digest(report: Json) -> ReportDigest:
         build=build_of(status),
         rates=rail_rates(status),
         waiting=waiting_gpus(name, status),
+        pods=count_pods(status),
     )

@@ -13,6 +13,7 @@ from gpurdma.fleet.digests import NodeDigest, ReportDigest, report_digest
 from gpurdma.fleet.outliers import Outlier, Peer, find_outliers, group_peers
 from gpurdma.fleet.waiting import Waiting
 from gpurdma.kube.api import Json
+from gpurdma.model.users import TRANSPORTS
 from gpurdma.model.validity import NO_REPORT, WITHDRAWALS, why_withdrawn
 from gpurdma.model.vocabulary import NodePath
 
@@ -49,6 +50,14 @@ class SilentNodes:
 
 
 @dataclass(frozen=True)
+class PodCount:
+    """The pods with one transport, and the nodes that they are on."""
+
+    count: int
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
 class Summary:
     """All that `status` shows."""
 
@@ -60,6 +69,8 @@ class Summary:
     """What checks between nodes have found, and no later one has cleared."""
     waiting: list[Waiting]
     """Those on nodes that have no verdict come first."""
+    pods: dict[str, PodCount]
+    """The pods that have a GPU open, by their transport."""
     odd: list[Outlier]
     versions: dict[str, dict[str, list[str]]]
     """For the driver, the kernel and the NICs' firmware, the GPU nodes that have each version."""
@@ -121,6 +132,7 @@ def summarise(
         causes=_causes(standing),
         checks=failed_checks(checks, marks, present),
         waiting=_waiting(standing),
+        pods=_pods(standing),
         odd=find_outliers(peer_groups),
         versions=_versions([report for report in standing if report.build.gpu_count]),
         bandwidth=rank_rates(peer_groups, {report.name: report.rates for report in standing}),
@@ -167,6 +179,15 @@ def _silence(report: ReportDigest, silent_before: float) -> str | None:
 def _waiting(reports: Iterable[ReportDigest]) -> list[Waiting]:
     unknown_first = sorted(reports, key=lambda report: report.path != "unknown")
     return [group for report in unknown_first for group in report.waiting]
+
+
+def _pods(reports: list[ReportDigest]) -> dict[str, PodCount]:
+    pods = {}
+    for index, transport in enumerate(TRANSPORTS):
+        counts = {report.name: report.pods[index] for report in reports if report.pods and report.pods[index]}
+        if counts:
+            pods[transport] = PodCount(sum(counts.values()), list(counts))
+    return pods
 
 
 def _versions(reports: list[ReportDigest]) -> dict[str, dict[str, list[str]]]:

@@ -11,6 +11,7 @@ from gpurdma.fleet.summary import summarise, summarise_saved
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.labels import labels_for
 from gpurdma.model.observations import Bandwidth
+from gpurdma.model.users import User
 from tests.lab.reports import SKIPPED, changed, example, healthy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -249,6 +250,28 @@ def test_a_gpu_that_waits_for_its_test_is_shown_with_what_holds_it():
     assert "process: GPU 0000:13:00.0 in use" in shown
     assert "unsure: GPU 0000:33:00.0 perhaps in use, as the kubelet did not answer" in shown
     assert "a-tested: GPU 0000:23:00.0 held by serving/a, serving/b" in shown
+
+
+def with_pods(*transports):
+    users = [User(podUID=str(n), transport=each) for n, each in enumerate(transports)]
+    return GOOD.but(users=users)
+
+
+def test_pods_are_counted_by_transport_on_the_nodes_whose_reports_stand():
+    members = [
+        member("a", with_pods("gpudirect", "gpudirect", "host")),
+        member("b", with_pods("gpudirect", "unknown")),
+        member("replaced", with_pods("host", "none"), owner="another"),
+        *usual(2),
+    ]
+    summary = summary_of(members)
+    assert summary.to_json()["pods"] == {
+        "gpudirect": {"count": 3, "nodes": ["a", "b"]},
+        "host": {"count": 1, "nodes": ["a"]},
+        "unknown": {"count": 1, "nodes": ["b"]},
+    }
+    assert "  gpudirect        3  on a, b\n  host             1  on a\n" in rendered(summary)
+    assert "Pods" not in rendered(summary_of(usual(2)))
 
 
 def test_a_large_busy_fleet_fits_the_screen():

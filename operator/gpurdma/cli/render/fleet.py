@@ -21,6 +21,7 @@ _CHANGES_SHOWN = 12
 _WAITING_SHOWN = 8
 _NAMES_SHOWN = 5
 _LEAST_ROOM = 20
+_TRANSPORT_STYLES = {"gpudirect": "green", "host": "yellow"}
 
 
 class FleetView:
@@ -38,6 +39,7 @@ class FleetView:
             self._causes,
             self._checks,
             self._waiting,
+            self._pods,
             self._outliers,
             self._rates,
             self._versions,
@@ -132,6 +134,13 @@ class FleetView:
             yield from self._line("  ", f"{group.node}: {group.describe()}")
             if self._everything and len(group.gpus) > 1:
                 yield from self._names("    GPUs: ", group.gpus)
+
+    def _pods(self, summary: Summary) -> Iterator[Text]:
+        if summary.pods:
+            yield Text("Pods on GPUs, by transport", "bold")
+        for transport, pods in summary.pods.items():
+            lead = f"  {transport:<12} {pods.count:>5,}  on "
+            yield from self._names(lead, pods.nodes, _TRANSPORT_STYLES.get(transport, ""))
 
     def _outliers(self, summary: Summary) -> Iterator[Text]:
         if summary.odd:
