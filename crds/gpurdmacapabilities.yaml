@@ -2175,7 +2175,7 @@ spec:
                       maxItems: 128
                       type: array
                     nics:
-                      description: The NICs that its transport was seen on, or else all that it has open.
+                      description: The NICs that it has registered memory with. A virtual function counts as its port.
                       items:
                         maxLength: 72
                         type: string
