@@ -182,7 +182,7 @@ def _waiting(reports: Iterable[ReportDigest]) -> list[Waiting]:
 
 
 def _pods(reports: list[ReportDigest]) -> dict[str, PodCount]:
-    pods = {}
+    pods: dict[str, PodCount] = {}
     for index, transport in enumerate(TRANSPORTS):
         counts = {report.name: report.pods[index] for report in reports if report.pods and report.pods[index]}
         if counts:
