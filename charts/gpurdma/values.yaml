@@ -89,6 +89,9 @@ agent:
   # Time each rail of an idle GPU.
   # @type optional boolean
   bandwidth: true
+  # Report which pods have GPUDirect now. That reads their open files' names, and the host's debugfs.
+  # @type optional boolean
+  users: true
   # How long one stage of a worker may take.
   # @type duration
   timeout: 30s

@@ -122,6 +122,22 @@ groups:
           summary: "The check {{ $labels.check }} has failed: {{ $labels.code }}."
           description: "`kubectl gpurdma check --show {{ $labels.check }}` gives the fix. Delete the check to end this alert."
 
+      - alert: GpuRdmaPodStagesThroughHost
+        expr: |
+          max by (node) (gpurdma_node_pods{transport="host"})
+          and on (node) gpurdma_node_path{path=~"dmabuf|peermem"}
+          or (
+            max by (node) (ALERTS{alertname="GpuRdmaPodStagesThroughHost", alertstate="firing"})
+            unless on () gpurdma_nodes
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A pod on {{ $labels.node }} sends through host memory, although the node has GPUDirect RDMA."
+          description: >-
+            `status.users` in the node's report has the pod's UID. `kubectl gpurdma explain pod/NAME` gives the
+            cause and the fix.
+
       - alert: GpuRdmaDeviceTaintsCapped
         expr: max(gpurdma_failing_gpus{state="capped"}) > 0
         for: 5m

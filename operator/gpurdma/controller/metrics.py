@@ -18,6 +18,7 @@ from gpurdma.controller.settings import Settings
 from gpurdma.controller.untried import untried_nodes
 from gpurdma.kube.async_client import AsyncClient
 from gpurdma.model.labels import HEALTHY_LABEL
+from gpurdma.model.users import TRANSPORTS
 from gpurdma.model.vocabulary import GPU_BUSY, STALE, NodePath, Severity
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -88,6 +89,7 @@ def _describe_fleet(leader: Leader, settings: Settings) -> Iterator[Metric]:
     yield from _describe_agents(leader, nodes)
     yield _describe_healthy_labels(leader, nodes)
     yield from _describe_faults([node for node in nodes if node.verdict.labels])
+    yield _count_pods(nodes)
     yield from _describe_links(nodes)
     yield _describe_untried_rails(leader, nodes, settings)
     yield _describe_checks(leader)
@@ -174,6 +176,16 @@ def _describe_faults(judged: list[_ReportingNode]) -> Iterator[Metric]:
         if report.slowest_rail is not None:
             rails.add_metric([name], report.slowest_rail)
     yield from (faults, incapable, rails)
+
+
+def _count_pods(nodes: list[_ReportingNode]) -> Metric:
+    """Counts the pods of each report that stands. A transport that no pod of a node has gets no series."""
+    gauge = _gauge("gpurdma_node_pods", "The pods on a node's GPUs, by transport.", "node", "transport")
+    for name, report, verdict in nodes:
+        for transport, count in zip(TRANSPORTS, report.pods, strict=False):
+            if count and not verdict.is_withdrawn:
+                gauge.add_metric([name, transport], count)
+    return gauge
 
 
 def _describe_links(nodes: list[_ReportingNode]) -> Iterator[Metric]:

@@ -231,6 +231,29 @@ tests:
         eval_time: 60m
         exp_samples: [{labels: '{alertname="GpuRdmaMostAgentsSilent"}', value: 1}]
 
+  - name: a pod that stages through the host fires on a capable node alone, through a handover and until it ends
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x60}
+      - {series: 'gpurdma_nodes{path="dmabuf"}', values: 3x19 stale _x2 3x37}
+      - {series: 'gpurdma_node_path{node="slow", path="dmabuf"}', values: 1x19 stale _x2 1x37}
+      - {series: 'gpurdma_node_pods{node="slow", transport="host"}', values: 2x19 stale _x2 2x16 stale}
+      - {series: 'gpurdma_node_path{node="unable", path="none"}', values: 1x60}
+      - {series: 'gpurdma_node_pods{node="unable", transport="host"}', values: 1x60}
+      - {series: 'gpurdma_node_path{node="fine", path="peermem"}', values: 1x60}
+      - {series: 'gpurdma_node_pods{node="fine", transport="gpudirect"}', values: 1x60}
+      - {series: 'gpurdma_node_pods{node="fine", transport="none"}', values: 1x60}
+      - {series: 'gpurdma_node_pods{node="fine", transport="unknown"}', values: 1x60}
+      - {series: 'gpurdma_node_pods{node="fine", transport="host"}', values: 1x5 stale}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 60m
+        exp_samples: [{labels: '{alertname="GpuRdmaPodStagesThroughHost", node="slow"}', value: 1}]
+      # From the 10th minute to the 39th.
+      - expr: sum(count_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 30}]
+
   - name: only a standby is left, agents do not start, and requests keep failing
     interval: 1m
     input_series:

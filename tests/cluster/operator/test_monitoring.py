@@ -75,6 +75,9 @@ def test_each_panel_shows_the_fleet(scene, template, tmp_path):
     scene.add("broken", kind="broken")
     scene.add("rebooted", "half", kind="partial")
     publish(scene.plane, "b", timed(timed(healthy(4), 380), 120, only=2))
+    users = [{"podUID": str(n), "transport": each} for n, each in enumerate(("host", "gpudirect", "host"))]
+    for name in ("a", "rebooted"):
+        scene.plane.request("PATCH", f"{REPORTS}/{name}/status", {"status": {"users": users}})
     scene.reboot("rebooted", "second-boot")
     flapping = {"code": "LinkFlapping", "severity": "error", "fault": True, "devices": ["mlx5_0", "mlx5_1"]}
     publish(scene.plane, "flapping", healthy=False, findings=[flapping])
@@ -157,6 +160,7 @@ def test_each_panel_shows_the_fleet(scene, template, tmp_path):
         ("IommuTranslation", "broken"),
         ("RailPortDown", "half"),
     }
+    assert operator.samples("gpurdma_node_pods") == {("a", "gpudirect"): 1, ("a", "host"): 2}
     scene.add("late")
     wait_for(lambda: ask(queries["Node patches"]).get((), 0) > 0)
     assert queries.keys() == {*expected, "Oldest reports", "Node patches"}

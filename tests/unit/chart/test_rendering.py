@@ -232,11 +232,12 @@ def test_the_hosts_rocm_is_mounted_and_extra_env_replaces_by_name():
 
 def health_flags(agent):
     flags = agent_pod(agent)["spec"]["containers"][0]["args"]
-    return [flag for flag in flags if flag.startswith(("--expect", "--ignore-finding", "--no-bandwidth"))]
+    return [flag for flag in flags if flag.startswith(("--expect", "--ignore-finding", "--no-"))]
 
 
 def test_health_settings_reach_the_agent_only_when_set():
-    assert health_flags({}) == health_flags({"expect": None, "bandwidth": None}) == []
+    assert health_flags({}) == health_flags({"expect": None, "bandwidth": None, "users": None}) == []
+    assert health_flags({"users": False}) == ["--no-users"]
     expect = {
         "path": "dmabuf",
         "gpus": 8,

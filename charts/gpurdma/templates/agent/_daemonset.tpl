@@ -135,6 +135,9 @@ spec:
             {{- if not (dig "bandwidth" true $agent) }}
             - --no-bandwidth
             {{- end }}
+            {{- if not (dig "users" true $agent) }}
+            - --no-users
+            {{- end }}
           env: {{- include "gpurdma.agentEnv" $agent | nindent 12 }}
           resources: {{ toJson $resources }}
           # The root stays writable, as under crun before 1.26 CDI's hooks cannot link the driver's libraries otherwise.

@@ -18,6 +18,7 @@ from gpurdma.kube.heartbeat import heard_at, seconds
 from gpurdma.model.conclusions import Verdict
 from gpurdma.model.labels import UNHEALTHY_TAINT, labels_for, own_labels
 from gpurdma.model.text import clipped
+from gpurdma.model.users import count_pods
 from gpurdma.model.validity import NodeState, ReportGrounds, grounds_of, state_of
 from gpurdma.model.views import mapping, mappings, rail_rates, sequence, word
 from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
@@ -89,6 +90,8 @@ class ReportView(ReportGrounds):
     links: LinksView = field(default_factory=LinksView)
     has_rdma_nic: bool = False
     slowest_rail: float | None = None
+    pods: tuple[int, ...] = ()
+    """How many of its pods have each transport."""
     heartbeat: str = ""
     heard_at: float | None = None
     """When the last heartbeat was stored. None while there is no status."""
@@ -188,6 +191,7 @@ def view_report(
         # A software device has no PCI address.
         has_rdma_nic=any(nic.get("pci") for nic in mappings(status.get("nics"))),
         slowest_rail=min((rate.gbps for rate in rail_rates(status)), default=None),
+        pods=count_pods(status),
         heartbeat=heartbeat,
         heard_at=heard,
     )
