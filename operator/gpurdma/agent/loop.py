@@ -8,7 +8,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -27,7 +27,9 @@ from gpurdma.agent.snapshot import Snapshot
 from gpurdma.agent.stored_report import StoredReport
 from gpurdma.agent.storing import read_status, recall
 from gpurdma.agent.tracker import DueProbe, Tracker
+from gpurdma.agent.user_watch import UserWatch
 from gpurdma.agent.watch import Watch
+from gpurdma.agent.watching.breakdowns import probe_results
 from gpurdma.agent.watching.clock import Moment
 from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS
 from gpurdma.check.session import CheckFollower
@@ -57,8 +59,8 @@ class Work(NamedTuple):
 
     run: Callable[[], Any]
     """It is called in a thread of its own."""
-    finish: Callable[[Any], None]
-    """It is called in the loop, with what `run` returned, after a fresh look at the machine."""
+    finish: Callable[[Any], Collection[str]]
+    """It is called in the loop with what `run` returned, after a fresh look at the machine, and names the NICs used."""
     deadline: float
     """Past this it will never return, and the agent stops showing life."""
     nics: list[str]
@@ -80,6 +82,7 @@ class Agent:
         self._checks = CheckFollower(prober, self._inbox.put)
         self._tracker: Tracker
         self._watch: Watch
+        self._users: UserWatch
 
         scanner = Scanner(prober.root, prober.scan, settings.heartbeat_interval, prober.read_timeout)
         timeout = self._collector_timeout
@@ -98,7 +101,7 @@ class Agent:
         self._next_look = 0.0
 
         self._work: Work | None = None
-        self._unfinished: Callable[[], None] | None = None
+        self._unfinished: Callable[[], Collection[str]] | None = None
         """What is left to do of work that has ended, once the machine has been looked at again."""
         self._unknown_waits_until = 0.0
         self._driver_was_changing = False
@@ -141,6 +144,8 @@ class Agent:
                     timeout=self._collector_timeout,
                     read_timeout=self._prober.read_timeout,
                 )
+                users = status.users if self._settings.users else None
+                self._users = UserWatch(self._prober.root, users or [], self._collector_timeout, self._wake)
                 self._driver_was_changing = status.reason == DRIVER_CHANGING
                 return
             self._wait(self._publisher.next_time(now))
@@ -186,6 +191,7 @@ class Agent:
         if self._work is None and self._due_work(now):
             self._start_work(now, after_a_fresh_look=is_fresh)
         if self._has_looked:
+            self._users.turn(now, lambda: self._tracker.report(at.wall).status)
             self._publish(now)
 
     @property
@@ -206,6 +212,8 @@ class Agent:
             self._sysfs.ask()
         if self._tracker.held_gpus and not self._is_held_back:
             self._kubelet.ask()
+        if self._settings.users and (self._tracker.gpus or self._users.users):
+            self._users.ask()
 
     def _ask_for_gpu_health(self, now: float) -> None:
         if now < self._next_health_look:
@@ -253,7 +261,8 @@ class Agent:
             session := self._checks.due(self._tracker.report(base.now()).status)
         ):
             deadline = now + 4 * (session.task.seconds + 2 * timeout)
-            return Work(session.run, lambda _: None, deadline, [end.nic for end in session.task.ends])
+            nics = [end.nic for end in session.task.ends]
+            return Work(session.run, lambda _: nics, deadline, nics)
         if probe := self._tracker.due_probe(self._stored.spec, now):
             run = partial(self._prober.run, probe.planned, probe.gpus, probe.restraint)
             return Work(run, partial(self._merge_probe, probe), now + 10 * timeout + 60, probe.nics)
@@ -274,6 +283,7 @@ class Agent:
         if work := self._due_work(now):
             self._work = work
             self._tracker.watcher.begin_test(work.nics)
+            self._users.begin_test()
             self._in_background(lambda: self._inbox.put(partial(self._end_work, work, work.run())))
 
     def _end_work(self, work: Work, result: object) -> None:
@@ -282,20 +292,21 @@ class Agent:
 
     def _finish_work(self, at: Moment) -> None:
         if self._unfinished:
-            self._unfinished()
+            self._users.end_test(self._unfinished(), at.seconds)
         self._tracker.watcher.end_test(at)
         self._watch.read_by(at.seconds + COUNTERS_LAG_SECONDS)
         self._work = None
         self._unfinished = None
         self._unknown_waits_until = 0
 
-    def _merge_probe(self, probe: DueProbe, fresh: Status) -> None:
+    def _merge_probe(self, probe: DueProbe, fresh: Status) -> Collection[str]:
         log.debug("Probed %s", ", ".join(probe.gpus) or "a node with no GPU")
         self._tracker.finish(probe, fresh, self._now(), base.now())
+        return probe_results(fresh).keys()
 
     def _report(self, *, restarting: bool = False) -> Report:
         report = self._tracker.report(base.now(), restarting=restarting)
-        return report._replace(status=report.status.but(check=self._checks.answer))
+        return report._replace(status=report.status.but(check=self._checks.answer, users=self._users.users))
 
     def _publish(self, now: float) -> None:
         report = self._report()
@@ -313,7 +324,7 @@ class Agent:
         """Give the time of the next turn, unless something is posted first."""
         times = [self._next_look, self._next_health_look, self._publisher.next_time(now)]
         if self._has_looked:
-            times.append(self._watch.next_time)
+            times += [self._watch.next_time, self._users.next_time]
         times += [collector.deadline for collector in (self._sysfs, self._kubelet, self._gpu_health)]
         could_probe = self._tracker.sees_the_node and self._sysfs.is_up_to_date
         if now < self._unknown_waits_until:

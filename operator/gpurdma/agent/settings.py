@@ -20,6 +20,7 @@ class AgentSettings:
     expect: "Expect | None" = None
     ignored_findings: list[str] | None = None
     bandwidth: bool = True
+    users: bool = True
     gpu_access: str | None = None
     health_file: Path | None = None
     timeout: float = 30

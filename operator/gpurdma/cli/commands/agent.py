@@ -41,6 +41,7 @@ def agent(
     expect: ExpectOption = None,
     ignore_finding: IgnoreFindingOption = None,
     bandwidth: Annotated[bool, typer.Option(help="Time each rail of an idle GPU.")] = True,
+    users: Annotated[bool, typer.Option(help="Report which pods have GPUDirect now.")] = True,
     gpu_access: Annotated[
         str | None, typer.Option(metavar="NAME", help="The chart's agent.gpuAccess. Lets the agent restart.")
     ] = None,
@@ -109,6 +110,7 @@ def agent(
         expect=read_expect(expect),
         ignored_findings=read_ignored(ignore_finding),
         bandwidth=bandwidth,
+        users=users,
         gpu_access=gpu_access,
         health_file=health_file,
         timeout=timeout,
