@@ -15,7 +15,7 @@ from gpurdma.controller.labels.reconciler import WORKERS
 from gpurdma.kube.api import METADATA
 from gpurdma.kube.async_client import MANAGER
 from gpurdma.model.base import format_time, now
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.labels import labels_for
 from tests.lab.api import MERGE_PATCH, NODES, REPORTS
 from tests.lab.chart import NAMESPACE
@@ -26,7 +26,8 @@ _JUDGED = example("dmabuf", gpus=8, boot_id="boot")
 _BASELINE = Baseline(
     since=now(),
     gpus=[
-        BaselineGpu(pci=pair.gpu, rails=[RailOfGpu(nic=pair.nic, distance="PIX")]) for pair in _JUDGED.pairs
+        BaselineGpu(pci=pair.gpu, rails=[RailsOfGpu(nics=[pair.nic], distance="PIX")])
+        for pair in _JUDGED.pairs
     ],
     rails=[
         BaselineRail(nic=nic.name, pci=nic.pci, gbps=400, last_tried=now(), last_passed=now()).with_rates(

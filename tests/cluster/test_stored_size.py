@@ -60,9 +60,8 @@ def test_the_stored_object_is_small(cluster, tmp_path, flat, fault, path):
     stored = cluster.get(f"{REPORTS}/large")
     size = len(json.dumps(stored, separators=(",", ":")))
     print(f"{size} bytes")
-    # In a flat VM the baseline and the memory list each rail for each GPU, and neither is shortened.
-    assert size <= (58_000 if flat else 48_000)
-    assert len(json.dumps(stored["status"]["history"])) > 4000
+    assert size <= 48_000
+    assert len(json.dumps(stored["status"]["history"])) > (2500 if flat else 4000)
     assert stored["metadata"]["managedFields"]
     assert [len(gpu["rails"]) for gpu in stored["status"]["gpus"]] == [32 if flat else 4] * 8
     assert {pair["gpu"] for pair in stored["status"]["pairs"]} == set(map(gpu_address, range(8)))

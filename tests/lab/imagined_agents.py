@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 from gpurdma.model.base import format_time, now
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.resource import Status
 from gpurdma.model.task import PROTOCOL, EndResult, Task, TaskAnswer
 from gpurdma.model.watching import CheckRequest
@@ -25,8 +25,7 @@ from tests.lab.imagined_fabric import Fabric
 def baseline_of(status: Status) -> Baseline:
     """Makes the baseline of a node whose rails are all up. Without one, it gets no automatic check."""
     gpus = [
-        BaselineGpu(pci=gpu.pci, rails=[RailOfGpu(nic=name) for name in gpu.rail_names])
-        for gpu in status.known_gpus
+        BaselineGpu(pci=gpu.pci, rails=[RailsOfGpu(nics=list(gpu.rail_names))]) for gpu in status.known_gpus
     ]
     rails = [BaselineRail(nic=nic.name, pci=nic.pci, link_layer=nic.link_layer) for nic in status.known_nics]
     return Baseline(since=now(), gpus=gpus, rails=rails)

@@ -1631,12 +1631,8 @@ spec:
                         rails:
                           description: Its rails that have been up.
                           items:
-                            description: One of a GPU's rails.
+                            description: A GPU's rails that lie at one distance.
                             properties:
-                              nic:
-                                description: Its name among the baseline's rails.
-                                maxLength: 72
-                                type: string
                               distance:
                                 enum:
                                 - PIX
@@ -1645,12 +1641,19 @@ spec:
                                 - NODE
                                 - SYS
                                 type: string
-                                description: What lies between the two.
+                                description: What lies between the GPU and each of them.
                                 maxLength: 4
+                              nics:
+                                description: Their names among the baseline's rails.
+                                items:
+                                  maxLength: 72
+                                  type: string
+                                maxItems: 256
+                                type: array
                             required:
-                            - nic
+                            - nics
                             type: object
-                          maxItems: 256
+                          maxItems: 8
                           type: array
                       required:
                       - pci

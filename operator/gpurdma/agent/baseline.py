@@ -8,7 +8,7 @@ from gpurdma.agent.identity import DeviceId, gpu_id, match
 from gpurdma.agent.memory import BootMemory, Ownership, nameplate
 from gpurdma.diagnosis import bandwidth
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.model.baseline import RATES_FOR_THE_USUAL, Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import RATES_FOR_THE_USUAL, Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.observations import Gpu, Nic
 from gpurdma.model.resource import Status
 
@@ -85,9 +85,12 @@ def learn(
         names = [
             name for name in rails_of[record.seen.pci] if name in earlier_rails or ports[name].seen.active
         ]
-        rails = [RailOfGpu(nic=name, distance=distances.get(name)) for name in names]
+        rails = [
+            RailsOfGpu(distance=distance, nics=[name for name in names if distances.get(name) == distance])
+            for distance in dict.fromkeys(map(distances.get, names))
+        ]
         gpus.append(_gpu_entry(record.seen, earlier_gpus.get(record.seen.pci)).but(rails=rails))
-    remembered = {rail.nic for gpu in gpus for rail in gpu.rails}
+    remembered = {name for gpu in gpus for name in gpu.distances}
     entries = [
         _rail_entry(record.id, record.seen, earlier_rails.get(name))
         for name, record in ports.items()

@@ -183,10 +183,10 @@ def _pairs(scan: Status, entries: Mapping[str, BaselineGpu], ports: Sequence[Por
     on_the_bus = {gpu.pci for gpu in scan.known_gpus}
     rails = _by_baseline_name(ports)
     for pci, entry in entries.items():
-        for rail in entry.rails:
-            found = rails.get(rail.nic)
+        for name, distance in entry.distances.items():
+            found = rails.get(name)
             if found and (found.scanned_as is None or pci not in on_the_bus):
-                yield Pair(gpu=pci, nic=found.nic.name, distance=rail.distance)
+                yield Pair(gpu=pci, nic=found.nic.name, distance=distance)
 
 
 def _kept_rails(entries: Mapping[str, BaselineGpu], ports: Sequence[Port]) -> dict[str, KeptRails]:
@@ -194,7 +194,7 @@ def _kept_rails(entries: Mapping[str, BaselineGpu], ports: Sequence[Port]) -> di
     rails = _by_baseline_name(ports)
     kept: dict[str, KeptRails] = {}
     for pci, entry in entries.items():
-        found = [rails[rail.nic] for rail in entry.rails if rail.nic in rails]
+        found = [rails[name] for name in entry.distances if name in rails]
         kept[pci] = {port.nic.name: port.rail.gbps for port in found if port.rail}
     return kept
 

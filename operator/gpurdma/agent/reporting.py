@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from math import ceil
 from typing import NamedTuple, cast
 
 from gpurdma.agent import coverage, faults
 from gpurdma.agent.memory import AgentMemory, FaultRecord
 from gpurdma.agent.storing import encode
 from gpurdma.agent.watching.drops import without_flaps
+from gpurdma.agent.watching.history import within_bounds
 from gpurdma.agent.watching.watcher import Watcher
 from gpurdma.diagnosis.judge import judge
-from gpurdma.diagnosis.shortening import shorten, stored_bytes
+from gpurdma.diagnosis.shortening import ROOMY_BYTES_IN_ALL, shorten, stored_bytes
 from gpurdma.model.memory import AgentState, Kept
 from gpurdma.model.observations import Attempt, Pair
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import ROUTES
 
 _SKIPPED = Attempt(result="skipped")
+_LEAST_HISTORY_BYTES = 3000
 
 
 class Report(NamedTuple):
@@ -66,8 +69,15 @@ def report_of(judged: Status, memory: AgentMemory, booted_at: float) -> Report:
         check_request=memory.watching.request,
     )
     history = memory.watching.history
-    beside = len(encode(memory)) + sum(stored_bytes(entry.to_json()) + 1 for entry in history)
-    return Report(shorten(status, beside).but(last_heartbeat_time=None, history=history or None), memory)
+    # It is rounded up, so that a counter which gains a digit changes nothing in the report.
+    memory_bytes = ceil(len(encode(memory)) / 1000) * 1000
+    history_bytes = sum(stored_bytes(entry.to_json()) + 1 for entry in history)
+    status = shorten(status, memory_bytes + history_bytes)
+    room = ROOMY_BYTES_IN_ALL - memory_bytes - stored_bytes(status.to_json())
+    if history_bytes > room:
+        # Where every NIC is a rail of every GPU, even a shortened report leaves too little. The memory keeps it all.
+        history = within_bounds(history, max(room, _LEAST_HISTORY_BYTES))
+    return Report(status.but(last_heartbeat_time=None, history=history or None), memory)
 
 
 def _state(memory: AgentMemory, booted_at: float) -> AgentState | None:

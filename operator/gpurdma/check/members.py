@@ -205,7 +205,7 @@ def _rail_names(machine: Machine, gpu: Gpu) -> list[str]:
     baseline = machine.observed.baseline
     if gpu.rail_names or not gpu.lost or baseline is None:
         return gpu.rail_names
-    return [rail.nic for known in baseline.gpus if known.pci == gpu.pci for rail in known.rails]
+    return [name for known in baseline.gpus if known.pci == gpu.pci for name in known.distances]
 
 
 def _rails(machine: Machine, slots: Sequence[str], spec: CheckSpec) -> dict[RailPosition, CheckedRail]:

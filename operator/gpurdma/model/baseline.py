@@ -37,11 +37,13 @@ class BaselineRail(Model):
         return self.but(first_gbps=rates or None, usual_gbps=median_low(rates) if rates else None)
 
 
-class RailOfGpu(Model):
-    """One of a GPU's rails."""
+class RailsOfGpu(Model):
+    """A GPU's rails that lie at one distance."""
 
-    nic: Word = Field(description="Its name among the baseline's rails.")
-    distance: Distance | None = Field(None, description="What lies between the two.")
+    distance: Distance | None = Field(None, description="What lies between the GPU and each of them.")
+    nics: Annotated[list[Word], at_most(maxItems=256)] = Field(
+        description="Their names among the baseline's rails."
+    )
 
 
 class BaselineGpu(Model):
@@ -52,9 +54,14 @@ class BaselineGpu(Model):
     vendor: Word | None = Field(None, description="nvidia or amd.")
     name: Line | None = Field(None, description="The product name.")
     serial: Word | None = Field(None, description="The board's serial number.")
-    rails: Annotated[list[RailOfGpu], at_most(maxItems=256)] = Field(
+    rails: Annotated[list[RailsOfGpu], at_most(maxItems=8)] = Field(
         default_factory=list, description="Its rails that have been up."
     )
+
+    @property
+    def distances(self) -> dict[str, Distance | None]:
+        """The distance of each of its rails, by the rail's name."""
+        return {name: group.distance for group in self.rails for name in group.nics}
 
 
 class Baseline(Model):
@@ -82,7 +89,7 @@ class Baseline(Model):
         for name, count in Counter(names).most_common(1):
             if count > 1:
                 raise ValueError(f"{name} is listed {count} times")
-        of_gpus = {rail.nic for gpu in self.gpus for rail in gpu.rails}
+        of_gpus = {name for gpu in self.gpus for name in gpu.distances}
         if unmatched := of_gpus.symmetric_difference(self.rails_by_name):
             raise ValueError(f"{min(unmatched)} is not both among the rails and a rail of a GPU")
         return self

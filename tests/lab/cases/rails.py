@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu, SetAside
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu, SetAside
 from tests.lab.cases.causes import node
 from tests.lab.reports import failed
 
@@ -11,7 +11,7 @@ THEN = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 def with_baseline(**rail):
-    gpu = BaselineGpu(pci="0000:13:00.0", rails=[RailOfGpu(nic="mlx5_0")])
+    gpu = BaselineGpu(pci="0000:13:00.0", rails=[RailsOfGpu(nics=["mlx5_0"])])
     return node().but(baseline=Baseline(since=THEN, gpus=[gpu], rails=[BaselineRail(nic="mlx5_0", **rail)]))
 
 

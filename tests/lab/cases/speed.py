@@ -1,7 +1,7 @@
 """Links and rails that are slower than their hardware allows."""
 
 from gpurdma.model.base import now
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.observations import Bandwidth, Link
 from gpurdma.model.observations.pair import Together
 from tests.lab.cases.causes import node
@@ -18,9 +18,7 @@ def at_rate(status, gbps, only=None, **more):
 
 def with_usual_rate(status, gbps):
     """With a baseline of the node as it is, in which every rail has this usual rate."""
-    gpus = [
-        BaselineGpu(pci=gpu.pci, rails=[RailOfGpu(nic=name) for name in gpu.rails]) for gpu in status.gpus
-    ]
+    gpus = [BaselineGpu(pci=gpu.pci, rails=[RailsOfGpu(nics=list(gpu.rails))]) for gpu in status.gpus]
     rails = [BaselineRail(nic=nic.name, gbps=nic.gbps).with_rates([gbps] * 3) for nic in status.nics]
     return status.but(baseline=Baseline(since=now(), gpus=gpus, rails=rails))
 

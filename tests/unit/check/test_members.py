@@ -6,7 +6,7 @@ import pytest
 
 from gpurdma.check.members import fabric_key, member_of
 from gpurdma.model.base import now
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.check import CheckSpec
 from gpurdma.model.expectations import Expect
 from gpurdma.model.task import FailedCheck
@@ -17,9 +17,7 @@ REACH = CheckSpec(mode="reach")
 
 
 def with_baseline(report, usual_gbps=None):
-    gpus = [
-        BaselineGpu(pci=gpu.pci, rails=[RailOfGpu(nic=name) for name in gpu.rails]) for gpu in report.gpus
-    ]
+    gpus = [BaselineGpu(pci=gpu.pci, rails=[RailsOfGpu(nics=list(gpu.rails))]) for gpu in report.gpus]
     rails = [BaselineRail(nic=nic.name, pci=nic.pci, usual_gbps=usual_gbps) for nic in report.nics]
     return report.but(baseline=Baseline(since=now(), gpus=gpus, rails=rails))
 

@@ -13,7 +13,7 @@ from gpurdma.cli.commands.history import history
 from gpurdma.cli.render.grids import finding_title
 from gpurdma.fleet.timeline import Period, grouped, items_of
 from gpurdma.model.base import format_time, now
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.conclusions import Finding
 from gpurdma.model.resource import Capability
 from tests.lab.reports import example
@@ -143,7 +143,7 @@ def test_a_long_timeline_shows_its_end_and_says_so(saved):
 
 def test_explain_shows_the_last_entries_and_when_the_rails_last_passed(saved):
     rails = [BaselineRail(nic="mlx5_0", last_passed=START), BaselineRail(nic="mlx5_1")]
-    gpu = BaselineGpu(pci="0000:13:00.0", rails=[RailOfGpu(nic=rail.nic) for rail in rails])
+    gpu = BaselineGpu(pci="0000:13:00.0", rails=[RailsOfGpu(nics=[rail.nic]) for rail in rails])
     status = example("dmabuf", 1, 2).but(baseline=Baseline(since=START, gpus=[gpu], rails=rails))
     printed = " ".join(run(explain, saved(status, a=[drop(20 * n) for n in range(1, 11)])).stdout.split())
     assert f"1 rail last passed with another node at {at(0)}; mlx5_1 never did" in printed

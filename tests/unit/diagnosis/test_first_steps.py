@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from gpurdma.diagnosis.judge import judge
-from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailOfGpu
+from gpurdma.model.baseline import Baseline, BaselineGpu, BaselineRail, RailsOfGpu
 from gpurdma.model.expectations import Expect
 from tests.lab.cases import causes
 from tests.lab.cases.causes import AMD, CASES, PROTECTION, both, control_fails, gpu_fails, left_alone, node
@@ -23,7 +23,7 @@ def case(name, **changes):
 
 
 def with_baseline(status, rails=("mlx5_2",)):
-    gpu = BaselineGpu(pci=gpu_address(2), rails=[RailOfGpu(nic=name) for name in rails])
+    gpu = BaselineGpu(pci=gpu_address(2), rails=[RailsOfGpu(nics=list(rails))])
     baseline = Baseline(
         since=status.last_probe_time, gpus=[gpu], rails=[BaselineRail(nic=name) for name in rails]
     )

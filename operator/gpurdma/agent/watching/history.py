@@ -88,7 +88,7 @@ def with_entries(history: Sequence[Entry], news: Iterable[Entry]) -> list[Entry]
             entries.append(new)
         else:
             entries[index] = _merged(entries[index], new)
-    return _within_bounds(sorted(entries, key=lambda each: each.time))
+    return within_bounds(sorted(entries, key=lambda each: each.time))
 
 
 def _repeated(entries: Sequence[Entry], new: Entry) -> int | None:
@@ -120,9 +120,11 @@ def _stored_bytes(each: Entry) -> int:
     return len(_FRAME) + len(text) + escapes + repeats
 
 
-def _within_bounds(entries: list[Entry]) -> list[Entry]:
+def within_bounds(history: Sequence[Entry], most_bytes: int = MOST_BYTES) -> list[Entry]:
+    """Drop the entries that will be missed least, until the history fits."""
+    entries = list(history)
     size = sum(map(_stored_bytes, entries))
-    while len(entries) > MOST_ENTRIES or size > MOST_BYTES:
+    while len(entries) > MOST_ENTRIES or size > most_bytes:
         size -= _stored_bytes(entries.pop(_least_missed(entries)))
     return entries
 
