@@ -62,6 +62,7 @@ def _read(source: str, title: str) -> Log:
 
 def _print_table(title: str, explanation: LogExplanation, *, has_reports: bool) -> None:
     screen = terminal.console()
+    decided = {cause.code for cause in explanation.causes if cause.standing == "holds"}
     heading = f"{title}: {_ANSWERS[explanation.answer]}"
     lines = list(terminal.wrapped(screen, heading, style=_ANSWER_STYLES[explanation.answer]))
     for subject, fact in _facts(explanation):
@@ -69,8 +70,9 @@ def _print_table(title: str, explanation: LogExplanation, *, has_reports: bool) 
     for finding in explanation.findings:
         lines += terminal.findings(screen, [finding.but(fix="")])
         lines += cause_lines(screen, [cause for cause in explanation.causes if cause.code == finding.code])
-        lines += terminal.wrapped(screen, finding.fix, lead="  Fix: ")
-    decided = {cause.code for cause in explanation.causes if cause.standing == "holds"}
+        # Each cause that is still open comes with its own next step.
+        if finding.code in decided:
+            lines += terminal.wrapped(screen, finding.fix, lead="  Fix: ")
     if not has_reports and any(finding.code not in decided for finding in explanation.findings):
         lines.append(Text())
         lines += terminal.wrapped(
@@ -117,5 +119,7 @@ def _facts(explanation: LogExplanation) -> Iterator[tuple[str, str]]:
         transport = "RDMA" if group.transport == "unknown" else group.transport
         nics = f", through {listed(group.nics)}" if group.nics else ""
         yield titles([group.library]), f"{transport}{nics}: {group.members}"
+    for remark in explanation.remarks:
+        yield "Also", f"{remark}."
     for unseen in explanation.unseen:
         yield "Could not see", f"{unseen}."

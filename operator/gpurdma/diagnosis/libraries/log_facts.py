@@ -20,6 +20,7 @@ Sign = Literal[
     "no-gpu-registration",
     "too-far",
     "no-gpu-support",
+    "no-ibgda",
     "memlock",
     "port-down",
     "never-answered",
@@ -43,11 +44,10 @@ class Nodes:
 
 
 @dataclass(frozen=True, slots=True)
-class Device:
-    """The NICs behind the number by which later lines call a device."""
+class Devices:
+    """The numbers by which later lines call some devices, each with the NICs behind it."""
 
-    number: str
-    nics: tuple[str, ...]
+    nics: tuple[tuple[str, tuple[str, ...]], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ class Connection:
 
     carriage: Carriage
     device: str
-    """A `Device`'s number, or a NIC's name."""
+    """A number from `Devices`, or a NIC's name."""
     only_sends: bool = False
 
 
@@ -119,4 +119,4 @@ class Failure:
         return self.kind in ("flushed", "closed")
 
 
-Fact = Rank | Nodes | Device | Choice | Connection | Heading | TableRow | Clue | Failure
+Fact = Rank | Nodes | Devices | Choice | Connection | Heading | TableRow | Clue | Failure

@@ -1,7 +1,8 @@
 """The form in which a library describes its log.
 
 A log can have gigabytes, so it is never split into lines. It is searched for each line's `marker`, and only the few
-hundred bytes around a marker meet a `pattern`. Every pattern must still take linear time.
+hundred bytes around a marker meet a `pattern`. Every pattern must still take linear time, so repeats are possessive or
+bounded. No group is possessive, as Python before 3.11.5 matches those wrongly.
 """
 
 import re
@@ -14,8 +15,11 @@ NIC = r"[A-Za-z][\w.+-]{0,63}+"
 ADDRESS = r"[\w.:%-]{1,80}+"
 """An IP address, a GID or a host's name."""
 NUMBER = r"\d{1,9}+"
+CUT = "\0"
+"""Follows a record in which the log ends, for the patterns to which a missing end would mean something."""
+COMPLETION = b" completion "
 SOURCE_FILE = b".cpp:"
-"""The gate of the libraries that start each line with the place in their source."""
+"""Two gates that several libraries share. The second is for those that start a line with its place in their source."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,8 +34,6 @@ class Line:
     """A pattern for what follows the marker, which tells apart the kinds that share one."""
     pattern: str = ""
     read: Callable[[re.Match[str]], Iterable[Fact]]
-    needs_its_end: bool = False
-    """It means something else if its end is cut off."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,9 @@ class LogFormat:
     lines: Sequence[Line] = ()
     origin: re.Pattern[str] | None = None
     """Matches the start of a record, with any of the groups `host`, `pid`, `gpu` and `epoch`."""
+    routine: bytes | None = None
+    """The gate of the lines that come in floods. It follows two words that name the process, and a line behind it
+    says nothing new if that process has written the same from the marker on."""
     switch: str
     """The variables with which its log shows the most."""
     mentions: Sequence[bytes] = ()
@@ -53,9 +58,12 @@ def tells(*facts: Fact) -> Callable[[re.Match[str]], Iterable[Fact]]:
 
 
 def nccl_style_origin(name: str) -> re.Pattern[str]:
-    """Match `host:pid:thread [gpu] file:line NAME WARN`, which NCCL writes and NVSHMEM has taken over."""
+    """Match `host:pid:thread [gpu] file:line NAME WARN`, which NCCL writes and NVSHMEM has taken over.
+
+    People who share a log often put `<name>` for the host.
+    """
     return re.compile(
-        rf"(?<![\w.-])(?P<host>[\w.-]++):(?P<pid>{NUMBER}):\d++ \[(?P<gpu>-?{NUMBER})\] "
+        rf"(?<![\w.-])(?P<host>[\w.-]++)>?:(?P<pid>{NUMBER}):\d++ \[(?P<gpu>-?{NUMBER})\] "
         rf"[^\[\]]{{0,300}}?{name} (?:INFO|WARN) ",
         re.ASCII,
     )

@@ -29,6 +29,8 @@ class Case:
     nics: Collection[str]
     signs: Mapping[Sign, str]
     """The clues that bear on it, each with who wrote it."""
+    places: Collection[str]
+    """The pods and hosts of its processes."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Cause:
     in_log: Callable[[Case], str | None] | None = None
     """Says what else in the log shows it."""
     on_node: NodeTest | None = None
+    at_either_end: bool = False
+    """It may lie on the peer's node, so every report counts."""
+    across_nodes: Callable[[Mapping[str, Status], Case], str | None] | None = None
+    """Says what a comparison of the reports shows."""
 
 
 class WeighedCause(Model):
@@ -74,7 +80,10 @@ class WeighedCause(Model):
 
 def weigh(code: str, cause: Cause, case: Case, nodes: Mapping[str, Status]) -> WeighedCause:
     """Say whether a cause holds. It does if the log or any node shows it, and is ruled out only by every node."""
-    said = [(name, cause.on_node(status, case)) for name, status in nodes.items()] if cause.on_node else []
+    if cause.across_nodes and (difference := cause.across_nodes(nodes, case)):
+        return _weighed(code, cause, "holds", difference, cause.fix)
+    asked = nodes if cause.at_either_end else _own_nodes(nodes, case)
+    said = [(name, cause.on_node(status, case)) for name, status in asked.items()] if cause.on_node else []
     holding = [(name, evidence) for name, evidence in said if evidence.standing == "holds"]
     open_ones = [(name, evidence) for name, evidence in said if evidence.standing == "possible"]
     in_log = cause.in_log(case) if cause.in_log else None
@@ -96,8 +105,22 @@ def weigh(code: str, cause: Cause, case: Case, nodes: Mapping[str, Status]) -> W
         likewise = f" Likewise on {listed(name for name, _ in deciding[1:])}." if deciding[1:] else ""
         text = f"On {name}: {evidence.text}{likewise}"
         fix = evidence.fix or fix
+    return _weighed(code, cause, standing, text, fix)
+
+
+def _weighed(code: str, cause: Cause, standing: Standing, evidence: str | None, fix: str) -> WeighedCause:
     return WeighedCause(
-        code=code, name=cause.name, standing=standing, message=cause.text, evidence=text, fix=fix
+        code=code, name=cause.name, standing=standing, message=cause.text, evidence=evidence, fix=fix
+    )
+
+
+def _own_nodes(nodes: Mapping[str, Status], case: Case) -> Mapping[str, Status]:
+    """Pick the reports of the finding's own nodes. A pod's host name is not its node's, so all count if none fits."""
+    own = {name: status for name, status in nodes.items() if name in case.places}
+    return (
+        own
+        or {name: status for name, status in nodes.items() if name.partition(".")[0] in case.places}
+        or nodes
     )
 
 
@@ -137,14 +160,30 @@ def not_capable(status: Status, case: Case) -> Evidence:
     return capable(status, case)
 
 
-def peer_memory(status: Status, _: Case) -> Evidence:
+def peer_memory(status: Status, case: Case) -> Evidence:
     """Say whether ibv_reg_mr takes GPU memory. A node that has dma-buf alone is sound, and refuses this job."""
     if status.peermem:
         return Evidence("ruled-out", "ibv_reg_mr takes the memory of every GPU.")
     if status.peermem is False:
         dmabuf = ", and dma-buf works" if status.dmabuf else ""
-        return Evidence("holds", f"ibv_reg_mr refuses GPU memory{dmabuf}.")
+        return Evidence("holds", f"ibv_reg_mr refuses GPU memory{dmabuf}.", _switch_to_dmabuf(status, case))
     return _NO_WORD
+
+
+def _switch_to_dmabuf(status: Status, case: Case) -> str:
+    """Take from the node's advice the settings that make the failed library use dma-buf."""
+    library = case.failure.library if case.failure else None
+    settings = [
+        f"{name}={value}"
+        for advice in status.advice
+        for name, value in advice.env.items()
+        if advice.library == library and ("DMABUF" in name or "PEERMEM" in name)
+    ]
+    return (
+        f"Set {' '.join(settings)}, so that it uses dma-buf. Or `modprobe nvidia-peermem`."
+        if settings
+        else ""
+    )
 
 
 def dmabuf(status: Status, _: Case) -> Evidence:
@@ -232,18 +271,29 @@ def gid_index(status: Status, case: Case) -> Evidence:
     if not indexes:
         return _NO_WORD
     good = listed(map(str, sorted(indexes)))
-    used = case.failure.gid_index if case.failure else None
-    if used is not None and used not in indexes:
-        # A pod with a network of its own has other indexes than its node.
-        return Evidence(
-            "possible", f"The host's network has its GID at index {good}, and the job used {used}."
-        )
-    return Evidence("possible", f"The host's network has its GID at index {good}.")
+    text = f"The host's network has its GID at index {good}"
+    failure = case.failure
+    if failure is None or failure.gid_index is None or failure.gid_index in indexes:
+        return Evidence("possible", f"{text}.")
+    # A pod with a network of its own has other indexes than its node, so only a useless address is proof.
+    is_useless = failure.gid == "::" or (failure.gid or "").startswith("fe80:")
+    return Evidence("holds" if is_useless else "possible", f"{text}, and the job used {failure.gid_index}.")
 
 
 def mtus(status: Status, case: Case) -> Evidence:
     sizes = {nic.mtu for nic in _rails(status, case) if nic.mtu}
     return Evidence("possible", f"The MTU is {listed(map(str, sorted(sizes)))}.") if sizes else _NO_WORD
+
+
+def mtus_differ(nodes: Mapping[str, Status], case: Case) -> str | None:
+    by_size: dict[int, dict[str, None]] = {}
+    for name, status in nodes.items():
+        for nic in _rails(status, case):
+            if nic.mtu:
+                by_size.setdefault(nic.mtu, {})[name] = None
+    if len(by_size) <= 1 or len(nodes) <= 1:
+        return None
+    return "The MTU is " + "; ".join(f"{size} on {listed(by_size[size])}" for size in sorted(by_size)) + "."
 
 
 def partition(status: Status, case: Case) -> Evidence:

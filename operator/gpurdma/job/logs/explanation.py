@@ -6,7 +6,7 @@ from heapq import nsmallest
 from typing import Literal
 
 from gpurdma.job.logs.causes import WeighedCause
-from gpurdma.job.logs.findings import code_of, log_findings, written_time
+from gpurdma.job.logs.findings import code_of, log_findings, told_clue, written_time
 from gpurdma.job.logs.joining import JobLog, Process, Transport
 from gpurdma.job.logs.naming import named, titles
 from gpurdma.job.logs.search import FORMATS
@@ -17,6 +17,7 @@ from gpurdma.model.text import natural
 
 MOST_PROCESSES = 1024
 
+_WORTH_A_REMARK = ("port-down", "no-ibgda", "shut-device", "no-gpu-support", "no-gid")
 _SAY_NOTHING_OF_MEMORY = ("mooncake", "libfabric")
 
 
@@ -68,6 +69,8 @@ class LogExplanation(Model):
     groups: list[Group]
     findings: list[Finding]
     causes: list[WeighedCause]
+    remarks: list[str]
+    """What is odd in the log, and proves nothing by itself."""
     unseen: list[str]
     processes: list[ProcessSummary]
     """At most MOST_PROCESSES, those with an error or without GPUDirect first."""
@@ -96,6 +99,7 @@ def explain_log(job: JobLog, nodes: Mapping[str, Status]) -> LogExplanation:
         groups=list(_groups(job)),
         findings=[each.finding for each in findings],
         causes=[cause for each in findings for cause in each.causes],
+        remarks=[] if findings else _remarks(job),
         unseen=unseen,
         processes=[_summary(process) for process in nsmallest(MOST_PROCESSES, job.processes, key=_odd_first)],
     )
@@ -131,12 +135,23 @@ def unseen_in(job: JobLog) -> Iterator[str]:
 def _switches(job: JobLog) -> str:
     """Name the variables that make the job's libraries speak, or those of all where none shows."""
     by_switch = defaultdict(list)
-    for name in job.mentioned or [name for name, log in FORMATS.items() if log.mentions]:
+    have_spoken = {process.library for process in job.processes if process.is_local}
+    silent = [name for name in job.mentioned if name not in have_spoken]
+    for name in silent or [name for name, log in FORMATS.items() if log.mentions]:
         by_switch[FORMATS[name].switch].append(name)
     text = "Run it with " + "; ".join(f"{switch} for {titles(names)}" for switch, names in by_switch.items())
-    if {"nccl", "rccl"} & set(job.mentioned):
+    if {"nccl", "rccl"} & set(silent):
         text += ". Leave NCCL_DEBUG_FILE and NCCL_DEBUG_SUBSYS unset, and take the log from its start"
     return text
+
+
+def _remarks(job: JobLog) -> list[str]:
+    first: dict[str, str] = {}
+    for process in job.processes:
+        for clue in process.clues:
+            if clue.sign in _WORTH_A_REMARK and clue.sign not in first:
+                first[clue.sign] = told_clue(process, clue)
+    return list(first.values())
 
 
 def _groups(job: JobLog) -> Iterator[Group]:

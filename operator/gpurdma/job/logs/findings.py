@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpurdma.diagnosis.findings.rule import Rule
-from gpurdma.diagnosis.libraries.log_facts import Carriage, Failure, FailureKind, Sign
+from gpurdma.diagnosis.libraries.log_facts import Carriage, Clue, Failure, FailureKind, Sign
 from gpurdma.job.logs import known_causes
 from gpurdma.job.logs.causes import Case, Cause, WeighedCause, weigh
 from gpurdma.job.logs.joining import JobLog, Process
@@ -88,6 +88,7 @@ _SIGNS: dict[Sign, str] = {
     "no-gpu-registration": "found that its NIC cannot take GPU memory",
     "too-far": "found a NIC too far away",
     "no-gpu-support": "found no GPU support in UCX",
+    "no-ibgda": "could not start IBGDA, which needs PeerMappingOverride=1 or GDRCopy",
     "memlock": "ran into its limit",
     "port-down": "saw a port go down",
     "never-answered": "never had an answer from its peer",
@@ -132,7 +133,7 @@ def _of_failures(job: JobLog, nodes: Mapping[str, Status]) -> Iterator[LogFindin
         if processes[1:]:
             message += f" Likewise {named(processes[1:])}."
         nics = {failure.nic for _, failure in group if failure.nic}
-        case = Case(failure, nics, _signs(job, processes, nics))
+        case = _case(job, processes, failure, nics)
         yield _finding(code, message, processes, case, known_causes.of_failure(failure, case), nodes)
 
 
@@ -155,13 +156,13 @@ def _told(process: Process, failure: Failure) -> str:
         text += f" at {written_time(failure.time)}"
     details = {
         "peer": failure.peer,
-        "its NIC": failure.peer_nic,
-        "its GID": failure.peer_gid,
+        "peer's NIC": failure.peer_nic,
+        "peer's GID": failure.peer_gid,
         "own GID": failure.gid,
         "GID index": failure.gid_index,
     }
     known = [f"{name} {value}" for name, value in details.items() if value is not None]
-    return f"{text} ({', '.join(known)})" if known else text
+    return f"{text}; {', '.join(known)}" if known else text
 
 
 def written_time(moment: datetime) -> str:
@@ -179,27 +180,36 @@ def _of_transport(job: JobLog, nodes: Mapping[str, Status]) -> Iterator[LogFindi
             libraries = titles(process.library for process in processes)
             message = f"Between nodes, the bytes of {libraries} go {how}: {named(processes)}."
             nics = {nic for process in processes for nic in process.nics if carriage == "host"}
-            case = Case(None, nics, _signs(job, processes, nics))
+            case = _case(job, processes, None, nics)
             causes = known_causes.of_tcp(case) if carriage == "tcp" else known_causes.of_staging(case)
             yield _finding(code, message, processes, case, causes, nodes)
+
+
+def _case(job: JobLog, processes: Sequence[Process], failure: Failure | None, nics: set[str]) -> Case:
+    places = {name for process in processes for name in (process.pod, process.host) if name}
+    return Case(failure, nics, _signs(job, processes, nics), places)
+
+
+def told_clue(process: Process, clue: Clue) -> str:
+    """Put a clue in words, with who wrote it."""
+    nic = f" ({clue.nic})" if clue.nic else ""
+    return f"{named([process])} {_SIGNS[clue.sign]}{nic}"
 
 
 def _signs(job: JobLog, processes: Sequence[Process], nics: set[str]) -> dict[Sign, str]:
     """Gather the clues from the same places, and from libraries that do not say where they run.
 
-    A port that drops counts on any host, as it may be the peer's, unless it is another of this host's ports.
+    One about another of their NICs does not count. A port that drops counts on any host, as it may be the peer's.
     """
     places = {process.place for process in processes}
     signs: dict[Sign, str] = {}
     for process in job.processes:
         is_near = process.place in places or process.place is None or None in places
         for clue in process.clues:
-            counts = is_near
-            if clue.sign == "port-down":
-                counts = not (is_near and nics and clue.nic and clue.nic not in nics)
+            is_of_other_nic = nics and clue.nic and clue.nic not in nics
+            counts = not is_of_other_nic if is_near else clue.sign == "port-down"
             if counts and clue.sign not in signs:
-                nic = f" ({clue.nic})" if clue.nic else ""
-                signs[clue.sign] = f"{named([process])} {_SIGNS[clue.sign]}{nic}"
+                signs[clue.sign] = told_clue(process, clue)
     return signs
 
 
@@ -212,8 +222,9 @@ def _finding(
     nodes: Mapping[str, Status],
 ) -> LogFinding:
     """Weigh the causes, and take the fix from the first that holds or that is left alone."""
-    own_nodes = _nodes_of(processes, nodes)
-    weighed = [weigh(code, cause, case, own_nodes) for cause in causes]
+    weighed = [weigh(code, cause, case, nodes) for cause in causes]
+    library = processes[0].library
+    weighed = [cause.but(fix=cause.fix.replace("--env LIBRARY", f"--env {library}")) for cause in weighed]
     holding = [cause for cause in weighed if cause.standing == "holds"]
     possible = [cause for cause in weighed if cause.standing == "possible"]
     ruled_out = [cause for cause in weighed if cause.standing == "ruled-out"]
@@ -225,9 +236,3 @@ def _finding(
     devices = sorted(case.nics, key=natural)
     finding = Finding(code=code, severity="error", message=message, fix=fix, devices=devices)
     return LogFinding(finding, processes, [*holding, *possible, *ruled_out])
-
-
-def _nodes_of(processes: Sequence[Process], nodes: Mapping[str, Status]) -> Mapping[str, Status]:
-    """Pick the reports of these processes' nodes. A pod's host name is not its node's, so all count if none fits."""
-    names = {name.partition(".")[0] for process in processes for name in (process.pod, process.host) if name}
-    return {name: status for name, status in nodes.items() if name.partition(".")[0] in names} or nodes

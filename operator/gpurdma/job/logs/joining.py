@@ -1,6 +1,6 @@
 """Makes one job of its logs: its processes, and the way in which their bytes go between nodes."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -202,15 +202,17 @@ def _with_nic(failure: Failure | None, nics: Collection[str]) -> Failure | None:
 
 def _without_repeated_errors(processes: list[Process]) -> list[Process]:
     """Drop the errors that PyTorch has repeated without the name of their process, where that has said them itself."""
-    said = defaultdict(set)
-    for process in processes:
-        if process.host and process.gpu is not None and process.failure:
-            said[process.library].add(process.pod)
-    return [
-        process
-        for process in processes
-        if process.gpu is not None or process.carriages or process.pod not in said[process.library]
-    ]
+    said = {(each.pod, each.failure.kind) for each in processes if each.failure and each.gpu is not None}
+    pods = {pod for pod, _ in said}
+
+    def is_repeat(process: Process) -> bool:
+        if process.gpu is not None or process.library not in ("nccl", "rccl") or process.failure is None:
+            return False
+        return (process.pod, process.failure.kind) in said or (
+            process.failure.is_echo and process.pod in pods
+        )
+
+    return [process for process in processes if not is_repeat(process)]
 
 
 def _one_transport(carriages: Iterable[Carriage]) -> Transport | None:
@@ -230,7 +232,6 @@ def _transport_of_job(processes: Sequence[Process], mentioned: Collection[str]) 
         for process in processes
         if process.library not in _BESIDE_COLLECTIVES
     )
-    serves = "nixl" in mentioned and any(process.library in _BESIDE_COLLECTIVES for process in processes)
-    if any(process.is_local for process in processes) and not may_leave_node and not serves:
+    if any(process.is_local for process in processes) and not may_leave_node and "nixl" not in mentioned:
         return "local"
     return "unknown"

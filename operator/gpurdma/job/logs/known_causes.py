@@ -1,5 +1,7 @@
 """Which causes can lead to what a log shows, the likeliest first."""
 
+from dataclasses import replace
+
 from gpurdma.diagnosis.libraries.log_facts import Failure
 from gpurdma.job.logs import causes
 from gpurdma.job.logs.causes import Case, Cause, found
@@ -10,7 +12,7 @@ _CHECK = "`kubectl gpurdma check --pods SELECTOR`"
 
 def _link_local(case: Case) -> str | None:
     failure = case.failure
-    if failure and failure.gid and failure.gid.startswith("fe80:") and not failure.peer_nic:
+    if failure and failure.kind == "connect" and failure.gid and failure.gid.startswith("fe80:"):
         return f"the GID {failure.gid} is link-local, and no router passes it"
     return None
 
@@ -72,14 +74,15 @@ _PEER_ENDED = Cause(
 )
 _LINK_DROPPED = Cause(
     name="LinkDropped",
-    text="This end's link is down, or dropped.",
+    text="A link is down, or dropped.",
     fix="Check its cable and its switch port. `kubectl gpurdma history` shows each drop.",
     sign="port-down",
+    at_either_end=True,
     on_node=found("LinkFlapping", otherwise=causes.link_dropped),
 )
 _FABRIC = Cause(
     name="FabricLosesPackets",
-    text="The peer's link dropped, or the fabric does not pass the packets: a route, an ACL, or no PFC in their class.",
+    text="The fabric does not pass the packets: a route, an ACL, or no PFC in their traffic class.",
     fix=f"Run {_CHECK} with the job's --traffic-class.",
     on_node=found("FailedCheck", "ArpFlux"),
 )
@@ -117,6 +120,7 @@ _MTU = Cause(
     name="MtuDiffers",
     text="The two ends have different MTUs, or a switch has a smaller one.",
     fix=f"Give every rail and switch port the same MTU. {_CHECK} names the one that differs.",
+    across_nodes=causes.mtus_differ,
     on_node=found("OddMtu", otherwise=causes.mtus),
 )
 _ACS = Cause(
@@ -185,6 +189,9 @@ _OLD_LIBFABRIC = Cause(
     fix="Install it with EFA's installer 1.29.1 or later, or set FI_EFA_SET_CUDA_SYNC_MEMOPS=0.",
 )
 
+_ON_EFA = ("aws-ofi-nccl", "libfabric", "nixl")
+"""The libraries whose own errors come from EFA."""
+
 _OF_REGISTRATION = {
     "EFAULT": [_PEER_MEMORY, _BAR1],
     "ENOMEM": [_MEMLOCK, _BAR1, _HANDOVER, _NIC_FULL],
@@ -213,16 +220,14 @@ def of_failure(failure: Failure, case: Case) -> list[Cause]:
             return _of_retries(failure, case)
         case "protection":
             return [_ACS, _IOMMU, _FREED, _BROKEN]
+        case "refused" if failure.library in _ON_EFA:
+            return [_FREED]
         case "refused":
             return [_MTU, _FREED]
         case "register":
             return _of_registration(failure, case)
-        case "connect" if failure.errno in ("ENOMEM", "EAGAIN", "EPERM"):
-            return [_MEMLOCK, _NIC_FULL]
-        case "connect" if failure.errno:
-            return [_WRONG_GID, _NO_INTERFACE, _NO_ROUTE, _LINK_DROPPED]
         case "connect":
-            return [*_if_shown(case, _NO_GPU_REGISTRATION), _NO_DEVICE, _NO_INTERFACE, _WRONG_GID, _NO_ROUTE]
+            return _of_connection(failure, case)
         case "address":
             return [_NO_INTERFACE, _WRONG_GID]
         case _:
@@ -232,9 +237,22 @@ def of_failure(failure: Failure, case: Case) -> list[Cause]:
 def _of_retries(failure: Failure, case: Case) -> list[Cause]:
     if "never-answered" in case.signs:
         return [_SECURITY_GROUP, _PEER_ENDED]
-    if failure.library in ("aws-ofi-nccl", "nixl"):
+    if failure.library in _ON_EFA:
         return [_PEER_ENDED, _SECURITY_GROUP]
-    return [_PEER_ENDED, _LINK_DROPPED, _FABRIC, _WRONG_GID, _MTU, _PARTITION]
+    on_any_fabric = [_PEER_ENDED, _LINK_DROPPED, _FABRIC, _WRONG_GID, _MTU]
+    return on_any_fabric if failure.gid else [*on_any_fabric, _PARTITION]
+
+
+def _of_connection(failure: Failure, case: Case) -> list[Cause]:
+    if failure.errno in ("ENOMEM", "EAGAIN", "EPERM") or "ibv_create_cq" in failure.message:
+        return [_MEMLOCK, _NIC_FULL]
+    if "never-answered" in case.signs:
+        return [_SECURITY_GROUP]
+    if failure.errno == "ENODEV":
+        return [_NO_INTERFACE, _WRONG_GID]
+    if failure.errno:
+        return [_WRONG_GID, _NO_ROUTE, _NO_INTERFACE, _LINK_DROPPED]
+    return [*_if_shown(case, _NO_GPU_REGISTRATION), _WRONG_GID, _NO_INTERFACE, _NO_ROUTE, _NO_DEVICE]
 
 
 def _of_registration(failure: Failure, case: Case) -> list[Cause]:
@@ -244,7 +262,9 @@ def _of_registration(failure: Failure, case: Case) -> list[Cause]:
         return [_OLD_LIBFABRIC, _NODE_NOT_CAPABLE]
     if failure.errno == "EFAULT" and "dmabuf" in failure.message:
         return [_DMABUF, _BAR1]
-    return _OF_REGISTRATION.get(failure.errno or "", [_NODE_NOT_CAPABLE, _PEER_MEMORY, _BAR1, _MEMLOCK])
+    # A node without peer memory is common and sound, so only EFAULT lets its report decide.
+    peer_memory = replace(_PEER_MEMORY, on_node=None)
+    return _OF_REGISTRATION.get(failure.errno or "", [_NODE_NOT_CAPABLE, peer_memory, _BAR1, _MEMLOCK])
 
 
 def _if_shown(case: Case, *rare: Cause) -> list[Cause]:

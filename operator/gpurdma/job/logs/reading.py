@@ -49,7 +49,7 @@ def read_log(chunks: Iterable[bytes]) -> Log:
     """Read a log from chunks of any size, or from lines with their ends. An archive raises CompressedLogError."""
     log = Log()
     search = Search()
-    pods: dict[tuple[str, int | None], str] = {}
+    pods: dict[Writer, str] = {}
     last_data = b""
     for number, window in enumerate(windows(chunks)):
         if number < _WINDOWS_FOR_MENTIONS:
@@ -59,8 +59,8 @@ def read_log(chunks: Iterable[bytes]) -> Log:
         log.is_empty = log.is_empty and not window.data.strip()
         for position, kind in search.find(window):
             record = record_at(window, position, FORMATS[kind.library].origin)
-            writer = _with_pod(record.writer, pods)
-            search.charge(kind, writer)
+            writer = _with_pod(record.writer, pods, log)
+            kind.charge(writer)
             _take(log, kind, record, writer)
     log.mentioned |= _mentioned(last_data)
     log.sampled = search.gave_up
@@ -72,19 +72,24 @@ def _mentioned(data: bytes) -> set[str]:
     return {name for name, log in FORMATS.items() if any(word in lower for word in log.mentions)}
 
 
-def _with_pod(writer: Writer, pods: dict[tuple[str, int | None], str]) -> Writer:
-    """Give a process the pod that it had before, where a long progress bar has pushed kubectl's prefix out of sight."""
-    if writer.host is None:
+def _with_pod(writer: Writer, pods: dict[Writer, str], log: Log) -> Writer:
+    """Keep a process in its pod, although a long progress bar has pushed kubectl's prefix out of sight of some lines."""
+    if writer.host is None or not (writer.pod or pods):
         return writer
-    if writer.pod:
-        pods[writer.host, writer.pid] = writer.pod
-        return writer
-    return writer._replace(pod=pods.get((writer.host, writer.pid))) if pods else writer
+    if writer.pod is None:
+        return writer._replace(pod=pods.get(writer))
+    podless = writer._replace(pod=None)
+    if podless not in pods:
+        for library in FORMATS:
+            if (podless, library) in log.testimonies:
+                log.testimonies[writer, library] = log.testimonies.pop((podless, library))
+    pods[podless] = writer.pod
+    return writer
 
 
 def _take(log: Log, kind: Kind, record: Record, writer: Writer) -> None:
     found = kind.pattern.search(record.text)
-    if found is None or (record.is_cut and kind.line.needs_its_end):
+    if found is None:
         return
     log.records += 1
     log.libraries.add(kind.library)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from gpurdma.diagnosis.libraries.log_format import CUT
 from gpurdma.job.logs.windows import COLOUR, MARGIN_BYTES, Window
 
 _JSON_ESCAPE = re.compile(r'\\u00([0-9a-fA-F]{2})|\\(["\\/nrt])')
@@ -22,8 +23,11 @@ _RANKS = (
     re.compile(r"\[rank(\d{1,9}+)\]"),  # PyTorch
     re.compile(r"\[\d++,(\d{1,9}+)\]<std"),  # Open MPI's --tag-output
     re.compile(r"^ *+(\d{1,9}+): "),  # Slurm's --label
+    re.compile(r"^\[(\d{1,9}+)\] "),  # MPICH's -prepend-rank
 )
-_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9}+)?(?P<zone>Z|[+-]\d\d:?\d\d)?", re.ASCII)
+_TIME = re.compile(
+    r"\d{4}-?\d\d-?\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9}+)?(?P<zone>Z|[+-]\d\d:?\d\d)?", re.ASCII
+)
 _MOST_SIGHTINGS = 32
 
 
@@ -47,8 +51,6 @@ class Record:
     writer: Writer
     gpu: int | None
     epoch: str | None
-    is_cut: bool
-    """The log ends in it."""
 
     @property
     def time(self) -> datetime | None:
@@ -96,7 +98,9 @@ def record_at(window: Window, position: int, origin: re.Pattern[str] | None) -> 
     writer = _writer(line[:prefix_end], start, host, fields.get("pid"))
     gpu = int(fields["gpu"]) if "gpu" in fields else -1
     text = line[own.start() if own else start : end]
-    return Record(text, line, writer, gpu if gpu >= 0 else None, fields.get("epoch"), is_cut)
+    if is_cut:
+        text += CUT
+    return Record(text, line, writer, gpu if gpu >= 0 else None, fields.get("epoch"))
 
 
 def _plain(raw: bytes) -> str:

@@ -7,7 +7,7 @@ from gpurdma.diagnosis.libraries.log_facts import (
     Choice,
     Clue,
     Connection,
-    Device,
+    Devices,
     Fact,
     Failure,
     Heading,
@@ -30,7 +30,7 @@ class Testimony:
     """Each GPU's rank in the largest of its communicators."""
     nodes: int = 0
     """The most nodes that any of its communicators spans."""
-    devices: tuple[Device, ...] = ()
+    devices: tuple[Devices, ...] = ()
     choices: tuple[Choice, ...] = ()
     connections: tuple[tuple[int | None, Connection], ...] = ()
     """Each with its GPU."""
@@ -52,7 +52,7 @@ class Testimony:
                     self.ranks[record.gpu] = fact
             case Nodes():
                 self.nodes = max(self.nodes, fact.count)
-            case Device():
+            case Devices():
                 self.devices = _with(self.devices, fact)
             case Choice():
                 self.choices = _with(self.choices, fact)
@@ -75,7 +75,7 @@ class Testimony:
         """Name the NICs behind a device. A number that no line explains names none."""
         if not device.isdecimal():
             return (device,)
-        return next((known.nics for known in reversed(self.devices) if known.number == device), ())
+        return dict(numbered for known in self.devices for numbered in known.nics).get(device, ())
 
 
 def _with(known: tuple[T, ...], new: T) -> tuple[T, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpurdma.diagnosis.libraries.log_errors import failed_call
 from gpurdma.diagnosis.libraries.log_facts import Choice, Clue, Fact, Failure, FailureKind
-from gpurdma.diagnosis.libraries.log_format import ADDRESS, NUMBER, Line, LogFormat, tells
+from gpurdma.diagnosis.libraries.log_format import ADDRESS, CUT, NUMBER, Line, LogFormat, tells
 
 _GATE = b"libfabric:"
 
@@ -23,8 +23,8 @@ _EFA_ERRORS: dict[int, tuple[FailureKind, str]] = {
 """By the provider's own errno."""
 _NEVER_ANSWERED = (15, 4126)
 
-_PROVIDER_ERRNO = re.compile(rf"(?:Error|prov_errno): ({NUMBER})")
-_PEER = re.compile(rf"Peer EP addr: fi_addr_efa://\[({ADDRESS})\]")
+_PROVIDER_ERRNO = re.compile(rf"(?:Error: |prov_errno: |\((?=\d++\)$))({NUMBER})")
+_PEER = re.compile(rf"Peer E(?:P|FA) addr: fi_addr_efa://\[({ADDRESS})\]")
 
 
 def efa_completion(text: str) -> Iterator[Fact]:
@@ -41,6 +41,10 @@ def efa_completion(text: str) -> Iterator[Fact]:
         yield Clue("never-answered")
 
 
+def _completion(found: re.Match[str]) -> Iterator[Fact]:
+    return efa_completion(found.string.rstrip(CUT + " "))
+
+
 def _registration(found: re.Match[str]) -> Iterator[Fact]:
     yield failed_call("register", "fi_mr_regattr", found.string)
 
@@ -50,6 +54,12 @@ _LINES = (
     Line(gate=_GATE, marker=b"ibv_open_device failed", read=tells(Clue("shut-device"))),
     Line(gate=_GATE, marker=b"provider efa output empty list", read=tells(Clue("no-device"))),
     Line(gate=_GATE, marker=b"Unable to register MR", read=_registration),
+    Line(
+        gate=_GATE,
+        marker=b"xe_handle_error():",
+        pattern=r"<(?:warn|info)> err: \d++, message: ",
+        read=_completion,
+    ),
 )
 
 LOG = LogFormat(

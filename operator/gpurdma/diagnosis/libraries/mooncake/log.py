@@ -69,7 +69,6 @@ def _event(found: re.Match[str]) -> Iterator[Fact]:
 
 def _slice_line(then: bytes) -> Line:
     return Line(
-        gate=SOURCE_FILE,
         marker=b"Worker: Process failed for slice",
         then=then,
         pattern=rf"local_nic: (?P<nic>{NIC}), peer_nic: {_NIC_PATH}(?P<rest>.*)",

@@ -9,6 +9,7 @@ Errors are known without their `NCCL WARN`, since PyTorch repeats the last one b
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from gpurdma.diagnosis.libraries.log_errors import event_facts, failed_call, failed_completion
 from gpurdma.diagnosis.libraries.log_facts import (
@@ -16,7 +17,7 @@ from gpurdma.diagnosis.libraries.log_facts import (
     Choice,
     Clue,
     Connection,
-    Device,
+    Devices,
     Fact,
     Failure,
     Nodes,
@@ -24,6 +25,8 @@ from gpurdma.diagnosis.libraries.log_facts import (
 )
 from gpurdma.diagnosis.libraries.log_format import (
     ADDRESS,
+    COMPLETION,
+    CUT,
     NIC,
     NUMBER,
     Line,
@@ -32,15 +35,16 @@ from gpurdma.diagnosis.libraries.log_format import (
     tells,
 )
 
-INFO = b"NCCL INFO "
-WARN = b"NCCL WARN "
+_INFO = b"NCCL INFO "
+_WARN = b"NCCL WARN "
 
 _CHANNEL = (
     rf" (?P<sender>{NUMBER})(?:\[\w++\])? -> (?P<receiver>{NUMBER})(?:\[\w++\])?(?: \[(?P<way>send|receive)\])?"
-    rf" via NET/(?P<network>[^/]{{1,40}}+)/(?P<device>{NUMBER})(?:\(\d++\))?(?P<gpudirect>/GDRDMA)?"
+    rf" via NET/(?P<network>[^/]{{1,40}}+)/(?P<device>{NUMBER})(?:\(\d++\))?"
+    rf"(?:(?P<gpudirect>/GDRDMA)|(?P<cut>/G|\(|/?{CUT}))?"
 )
-_NETWORK_AND_DEVICE = rb"[^/\n]{1,40}+/\d++(?:\(\d++\))?+"
-_WITHOUT_GPUDIRECT = rb"(?!(?:Fast)?Socket/)" + _NETWORK_AND_DEVICE + rb"(?!/G|/\s|\()"
+_WITH_GPUDIRECT = rb"[^/\n]{1,40}+/[\d()]{1,20}+/G"
+_NO_SEND = rb"(?<!send\] via NET/)"
 _COMMUNICATOR = rf" rank (?P<rank>{NUMBER}) n[rR]anks (?P<ranks>{NUMBER}) (?:nNodes (?P<nodes>{NUMBER}) )?"
 
 _NUMBERED_DEVICE = re.compile(rf"\[({NUMBER})\] ?=?([^\[;]++)")
@@ -66,6 +70,8 @@ def _channel(found: re.Match[str]) -> Iterator[Fact]:
         carriage = "gpudirect"
     elif found["network"].endswith("Socket"):
         carriage = "tcp"
+    elif found["cut"]:
+        return
     yield Rank(int(found["sender" if sends else "receiver"]))
     yield Connection(carriage, found["device"], only_sends=sends)
 
@@ -77,14 +83,20 @@ def _communicator(found: re.Match[str]) -> Iterator[Fact]:
 
 
 def _devices(found: re.Match[str]) -> Iterator[Fact]:
+    yield _listed_devices(found["list"])
+
+
+@lru_cache(maxsize=64)
+def _listed_devices(text: str) -> Devices:
     """Read the list of devices. From 2.20 to 2.23 a fused one has its ports in braces, numbered anew."""
-    ports = re.sub(r"\{[^{}]*+\}", lambda braces: re.sub(r"\[\d++\]", "", braces[0]), found["list"])
-    for number, text in _NUMBERED_DEVICE.findall(ports):
-        yield Device(number, tuple(_PORT.findall(text)))
+    ports = re.sub(r"\{[^{}]*+\}", lambda braces: re.sub(r"\[\d++\]", "", braces[0]), text)
+    return Devices(
+        tuple((number, tuple(_PORT.findall(each))) for number, each in _NUMBERED_DEVICE.findall(ports))
+    )
 
 
 def _fused_device(found: re.Match[str]) -> Iterator[Fact]:
-    yield Device(found["number"], tuple(found["names"].split("+")))
+    yield Devices(((found["number"], tuple(found["names"].split("+"))),))
 
 
 def _completion(found: re.Match[str]) -> Iterator[Fact]:
@@ -134,23 +146,16 @@ def _closed(found: re.Match[str]) -> Iterator[Fact]:
 
 
 def _why_no_gpudirect(found: re.Match[str]) -> Iterator[Fact]:
-    yield Clue("too-far" if "(distance " in found.string else "no-gpu-registration")
+    yield Clue("too-far") if found["far"] else Clue("no-gpu-registration", found["nic"])
 
 
-def _channel_line(then: bytes, *, needs_its_end: bool = False) -> Line:
-    return Line(
-        gate=INFO,
-        marker=b" via NET/",
-        then=then,
-        pattern=_CHANNEL,
-        read=_channel,
-        needs_its_end=needs_its_end,
-    )
+def _channel_line(marker: bytes, then: bytes = b"") -> Line:
+    return Line(gate=_INFO, marker=marker, then=then, pattern=_CHANNEL, read=_channel)
 
 
 def _completion_line(then: bytes) -> Line:
     pattern = rf"Got completion .{{0,120}}?with (?:error |status=)(?:[A-Z_]++\()?(?P<status>{NUMBER})[ ,)]"
-    return Line(marker=b"Got completion ", then=then, pattern=pattern, read=_completion)
+    return Line(gate=COMPLETION, marker=b"Got completion ", then=then, pattern=pattern, read=_completion)
 
 
 def _status(number: bytes) -> bytes:
@@ -158,25 +163,30 @@ def _status(number: bytes) -> bytes:
 
 
 _LINES = (
-    _channel_line(_NETWORK_AND_DEVICE + rb"/GDRDMA"),
-    _channel_line(rb"(?:Fast)?Socket/"),
-    _channel_line(rb"(?<=send\] via NET/)" + _WITHOUT_GPUDIRECT, needs_its_end=True),
-    _channel_line(rb"(?<!send\] via NET/)" + _WITHOUT_GPUDIRECT, needs_its_end=True),
-    Line(gate=INFO, marker=b" nNodes 1 localRanks ", pattern=_COMMUNICATOR, read=_communicator),
-    Line(gate=INFO, marker=b" nNodes ", then=rb"(?!1 )", pattern=_COMMUNICATOR, read=_communicator),
-    Line(gate=INFO, marker=b" nranks ", pattern=_COMMUNICATOR + "cudaDev", read=_communicator),
-    Line(gate=INFO, marker=b"INFO Using network Socket", read=tells(Choice("tcp"))),
-    Line(gate=INFO, marker=b"INFO Using network IB", read=tells(Choice("rdma"))),
-    Line(gate=INFO, marker=b"INFO NET/IB : Using [", pattern=r"Using (?P<list>[^;]++)", read=_devices),
+    _channel_line(b"via NET/", _NO_SEND + rb"(?=" + _WITH_GPUDIRECT + rb")"),
+    _channel_line(b"via NET/", _NO_SEND + rb"(?!" + _WITH_GPUDIRECT + rb"|Socket/)"),
+    _channel_line(b"via NET/Socket/"),
+    _channel_line(b"[send] via NET/"),
+    Line(gate=_INFO, marker=b" nNodes 1 localRanks ", pattern=_COMMUNICATOR, read=_communicator),
+    Line(gate=_INFO, marker=b" nNodes ", then=rb"(?!1 )", pattern=_COMMUNICATOR, read=_communicator),
+    Line(gate=_INFO, marker=b" nranks ", pattern=_COMMUNICATOR + "cudaDev", read=_communicator),
+    Line(gate=_INFO, marker=b"INFO Using network Socket", read=tells(Choice("tcp"))),
+    Line(gate=_INFO, marker=b"INFO Using network IB", read=tells(Choice("rdma"))),
+    Line(gate=_INFO, marker=b"INFO NET/IB : Using [", pattern=r"Using (?P<list>[^;]++)", read=_devices),
     Line(
-        gate=INFO,
+        gate=_INFO,
         marker=b" : Made virtual device [",
         pattern=rf"device \[(?P<number>{NUMBER})\] name=(?P<names>{NIC}) ",
         read=_fused_device,
     ),
-    Line(gate=INFO, marker=b"NET/IB : No device found", read=tells(Clue("no-device"))),
-    Line(gate=INFO, marker=b"NCCL_IB_DISABLE set by environment to 1", read=tells(Clue("rdma-disabled"))),
-    Line(gate=INFO, marker=b"GPU Direct RDMA Disabled for ", read=_why_no_gpudirect),
+    Line(gate=_INFO, marker=b"NET/IB : No device found", read=tells(Clue("no-device"))),
+    Line(gate=_INFO, marker=b"NCCL_IB_DISABLE set by environment to 1", read=tells(Clue("rdma-disabled"))),
+    Line(
+        gate=_INFO,
+        marker=b"GPU Direct RDMA Disabled for ",
+        pattern=rf"(?P<far>\(distance )|HCA \d++ '(?P<nic>{NIC})'",
+        read=_why_no_gpudirect,
+    ),
     _completion_line(_status(b"12")),
     _completion_line(_status(b"5")),
     _completion_line(_status(rb"(?!(?:12|5)\D)\d++")),
@@ -193,17 +203,23 @@ _LINES = (
         read=_queue,
     ),
     Line(
-        gate=WARN,
+        gate=_WARN,
         marker=b" async ",
         pattern=rf"NET/IB ?: (?:(?P<nic>{NIC}):\d++ )?(?:Got (?:non-fatal )?)?async (?P<event>.*)",
         read=_event,
     ),
     Line(
-        gate=WARN,
+        gate=_WARN,
         marker=b"Connection closed by remote peer",
         pattern=rf"remote peer(?: (?P<peer>{ADDRESS})<)?",
         read=_closed,
     ),
 )
 
-LOG = LogFormat(lines=_LINES, origin=nccl_style_origin("NCCL"), switch="NCCL_DEBUG=INFO", mentions=(b"nccl",))
+LOG = LogFormat(
+    lines=_LINES,
+    origin=nccl_style_origin("NCCL"),
+    routine=_INFO,
+    switch="NCCL_DEBUG=INFO",
+    mentions=(b"nccl",),
+)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpurdma.diagnosis.libraries.log_errors import failed_call, failed_completion, failed_with_errno
 from gpurdma.diagnosis.libraries.log_facts import Choice, Clue, Fact, Failure
 from gpurdma.diagnosis.libraries.log_format import (
+    CUT,
     NUMBER,
     SOURCE_FILE,
     Line,
@@ -14,6 +15,7 @@ from gpurdma.diagnosis.libraries.log_format import (
     tells,
 )
 
+_NO_QUEUE_PAIR = Failure(kind="connect", message="a refusal to connect a queue pair of IBGDA")
 _NO_MAP = Failure(kind="connect", message="no transport that reaches every peer")
 
 
@@ -43,17 +45,18 @@ _LINES = (
     Line(
         gate=SOURCE_FILE,
         marker=b"ibv_poll_cq failed, status: ",
-        pattern=rf"failed, status: (?P<status>{NUMBER})",
+        pattern=rf"failed, status: (?P<status>{NUMBER})(?!{CUT})",
         read=_completion,
-        needs_its_end=True,
     ),
     Line(gate=SOURCE_FILE, marker=b" mem registration failed", read=_registration),
     Line(
         gate=SOURCE_FILE,
         marker=b" ibv_modify_qp failed",
-        pattern=rf"non-zero status: (?P<errno>{NUMBER}) ibv_modify_qp",
+        pattern=rf"non-zero status: (?P<errno>{NUMBER}) ",
         read=_queue_pair,
     ),
+    Line(gate=SOURCE_FILE, marker=b"mlx5dv_devx_obj_modify for INIT2RTR_QP", read=tells(_NO_QUEUE_PAIR)),
+    Line(gate=SOURCE_FILE, marker=b"init failed for transport: IBGDA", read=tells(Clue("no-ibgda"))),
     Line(
         gate=SOURCE_FILE,
         marker=b"neither nv_peer_mem, or nvidia_peermem",

@@ -19,7 +19,7 @@ from gpurdma.diagnosis.libraries.log_facts import (
     Heading,
     TableRow,
 )
-from gpurdma.diagnosis.libraries.log_format import ADDRESS, NIC, NUMBER, Line, LogFormat, tells
+from gpurdma.diagnosis.libraries.log_format import ADDRESS, COMPLETION, NIC, NUMBER, Line, LogFormat, tells
 
 _GATE = b" UCX  "
 _ERROR = b" UCX  ERROR "
@@ -103,7 +103,7 @@ def _queue_pair(found: re.Match[str]) -> Iterator[Fact]:
 
 
 def _queue(found: re.Match[str]) -> Iterator[Fact]:
-    yield failed_call("connect", "creating a queue", found.string)
+    yield failed_call("connect", "ibv_create_cq", found.string)
     if "max locked memory" in found.string:
         yield Clue("memlock")
 
@@ -140,7 +140,7 @@ _LINES = (
         pattern=rf" on (?P<nic>{NIC}):\d++/\w++ \(synd \w++ vend 0x(?P<vendor>[0-9a-f]{{1,4}}) ",
         read=_mlx5_completion,
     ),
-    Line(marker=b"send completion with error: ", read=_verbs_completion),
+    Line(gate=COMPLETION, marker=b"send completion with error: ", read=_verbs_completion),
     Line(
         gate=_ERROR,
         marker=b"ibv_reg_",
