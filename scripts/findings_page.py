@@ -8,7 +8,7 @@ from gpurdma.diagnosis.findings.catalog import GROUPS
 from gpurdma.diagnosis.findings.rule import Rule
 from gpurdma.diagnosis.libraries.row import Row
 from gpurdma.diagnosis.traits import TRAITS
-from gpurdma.job import explanation
+from gpurdma.job import explanation, whole
 from gpurdma.model.text import joined
 
 _INTRODUCTION = """\
@@ -35,7 +35,8 @@ A code marked **fault** makes the node [unhealthy](verdict.md#health), unless it
 _PODS = """
 ## A job's pod
 
-Only [`explain pod/NAME`](pod-without-gpudirect.md) makes these, each with the YAML that fixes that pod.
+`explain` makes these for [a pod](pod-without-gpudirect.md) or [a whole job](my-job-hung.md), with the YAML that fixes
+the pod where there is any.
 
 | Code | When | Fix |
 | --- | --- | --- |
@@ -82,6 +83,7 @@ def page() -> str:
         lines += map(_finding_row, rules)
     lines.append(_PODS)
     lines += [f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in explanation.RULES]
+    lines += [f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in whole.RULES]
     lines.append(_ADVICE)
     lines += map(_advice_row, TABLE)
     return "".join(lines)

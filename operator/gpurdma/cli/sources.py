@@ -53,7 +53,7 @@ AllOption = Annotated[
 ]
 
 NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
-_FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
+FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt")
 
 
 def node_name(argument: str) -> str:
@@ -69,7 +69,7 @@ def is_file(argument: str) -> bool:
 
 def names_a_node(argument: str) -> bool:
     """Tell a node's name from a file's, also from that of a file which is missing."""
-    if argument.endswith(_FILE_ENDINGS) or is_file(argument):
+    if argument.endswith(FILE_ENDINGS) or is_file(argument):
         return False
     return NODE_NAME.fullmatch(node_name(argument)) is not None
 

@@ -79,6 +79,8 @@ class Container:
     env_names: tuple[str, ...] = ()
     named_libraries: tuple[str, ...] = ()
     """The libraries that the user says it uses."""
+    logged_libraries: tuple[str, ...] = ()
+    """The libraries that have written to its log."""
     privileged: bool = False
     adds_ipc_lock: bool = False
     non_root: bool = False

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pydantic import Field
+
 from gpurdma.diagnosis.findings.rule import Notice
 from gpurdma.job import access, addresses, devices, settings
 from gpurdma.job.placement import JobOnNode
@@ -76,6 +78,8 @@ class Explanation(Model):
     """Whether one container gets GPUDirect RDMA, and what stands in its way."""
 
     answer: JobAnswer
+    node_answer: JobAnswer = Field(exclude=True)
+    """What the answer would be for a container that lacks nothing."""
     container: str
     node: str
     path: NodePath
@@ -186,7 +190,8 @@ def explain_job(job: JobOnNode, node: str, lapse: str | None = None) -> Explanat
     pod_findings = list(_pod_findings(job))
     node_findings = list(_node_findings(job))
     faults = [finding for finding in node_findings if finding.fault]
-    answer, left_open = _answer_of_node(job, faults, lapse)
+    node_answer, left_open = _answer_of_node(job, faults, lapse)
+    answer = node_answer
     unseen = list(_unseen(job))
     if left_open:
         unseen.append(left_open)
@@ -199,6 +204,7 @@ def explain_job(job: JobOnNode, node: str, lapse: str | None = None) -> Explanat
     variables = sorted(job.container.variables.items())
     return Explanation(
         answer=answer,
+        node_answer=node_answer,
         container=job.container.name,
         node=node,
         path="unknown" if lapse else job.status.path,

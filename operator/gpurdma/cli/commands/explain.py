@@ -1,13 +1,14 @@
-"""`gpurdma explain`: judge again a file, a node, a selection of nodes or a pod.
+"""`gpurdma explain`: judge again a file, a node or a selection of nodes, or explain a pod, a job or a log.
 
 What only the cluster's targets need is imported late, so that a saved report is explained without it.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -21,12 +22,17 @@ from gpurdma.cli.sources import NODE_NAME, ContextOption, KubeconfigOption, Sele
 from gpurdma.diagnosis.advice import LIBRARIES
 from gpurdma.fleet import exit_codes
 from gpurdma.fleet.rejudging import judge_again
+from gpurdma.job.touched import with_touched_pods
 from gpurdma.model.resource import Capability, Status
 from gpurdma.model.text import listed
 from gpurdma.model.validity import NO_REPORT, grounds_of, why_withdrawn
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
-_POD = re.compile(r"(?:po|pods?)/(?P<name>.*)")
+if TYPE_CHECKING:
+    from gpurdma.kube.client import Client
+
+_POD = re.compile(r"(?:po|pods?)/(?P<name>.*)", re.IGNORECASE)
+_OBJECT = re.compile(r"[A-Za-z][A-Za-z0-9.-]*/[^/]+")
 
 
 class ExplainFormat(StrEnum):
@@ -58,20 +64,40 @@ def explain(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE|-|NODE|pod/NAME]",
-            help="A saved report, standard input, a node of the cluster, or a job's pod.",
+            metavar="[FILE|-|NODE|KIND/NAME]",
+            help="A saved report, standard input, a node, a pod, or an object that owns pods, such as job/train.",
             autocompletion=complete_nodes,
         ),
     ] = None,
     selector: SelectorOption = None,
+    pods: Annotated[
+        str | None,
+        typer.Option("--pods", metavar="SELECTOR", help="Explain the pods with these labels as one job."),
+    ] = None,
+    log: Annotated[
+        str | None,
+        typer.Option(
+            "--log",
+            metavar="FILE|-",
+            help="A job's log, to read alone or against a node, a saved report or -l.",
+        ),
+    ] = None,
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="The pod's namespace, if not the context's."),
+        typer.Option("--namespace", "-n", metavar="NAME", help="The pods' namespace, if not the context's."),
     ] = None,
     container: Annotated[
         str | None,
         typer.Option(
             "--container", "-c", metavar="NAME", help="The pod's container, if not the first with a GPU."
+        ),
+    ] = None,
+    library: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--library",
+            metavar="LIBRARY,...",
+            help="Judge the pods for these libraries, such as nccl or nixl. Repeatable.",
         ),
     ] = None,
     env: Annotated[
@@ -106,11 +132,15 @@ def explain(
 
     pod/NAME holds a pod against its node's report, and looks inside it where you may exec. It exits 0 when nothing
     stands in the pod's way, 1 when something does, and 3 when it cannot tell.
+
+    KIND/NAME and --pods give one answer for a whole job, from its pods, their nodes and their logs. --log reads a
+    log alone. Each exits 0 when nothing is wrong, 1 when something is, and 3 when it cannot tell.
     """
-    if source is None and not selector:
-        fail("name a file or a node, or select nodes with -l")
-    if source is not None and selector:
-        fail("name a file or a node, or select nodes with -l, but not both")
+    targets = [target for target in (source, selector or None, pods) if target is not None]
+    if not targets and log is None:
+        fail("name a file, a node or KIND/NAME, or give -l, --pods or --log")
+    if len(targets) > 1:
+        fail("name a file or a node, or select nodes with -l or pods with --pods, but not both")
     if output is ExplainFormat.CONFIGMAP and env is None:
         fail("-o configmap needs --env LIBRARY")
     if name is not None and not (output is ExplainFormat.CONFIGMAP and NODE_NAME.fullmatch(name)):
@@ -124,18 +154,38 @@ def explain(
         kubeconfig=kubeconfig,
         context=context,
     )
-    pod = _POD.fullmatch(source or "")
-    if pod and not sources.is_file(pod.string):
-        code = _explain_pod(pod["name"], namespace, container, options)
-    elif container:
-        fail("--container goes with pod/NAME")
-    elif source is None:
-        code = _explain_selection(selector, options)
-    elif sources.names_a_node(source):
-        code = _explain_node(sources.node_name(source), options)
-    else:
-        code = _explain_file(source, options)
-    raise typer.Exit(code)
+    if pods is not None or _names_an_object(source):
+        if env or log is not None:
+            fail(f"{'--env' if env else '--log'} takes a node or a file, and not a pod")
+        raise typer.Exit(_explain_pods(source, pods, namespace, container, _read_judged(library), options))
+    if container or library:
+        fail(f"{'--container' if container else '--library'} goes with pod/NAME, KIND/NAME or --pods")
+    if log is not None:
+        raise typer.Exit(_explain_log(log, source, selector, options))
+    reports = _load(source, selector, options)
+    raise typer.Exit(_explain_reports(reports, options, as_list=source is None or len(reports) > 1))
+
+
+def _names_an_object(source: str | None) -> bool:
+    """Tell KIND/NAME from node/NAME, and from the path of a file, also of one that is missing."""
+    if source is None or sources.is_file(source):
+        return False
+    if _POD.fullmatch(source):
+        return True
+    is_node = sources.node_name(source) != source
+    return bool(_OBJECT.fullmatch(source)) and not is_node and not source.endswith(sources.FILE_ENDINGS)
+
+
+def _read_judged(given: list[str] | None) -> tuple[str, ...]:
+    """Read the libraries that --library names."""
+    names = [name.strip().lower() for name in ",".join(given or []).split(",") if name.strip()]
+    if not names:
+        return ()
+    from gpurdma.job.settings import JUDGED
+
+    if unknown := [name for name in names if name not in JUDGED]:
+        fail(f"--library: a pod cannot be judged for {listed(unknown)}: choose from {', '.join(JUDGED)}")
+    return tuple(dict.fromkeys(names))
 
 
 def _read_settings(expect: list[str] | None, ignore_finding: list[str] | None) -> dict[str, object]:
@@ -156,23 +206,41 @@ def _read_library(name: str | None) -> str | None:
     return library
 
 
-def _explain_file(source: str, options: _ExplainOptions) -> int:
-    reports = sources.load_file(source)
-    return _explain_reports(reports, options, as_list=len(reports) > 1)
+class _Report(NamedTuple):
+    """A node's report, with the names of its pods by their UIDs, as far as they were looked up."""
+
+    capability: Capability
+    pod_names: Mapping[str, str]
 
 
-def _explain_node(name: str, options: _ExplainOptions) -> int:
-    with cluster(options.kubeconfig, options.context, preface=f"{name} is not a file, and ") as client:
-        report = sources.load_node(client, name)
-    return _explain_reports([report], options, as_list=False)
+def _load(source: str | None, selector: str | None, options: _ExplainOptions) -> list[_Report]:
+    """Get the reports of a file, of a node or of the selected nodes."""
+    if source is not None and not sources.names_a_node(source):
+        return [_Report(report, {}) for report in sources.load_file(source)]
+    preface = "" if source is None else f"{sources.node_name(source)} is not a file, and "
+    with cluster(options.kubeconfig, options.context, preface) as client:
+        if source is None:
+            reports = _load_selection(client, selector)
+        else:
+            reports = [sources.load_node(client, sources.node_name(source))]
+        return [_Report(report, _pod_names(client, report)) for report in reports]
 
 
-def _explain_selection(selector: str | None, options: _ExplainOptions) -> int:
-    """Explain each selected node. One that has not reported gets an empty report, which is judged unknown."""
+def _pod_names(client: "Client", report: Capability) -> Mapping[str, str]:
+    """Look up the names of a node's pods, if it has a fault that may touch one."""
+    status = report.status
+    if not (status and status.users and any(finding.fault for finding in status.findings)):
+        return {}
+    from gpurdma.cli.job.nodes import fetch_pod_names
+
+    return fetch_pod_names(client, report.name)
+
+
+def _load_selection(client: "Client", selector: str | None) -> list[Capability]:
+    """Fetch each selected node's report. One that has not reported gets an empty one, which is judged unknown."""
     from gpurdma.cli.selection import NodeSelection
 
-    with cluster(options.kubeconfig, options.context) as client:
-        nodes, stored = NodeSelection(selector=selector).fetch_reports(client)
+    nodes, stored = NodeSelection(selector=selector).fetch_reports(client)
     reports = []
     without_verdict = []
     for node in sorted(nodes, key=lambda node: node.name):
@@ -188,32 +256,59 @@ def _explain_selection(selector: str | None, options: _ExplainOptions) -> int:
             reports.append(sources.with_withdrawal(sources.validated(report), reason))
     if without_verdict:
         warn(f"there is no present report of {listed(without_verdict)}: `kubectl gpurdma status` says why")
-    return _explain_reports(reports, options, as_list=True)
+    return reports
 
 
-def _explain_pod(name: str, namespace: str | None, container: str | None, options: _ExplainOptions) -> int:
-    from gpurdma.cli.pod import fetch_explanation, print_explanation
+def _explain_pods(
+    source: str | None,
+    selector: str | None,
+    namespace: str | None,
+    container: str | None,
+    libraries: tuple[str, ...],
+    options: _ExplainOptions,
+) -> int:
+    """Explain one pod, the pods of an object or the selected pods, and return the exit code."""
+    from gpurdma.cli.job import command
+    from gpurdma.cli.job.gathering import Question
+
+    if source is None and not selector:
+        fail("--pods needs a selector, such as job-name=train")
+    question = Question(container, libraries, options.settings)
+    output = Format(options.output)
+    pod = _POD.fullmatch(source or "")
+    preface = f"{source} is not a file, and " if source and not pod else ""
+    with cluster(options.kubeconfig, options.context, preface) as client:
+        if pod:
+            answer = command.explain_pod(client, namespace, pod["name"], question, output)
+        elif source:
+            answer = command.explain_owner(client, namespace, source, question, output)
+        else:
+            answer = command.explain_selected(client, namespace, selector or "", question, output)
+    return command.exit_code(answer, strict=options.strict)
+
+
+def _explain_log(log: str, source: str | None, selector: str | None, options: _ExplainOptions) -> int:
+    """Explain a log, against the reports of its nodes if any are named, and return the exit code."""
+    from gpurdma.cli.explain_log import explain_log_file
 
     if options.library:
-        fail("--env takes a node or a file, and not a pod")
-    with cluster(options.kubeconfig, options.context) as client:
-        namespace = namespace or client.credentials.namespace
-        explanation = fetch_explanation(client, namespace, name, container, options.settings)
-    print_explanation(namespace, name, explanation, Format(options.output))
-    if options.strict and any(finding.fault for finding in explanation.findings):
-        return exit_codes.FAILED
-    return exit_codes.OF_POD[explanation.answer]
+        fail("--env and --log do not go together")
+    if log == source == "-":
+        fail("only the log or the report can come from standard input")
+    reports = _load(source, selector, options) if source is not None or selector else []
+    return explain_log_file(log, [_judged(report, options) for report in reports], Format(options.output))
 
 
-def _explain_reports(reports: list[Capability], options: _ExplainOptions, *, as_list: bool) -> int:
+def _judged(report: _Report, options: _ExplainOptions) -> Capability:
+    stored = report.capability.status or Status()
+    status = judge_again(stored.but(**options.settings))
+    return report.capability.but(status=with_touched_pods(status, report.pod_names))
+
+
+def _explain_reports(reports: list[_Report], options: _ExplainOptions, *, as_list: bool) -> int:
     """Judge the reports, print them or a library's settings, and return the exit code."""
-    judged = []
-    codes = []
-    for report in reports:
-        stored = report.status or Status()
-        status = judge_again(stored.but(**options.settings))
-        judged.append(report.but(status=status))
-        codes.append(exit_codes.of_status(status, strict=options.strict))
+    judged = [_judged(report, options) for report in reports]
+    codes = [exit_codes.of_status(report.status or Status(), strict=options.strict) for report in judged]
     if options.library:
         _print_settings(judged, options.library, options)
     elif as_list:

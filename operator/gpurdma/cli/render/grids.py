@@ -37,8 +37,12 @@ def finding_title(finding: Finding) -> str:
 
 
 def named_in(finding: Finding) -> dict[str, list[str]]:
-    """Give the nodes and the devices that a finding names, each under its title. Only a check's has nodes."""
-    names = {"Nodes": getattr(finding, "nodes", []), "Devices": finding.devices}
+    """Give the nodes, the devices and the pods that a finding names, each under its title."""
+    names = {
+        "Nodes": getattr(finding, "nodes", []),
+        "Devices": finding.devices,
+        "Pods": getattr(finding, "pods", []),
+    }
     return {title: named for title, named in names.items() if named}
 
 
