@@ -5,7 +5,7 @@ HELM = "$$($(BIN)/python -c 'from tests.lab.tools import tool; print(tool("helm"
 BUILDER ?= docker
 
 TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverbs-providers libibverbs-dev \
-	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount
+	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount ucx-utils
 NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
 .PHONY: help demo test-unit test test-node test-fabric test-gpu bench lint generate image release packages perftest node-packages venv

@@ -1134,6 +1134,9 @@ spec:
                     atomics:
                       type: boolean
                       description: Whether it can do remote atomic operations.
+                    sharedReceiveQueues:
+                      type: boolean
+                      description: False where it has no shared receive queues.
                     relaxedOrdering:
                       type: boolean
                       description: Whether its PCIe function is allowed to use relaxed ordering.
@@ -1377,6 +1380,9 @@ spec:
                       type: string
                       description: What lies between them, as nvidia-smi names it.
                       maxLength: 4
+                    nestedSwitches:
+                      type: boolean
+                      description: They are at PXB within one Broadcom chip, which NCCL counts as one switch.
                     acsRedirect:
                       items:
                         maxLength: 72

@@ -9,6 +9,7 @@ from gpurdma.diagnosis.findings.rule import Rule
 from gpurdma.diagnosis.libraries.row import Row
 from gpurdma.diagnosis.traits import TRAITS
 from gpurdma.job import explanation, whole
+from gpurdma.job.logs import findings as log_findings
 from gpurdma.model.text import joined
 
 _INTRODUCTION = """\
@@ -42,13 +43,22 @@ the pod where there is any.
 | --- | --- | --- |
 """
 
+_LOGS = """
+## A job's log
+
+Only [`explain --log`](job-logs.md) and `explain KIND/NAME` make these.
+
+| Code | When | Fix |
+| --- | --- | --- |
+"""
+
 _ADVICE = """
 ## Advice
 
-Advice appears only where a library's defaults would go wrong on this node. It is read from the
-libraries' sources and has not been run against them. `gpurdma explain FILE --env LIBRARY` prints the
-settings for a shell on the node, and [those that suit pods](scheduling.md#give-jobs-the-nodes-advice)
-with `-o yaml` or `-o configmap`. A pod that lacks a setting marked **needed** is blocked.
+Advice appears only where a library's defaults would go wrong on this node. It is read from the libraries' sources, and
+[little of it has been run](libraries.md#how-the-rules-are-checked) against them. `gpurdma explain FILE --env LIBRARY`
+prints the settings for a shell on the node, and [those that suit pods](scheduling.md#give-jobs-the-nodes-advice) with
+`-o yaml` or `-o configmap`. A pod that uses the library, and lacks a setting marked **needed**, is blocked.
 
 | Library | Versions | When | Set | Why |
 | --- | --- | --- | --- | --- |
@@ -76,7 +86,7 @@ def _advice_row(row: Row) -> str:
 
 
 def page() -> str:
-    """Write the page: a node's findings, those of a check, those of a pod, and the advice."""
+    """Write the page: a node's findings, those of a check, those of a pod and of a log, and the advice."""
     lines = [_INTRODUCTION]
     for title, rules in (GROUPS | {"Only in a check between nodes": causes.RULES}).items():
         lines.append(f"\n## {title}\n\n| Code | When | Fix |\n| --- | --- | --- |\n")
@@ -84,6 +94,8 @@ def page() -> str:
     lines.append(_PODS)
     lines += [f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in explanation.RULES]
     lines += [f"| `{rule.code}` | {rule.when} | {rule.fix} |\n" for rule in whole.RULES]
+    lines.append(_LOGS)
+    lines += map(_finding_row, log_findings.RULES)
     lines.append(_ADVICE)
     lines += map(_advice_row, TABLE)
     return "".join(lines)

@@ -204,6 +204,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
 		.vendor_id = is_efa(context) ? 0x1d0f : 0x02c9,
 		.atomic_cap = is_efa(context) ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
 		.max_qp_wr = 32768,
+		.max_srq = is_efa(context) ? 0 : 1024,
 		.max_qp_rd_atom = 16,
 		.max_qp_init_rd_atom = 16,
 	};

@@ -8,7 +8,7 @@ from gpurdma.diagnosis.findings.warnings import gpus_sending_through_a_peer
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import shares_switch
 from gpurdma.model.conclusions import Finding, Verdict
-from gpurdma.model.text import clipped, natural
+from gpurdma.model.text import natural
 from gpurdma.model.vendors import AMD, NVIDIA
 from gpurdma.model.vocabulary import CAPABLE_PATHS
 
@@ -27,7 +27,11 @@ TRAITS = {
     "virtual": "the topology is virtual",
     "grace": "the CPU is a Grace",
     "emerald-rapids": "the CPU is an Emerald Rapids",
+    "epyc": "the CPU is AMD's",
     "mlx5": "the rails are mlx5",
+    "roce": "the rails are RoCE",
+    "rail-subnets": "the rails are in different subnets",
+    "forced-class": "the rails' driver forces one traffic class",
     "efa": "the rails are EFA",
     "other-nic": "the rails are neither mlx5 nor EFA",
     "early-efa": "an EFA is of the first three generations",
@@ -36,6 +40,7 @@ TRAITS = {
     "pkey": "all rails passed with one partition key other than the first",
     "strict-ordering": "a rail may not use relaxed ordering",
     "no-atomics": "a rail has no atomics",
+    "no-srq": "a rail has no shared receive queues",
     "old-uname": "the kernel calls itself older than 5.12",
     "unmarked-peermem": "nvidia_peermem works without an entry under memory_peers",
     "no-rdma-attribute": "the driver denies GPUDirect RDMA",
@@ -49,14 +54,13 @@ TRAITS = {
 
 _BROKEN_RAIL = {"RailPortDown", "RailMissing", "NicFaulty"}
 _LONGEST_SETTING = 255
-_LONGEST_LIST = 800
 _EMERALD_RAPIDS = "GenuineIntel-6-207"
 _EARLY_EFAS = ("1d0f:efa0", "1d0f:efa1", "1d0f:efa2")
 _FIRST_KERNEL_WITH_DMABUF = (5, 12)
 
 
 def _agreed(indexes: set[int | None]) -> str:
-    """Give the index that all rails share, as one variable serves them all. Index 0 is every library's default."""
+    """Give the number that all rails share, as one variable serves them all. 0 is every library's default."""
     if len(indexes) != 1:
         return ""
     [index] = indexes
@@ -68,10 +72,11 @@ def values(machine: Machine) -> dict[str, str]:
     nics = [machine.nic(pair) for pair in machine.rail_pairs]
     names = {name for gpu in machine.gpus for name in gpu.rail_names} | {nic.name for nic in nics}
     rails = ",".join(sorted(names, key=natural))
-    by_gpu = [f"{gpu} has {','.join(pair.nic for pair in pairs)}" for gpu, pairs in machine.rails.items()]
+    rail_ports = ",".join(name if ":" in name else f"{name}:1" for name in sorted(names, key=natural))
     return {
-        "rails": rails if len(rails) <= _LONGEST_SETTING else "",
-        "rails_by_gpu": clipped("; ".join(by_gpu), _LONGEST_LIST),
+        "rails": rails if len(rail_ports) <= _LONGEST_SETTING else "",
+        "rail_ports": rail_ports,
+        "traffic_class": _agreed({nic.forced_traffic_class for nic in nics}),
         "gid": _agreed({nic.fabric_gid_index for nic in nics}),
         "pkey": _agreed({nic.pkey_index for nic in nics}),
         "modules": " and ".join(machine.host.unloaded_modules or []),
@@ -121,6 +126,7 @@ def _of_gpus(machine: Machine) -> dict[str, object]:
         **{gpu.maker.name: True for gpu in machine.gpus},
         "grace": any(gpu.on_grace for gpu in machine.gpus),
         "virtual": host.virtual_topology,
+        "epyc": (host.cpu or "").startswith("AuthenticAMD"),
         "old-uname": host.kernel_version and host.kernel_version < _FIRST_KERNEL_WITH_DMABUF,
         "no-rdma-attribute": any(gpu.rdma_supported is False for gpu in machine.gpus),
         "no-peer-mapping": host.peer_mapping_override is False,
@@ -139,6 +145,9 @@ def _of_rails(machine: Machine) -> dict[str, object]:
     return {
         "mlx5": mlx5,
         "efa": efa,
+        "roce": any(nic.network == "roce" for nic in nics),
+        "rail-subnets": len({nic.subnet for nic in nics if nic.subnet and nic.network == "roce"}) > 1,
+        "no-srq": any(nic.shared_receive_queues is False for nic in nics),
         "other-nic": drivers and not mlx5 and not efa,
         "early-efa": any(nic.device_id in _EARLY_EFAS for nic in nics),
         "emerald-rapids": mlx5 and machine.host.cpu == _EMERALD_RAPIDS,
@@ -158,6 +167,7 @@ def traits(machine: Machine, verdict: Verdict, findings: list[Finding], known: M
         **_of_rails(machine),
         "gid": known["gid"],
         "pkey": known["pkey"],
+        "forced-class": known["traffic_class"],
         "lacks-modules": known["modules"],
         "data-direct-fails": "DataDirectFailed" in codes and verdict.dmabuf is False,
     }

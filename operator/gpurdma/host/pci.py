@@ -35,6 +35,13 @@ class Function:
         return None if self.vendor is None or device is None else f"{self.vendor:04x}:{device:04x}"
 
     @cached_property
+    def model(self) -> str | None:
+        """Its ids with its subsystem's vendor, and the first digit of its subsystem's device, as 1000:c030:1000:1."""
+        vendor = read_int(f"{self.path}/subsystem_vendor")
+        device = read_int(f"{self.path}/subsystem_device")
+        return None if vendor is None or device is None else f"{self.device_id}:{vendor:04x}:{device >> 12:x}"
+
+    @cached_property
     def device_class(self) -> int | None:
         """Class and subclass, as 0x0302."""
         code = read_int(f"{self.path}/class")

@@ -14,6 +14,8 @@ _REQUEST_REDIRECT = 0x04
 _COMPLETION_REDIRECT = 0x08
 _EGRESS_CONTROL = 0x20
 _DIRECT_TRANSLATED = 0x40
+_NESTED_SWITCHES = (("1000:c010:1000:a", "1000:c010:1000:a"), ("1000:c030:1000:0", "1000:c030:1000:1"))
+"""The outer and the inner switch of Broadcom's Gen4 and Gen5 chips, as NCCL's graph/topo.cc knows them."""
 
 
 def _shared_bridges(one: Function, other: Function) -> int:
@@ -88,6 +90,7 @@ class Topology:
             gpu=gpu.address,
             nic=name,
             distance=distance,
+            nested_switches=True if distance == "PXB" and self._share_a_chip(gpu, end) else None,
             acs_redirect=self._redirecting(gpu, end, shared),
             degraded_links=[link.degraded for link in between if link and link.degraded] or None,
             pcie_gbps=min((link.gbps for link in carrying), default=None),
@@ -105,6 +108,19 @@ class Topology:
             one_cpu = self._numa_nodes == 1 or (self._numa_nodes == 0 and one.numa == other.numa)
             return "NODE" if one_cpu else "SYS"
         return "NODE" if one.numa == other.numa else "SYS"
+
+    def _share_a_chip(self, one: Function, other: Function) -> bool:
+        """Say whether two functions hang off one chip, where a Broadcom switch shows as several nested ones."""
+        return self._nearest_chip(one) == self._nearest_chip(other)
+
+    def _nearest_chip(self, function: Function) -> str | None:
+        """Name the switch that a function hangs off, or the outer one if that is an inner one of a Broadcom chip."""
+        upstream_ports = function.bridges[1::2]
+        if len(upstream_ports) > 1:
+            outer, inner = (self._functions.get(address) for address in upstream_ports[-2:])
+            if outer and inner and (outer.model, inner.model) in _NESTED_SWITCHES:
+                return outer.address
+        return upstream_ports[-1] if upstream_ports else None
 
     def _link(self, below: Function, *, slows_when_idle: bool) -> links.Trained | None:
         """Describe the link above a function."""

@@ -53,7 +53,7 @@ class Inside:
     mapped: frozenset[str] = frozenset()
     """The names of the communication libraries' files that its processes have loaded."""
     installed: frozenset[str] = frozenset()
-    """The names of UCX's files in the image."""
+    """The names of UCX's and libfabric's files in the image."""
 
 
 @dataclass(frozen=True)

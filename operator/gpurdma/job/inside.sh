@@ -104,7 +104,7 @@ search() {
     for file in "$1"/libibverbs/lib*-rdmav*.so "$1"/lib*-rdmav*.so "$1/libefa.so.1"; do
         [ -e "$file" ] && printf 'provider %s\0' "${file##*/}"
     done
-    for file in "$1"/libuct.so* "$1"/ucx/libuct_*.so*; do
+    for file in "$1"/libuct.so* "$1"/ucx/libuct_*.so* "$1"/libfabric.so.1.*; do
         [ -e "$file" ] && printf 'installed %s\0' "${file##*/}"
     done
 }

@@ -1,244 +1,211 @@
-"""The libraries' variables: those that turn GPUDirect off, and those that the node's advice asks for."""
+"""A container's settings, held against each library's rules and against the advice for its own GPUs."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
-from gpurdma.diagnosis.advice import TABLE, row_of
+from gpurdma.diagnosis.advice import as_advice, part_of, rows_for_gpus
 from gpurdma.diagnosis.findings.rule import Notice
+from gpurdma.diagnosis.libraries.library import Library
+from gpurdma.diagnosis.libraries.process import Conflict, Port, Process
+from gpurdma.diagnosis.libraries.registry import LIBRARIES
+from gpurdma.diagnosis.libraries.row import HOST_GID, HOST_NAMES, HOST_PKEY, Row
+from gpurdma.diagnosis.libraries.usage import Usage, suited, usage
+from gpurdma.diagnosis.libraries.wiring import port_of
+from gpurdma.diagnosis.verdict import verdict
+from gpurdma.job import gids
 from gpurdma.job.placement import JobOnNode
 from gpurdma.model.conclusions import Advice
-from gpurdma.model.observations import Nic
-from gpurdma.model.text import clipped, listed
+from gpurdma.model.text import clipped, joined
 
-_LEVELS = {"LOC": 0, "PIX": 1, "PXB": 2, "PHB": 3, "SYS": 4}
-_GID_INDEXES = ("NCCL_IB_GID_INDEX", "MC_GID_INDEX")
-
-
-def _off(value: str) -> bool:
-    return value in ("0", "n", "no", "off", "false")
-
-
-def _on(value: str) -> bool:
-    return value in ("y", "yes", "on", "true") or (value.isdecimal() and bool(value.strip("0")))
-
-
-def _one_of(*harmful: str) -> Callable[[str], bool]:
-    """Make a test for exactly these values."""
-    return lambda value: value in harmful
-
-
-def _without_efa(providers: str) -> bool:
-    """Say whether a value of FI_PROVIDER leaves EFA out. One that starts with ^ lists what to leave out."""
-    names = {name.strip().partition(";")[0] for name in providers.removeprefix("^").split(",")}
-    if providers.startswith("^"):
-        return "efa" in names
-    return bool(providers) and "efa" not in names
-
-
-def _anywhere(job: JobOnNode) -> bool:
-    return True
-
-
-def _on_efa(job: JobOnNode) -> bool:
-    return job.efa
-
-
-def _off_efa(job: JobOnNode) -> bool:
-    return not job.efa
-
-
-def _own_transport(job: JobOnNode) -> bool:
-    """Say whether NCCL would use its own verbs transport. A network plugin, as EFA needs, takes its place."""
-    return not job.efa and (job.value("NCCL_NET") or "ib").lower() in ("ib", "socket")
-
-
-def _only_dmabuf(job: JobOnNode) -> bool:
-    return job.status.peermem is False
-
-
-@dataclass(frozen=True)
-class Switch:
-    """A variable with values that turn GPUDirect off. `harms` gets the value in lower case."""
-
-    name: str
-    harms: Callable[[str], bool]
-    where: Callable[[JobOnNode], bool]
-    effect: str
-    better: str
-
-
-_TCP = "makes NCCL use TCP"
-_NO_DMABUF = "turns dma-buf off, and peer memory does not work on this node"
-_SWITCHES = [
-    Switch("NCCL_IB_DISABLE", _on, _own_transport, _TCP, "0"),
-    Switch("NCCL_NET", _one_of("socket"), _off_efa, _TCP, "IB"),
-    Switch("NCCL_NET", _one_of("socket", "ib"), _on_efa, "keeps NCCL from EFA", "AWS Libfabric"),
-    Switch("NCCL_NET_PLUGIN", _one_of("none"), _on_efa, "keeps NCCL from EFA", "ofi"),
-    Switch("NCCL_NET_GDR_LEVEL", _one_of("0", "loc"), _anywhere, "turns GPUDirect off", "PXB"),
-    Switch("NCCL_DMABUF_ENABLE", _one_of("0"), _only_dmabuf, _NO_DMABUF, "1"),
-    Switch("UCX_IB_GPU_DIRECT_RDMA", _off, _off_efa, "turns GPUDirect off in UCX", "try"),
-    Switch("UCX_CUDA_COPY_DMABUF", _off, _only_dmabuf, _NO_DMABUF, "try"),
-    Switch("UCX_ROCM_COPY_DMABUF", _off, _only_dmabuf, _NO_DMABUF, "y"),
-    Switch("FI_PROVIDER", _without_efa, _on_efa, "keeps libfabric from EFA", "efa"),
-    Switch("FI_EFA_USE_DEVICE_RDMA", _off, _on_efa, "turns EFA's RDMA off", "1"),
-    Switch("FI_HMEM_DISABLE_P2P", _on, _anywhere, "turns GPUDirect off in libfabric", "0"),
-    Switch("FI_HMEM_CUDA_USE_DMABUF", _off, _only_dmabuf, _NO_DMABUF, "1"),
-    Switch("FI_HMEM_ROCR_USE_DMABUF", _off, _only_dmabuf, _NO_DMABUF, "1"),
-    Switch("OFI_NCCL_DISABLE_DMABUF", _on, lambda job: job.efa and _only_dmabuf(job), _NO_DMABUF, "0"),
-]
-
-VARIABLES = sorted(
-    {switch.name for switch in _SWITCHES}
-    | {name for row in TABLE for name in row.env}
-    | {"NCCL_TOPO_FILE", "RCCL_FORCE_ENABLE_DMABUF"}
-)
+VARIABLES = sorted({name for library in LIBRARIES.values() for name in library.variables})
 """No other variable of a pod is read or shown."""
-
-
-def _level(value: str) -> int:
-    """Read a value of NCCL_NET_GDR_LEVEL. NCCL keeps its default, PXB, for a value that it does not know."""
-    return int(value[:6]) if value.isdecimal() else _LEVELS.get(value.upper(), _LEVELS["PXB"])
-
-
-def _follows(job: JobOnNode, name: str, advised: str) -> bool:
-    """Say whether the container follows an advised setting.
-
-    It also does where that cannot be told, or where it has settled the matter in its own way.
-    """
-    container = job.container
-    value = job.value(name)
-    if name in container.variables and value is None:
-        return True
-    if name == "NCCL_NET_GDR_LEVEL":
-        return "NCCL_TOPO_FILE" in container.variables or _level(value or "") >= _level(advised)
-    if name == "NCCL_DMABUF_ENABLE" and advised == "1" and "RCCL_FORCE_ENABLE_DMABUF" in container.variables:
-        return True
-    if name == "NCCL_IB_HCA":
-        rails = {own for nic in job.rails for own in job.names_of(nic)}
-        return bool(value) or (bool(job.devices) and all(device.name in rails for device in job.devices))
-    # A pod's own network namespace has other GIDs, and a virtual function its own partition keys.
-    if name in _GID_INDEXES:
-        return not container.host_network or value is not None
-    if name == "NCCL_IB_PKEY" and any(device.physical_function for device in job.devices):
-        return True
-    return value == advised
-
-
-def _entry_matches(entry: str, name: str, port: str, *, exact: bool) -> bool:
-    """Say whether one entry of NCCL_IB_HCA, as NAME or NAME:PORT, matches a port of a device."""
-    wanted_name, _, rest = entry.partition(":")
-    wanted_port = rest.partition(":")[0]
-    name_matches = name == wanted_name if exact else name.startswith(wanted_name)
-    return name_matches and wanted_port in ("", port)
-
-
-def _selected(setting: str, name: str, nic: Nic) -> bool:
-    """Say whether NCCL_IB_HCA selects a NIC under this name. ^ leaves out, and = asks for whole names."""
-    leaves_out = setting.startswith("^")
-    setting = setting.removeprefix("^")
-    exact = setting.startswith("=")
-    entries = [entry for entry in setting.removeprefix("=").split(",") if entry]
-    port = nic.name.partition(":")[2] or "1"
-    matches = not entries or any(_entry_matches(entry, name, port, exact=exact) for entry in entries)
-    return not matches if leaves_out else matches
-
-
-class _Conflict(NamedTuple):
-    """A variable that keeps the job from GPUDirect, and the value that it should have."""
-
-    name: str
-    right_value: str
-    sentence: str
-
-
-def _stated(job: JobOnNode, name: str) -> str:
-    """Begin a sentence with a variable, its value and where that comes from."""
-    variable = job.container.variables[name]
-    return f"{name}={clipped(variable.value or '', 120)}, from {variable.origin},"
-
-
-def _harmful_switches(job: JobOnNode) -> Iterator[_Conflict]:
-    """Find the variables whose values turn GPUDirect off."""
-    advised = {name: value for advice in job.status.advice for name, value in advice.env.items()}
-    for switch in _SWITCHES:
-        value = job.value(switch.name)
-        if value is not None and switch.harms(value.strip().lower()) and switch.where(job):
-            better = advised.get(switch.name, switch.better)
-            yield _Conflict(switch.name, better, f"{_stated(job, switch.name)} {switch.effect}.")
-
-
-def _rails_left_out(job: JobOnNode) -> Iterator[_Conflict]:
-    """Find an NCCL_IB_HCA that leaves a GPU without a rail, although the container has one for it."""
-    setting = job.value("NCCL_IB_HCA")
-    if not setting or not _own_transport(job):
-        return
-    held = [nic for nic in job.rails if job.names_of(nic)]
-    chosen = [nic for nic in held if any(_selected(setting, name, nic) for name in job.names_of(nic))]
-    stranded = job.stranded(chosen)
-    if stranded and not job.stranded(held):
-        rails = ",".join(dict.fromkeys(name for nic in held for name in job.names_of(nic)))
-        gpus = listed(gpu.pci for gpu in stranded)
-        sentence = f"{_stated(job, 'NCCL_IB_HCA')} leaves GPU {gpus} without a rail."
-        yield _Conflict("NCCL_IB_HCA", f"={rails}", sentence)
-
-
-def _needed_advice_not_followed(job: JobOnNode) -> Iterator[_Conflict]:
-    """Find the advised settings that the container lacks, and without which it gets no GPUDirect."""
-    for advice in job.status.advice:
-        for name, value in advice.env.items():
-            if not row_of(advice).blocks or _follows(job, name, value):
-                continue
-            wants = f"{advice.library} needs {name}={value} on this node"
-            if name in job.container.variables:
-                yield _Conflict(name, value, f"{_stated(job, name)} is wrong: {wants}. {advice.message}")
-            elif job.container.inside:
-                # From outside, the image may yet set it.
-                yield _Conflict(name, value, f"{name} is not set, and {wants}. {advice.message}")
-
-
-def _conflicts(job: JobOnNode) -> dict[str, _Conflict]:
-    """Find the first conflict of each variable."""
-    found: dict[str, _Conflict] = {}
-    for conflict in (*_harmful_switches(job), *_rails_left_out(job), *_needed_advice_not_followed(job)):
-        found.setdefault(conflict.name, conflict)
-    return found
-
-
-def conflicts(job: JobOnNode) -> Iterator[Notice]:
-    """Note all variables that keep the job from GPUDirect, with one fix for all."""
-    found = _conflicts(job).values()
-    if found:
-        env = [{"name": conflict.name, "value": conflict.right_value} for conflict in found]
-        fix = job.fix("Set this in the container's env, which wins over envFrom and the image:", {"env": env})
-        yield Notice("error", " ".join(conflict.sentence for conflict in found), fix=fix)
-
-
-def open_advice(job: JobOnNode) -> list[Advice]:
-    """List the node's advice that the container does not follow and that is no finding: it may not concern the job."""
-    reported = _conflicts(job)
-
-    def is_open(advice: Advice) -> bool:
-        unreported = [name for name in advice.env if name not in reported]
-        return not advice.env or not all(_follows(job, name, advice.env[name]) for name in unreported)
-
-    return [advice for advice in job.status.advice if is_open(advice)]
-
-
-JUDGED = ["nccl", "rccl", "ucx", "nixl", "libfabric", "aws-ofi-nccl", "mooncake", "nvshmem"]
+JUDGED = [name for name, library in LIBRARIES.items() if not library.for_every_job]
 """The libraries for which a pod can be judged."""
-MAPPED_FILES = ("libnccl", "librccl", "libucp", "libuct", "libnixl", "libfabric", "libnvshmem")
+MAPPED_FILES = tuple(
+    start for library in LIBRARIES.values() for start in (*library.signs.mapped, *library.signs.linked)
+)
 """How the names of the files start that show, when a process has one mapped, which library it uses."""
-INSTALLED_FILES = ("libuct",)
-"""How the names of the files start that show how a library was built."""
+
+_SET_IN_ENV = "Set this in the container's env, which wins over envFrom and the image:"
+
+
+def _ports(job: JobOnNode) -> list[Port]:
+    """List the ports that a container can use. Where that is not seen, it is taken to have the host's."""
+    addresses = {device.name: device.pci for device in job.devices}
+    ports = []
+    for nic in job.machine.nics.values():
+        hosts = port_of(nic)
+        ports += [
+            replace(hosts, device=name, pci=addresses.get(name, hosts.pci)) for name in job.names_of(nic)
+        ]
+    known = {port.device for port in ports}
+    others = [device for device in job.devices if device.name and device.name not in known]
+    return ports + [Port(device.name, pci=device.pci) for device in others]
+
+
+class _Settings:
+    """One container as its libraries find it."""
+
+    def __init__(self, job: JobOnNode) -> None:
+        self.job = job
+        container = job.container
+        inside = container.inside
+        part = part_of(job.status, {gpu.pci for gpu in job.gpus})
+        self.process = Process(
+            machine=part,
+            verdict=job.status if len(job.gpus) == len(job.machine.gpus) else verdict(part),
+            gpu_count=job.gpu_count,
+            ports=_ports(job),
+            env={name: variable.value for name, variable in container.variables.items()},
+            command=container.command,
+            mapped=inside.mapped if inside else frozenset(),
+            installed=inside.installed if inside else frozenset(),
+        )
+
+    @cached_property
+    def usage(self) -> Usage:
+        container = self.job.container
+        names = [*container.env_names, *container.variables]
+        return usage(self.process, image=container.image, env_names=names, named=container.named_libraries)
+
+    @property
+    def libraries(self) -> list[Library]:
+        """The libraries that can run on its GPUs, with those in use first."""
+        return sorted(suited(self.process), key=lambda library: library.name not in self.usage.in_use)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return rows_for_gpus(self.job.status, self.process.machine)
+
+    def follows(self, row: Row) -> bool:
+        """Say whether the container follows a piece of advice, or has settled the matter in its own way."""
+        if any(name in self.process.env for name in row.settled_by):
+            return True
+        return bool(row.env) and all(self._has(row, name) for name in row.env)
+
+    def _has(self, row: Row, name: str) -> bool:
+        """Say whether the container has one advised setting, may have it, or does not need the host's value."""
+        job = self.job
+        value = self.process.env.get(name)
+        if name in self.process.env and value is None:
+            return True
+        if row.host_only == HOST_NAMES:
+            rails = {pair.nic for pair in job.machine.rail_pairs}
+            has_only_rails = bool(job.devices) and all(port.nic in rails for port in self.process.ports)
+            return bool(value) or has_only_rails
+        # A pod's own network namespace has other GIDs, and a virtual function its own partition keys.
+        if row.host_only == HOST_GID:
+            return not job.container.host_network or value is not None
+        if row.host_only == HOST_PKEY and any(device.physical_function for device in job.devices):
+            return True
+        meaning = LIBRARIES[row.library].meaning
+        return value is not None and meaning(value) == meaning(row.env[name])
+
+    def _advice_not_followed(self, library: Library) -> Iterator[Conflict]:
+        """Find the advised settings that the container lacks, and without which a library gets no GPUDirect."""
+        is_used = library.name in self.usage.in_use or library.name in self.usage.likely
+        for row in self.rows:
+            if row.library != library.name or not row.blocks or self.follows(row):
+                continue
+            for name, value in row.env.items():
+                if self._has(row, name):
+                    continue
+                needs = f"{library.title} needs {name}={value} on this node. {row.message.removesuffix('.')}"
+                if name in self.process.env:
+                    yield Conflict(name, f"is wrong: {needs}", value)
+                # From outside, the image may yet set it.
+                elif is_used and self.job.container.inside:
+                    yield Conflict(name, f"is not set, and {needs}", value)
+
+    def _conflicts_of(self, library: Library) -> Iterator[Conflict]:
+        """Find what stands in one library's way. Only a library in use has to be built right, or to have a setting."""
+        for rule in library.rules:
+            for conflict in rule(self.process):
+                if library.name in self.usage.in_use or conflict.setting in self.process.env:
+                    yield conflict
+        yield from self._advice_not_followed(library)
+
+    @cached_property
+    def conflicts(self) -> list[tuple[Library, Conflict]]:
+        """The first conflict of each setting, with its library."""
+        found: dict[str, tuple[Library, Conflict]] = {}
+        for library in self.libraries:
+            for conflict in self._conflicts_of(library):
+                found.setdefault(conflict.setting or conflict.effect, (library, conflict))
+        return list(found.values())
+
+    def _sentence(self, conflict: Conflict) -> str:
+        """Tell a conflict, with the setting's value and where that comes from."""
+        if conflict.setting is None:
+            return f"{conflict.effect}."
+        stated = conflict.setting
+        if variable := self.job.container.variables.get(stated):
+            value = "" if variable.value is None else f"={clipped(variable.value, 120)}"
+            stated = f"{stated}{value}, from {variable.origin},"
+        return f"{stated} {conflict.effect}."
+
+    def _fix(self, conflicts: list[Conflict]) -> str:
+        """Write one fix for several conflicts."""
+        remedies = list(dict.fromkeys(conflict.remedy for conflict in conflicts if conflict.remedy))
+        env = [{"name": each.setting, "value": each.better} for each in conflicts if each.better is not None]
+        return self.job.fix(" ".join([*remedies, _SET_IN_ENV]), {"env": env}) if env else " ".join(remedies)
+
+    def notices(self, found: list[tuple[Library, Conflict]]) -> Iterator[Notice]:
+        """Tell conflicts in three notices: what stops the job, what slows it, and what would stop another library."""
+        own = [conflict for library, conflict in found if library.name in self.usage.in_use]
+        for severity in ("error", "warning"):
+            if alike := [conflict for conflict in own if conflict.severity == severity]:
+                yield Notice(alike[0].severity, " ".join(map(self._sentence, alike)), fix=self._fix(alike))
+        others = [
+            (library, conflict)
+            for library, conflict in found
+            if library.name not in self.usage.in_use and conflict.severity == "error"
+        ]
+        if others:
+            titles = joined(dict.fromkeys(library.title for library, _ in others), "or")
+            alike = [conflict for _, conflict in others]
+            caveat = f"That matters only if the job uses {titles}, which it is not seen to do."
+            yield Notice("warning", " ".join([*map(self._sentence, alike), caveat]), fix=self._fix(alike))
 
 
 def libraries_in_use(job: JobOnNode) -> dict[str, str]:
     """Name the libraries that a container is judged for, each with the reason."""
-    collectives = "rccl" if any(gpu.vendor == "amd" for gpu in job.gpus) else "nccl"
-    return {collectives: "nothing shows which library it uses"}
+    return _Settings(job).usage.in_use
+
+
+def conflicts(job: JobOnNode) -> Iterator[Notice]:
+    """Note what in a container's variables, command or libraries keeps it from GPUDirect, or slows it."""
+    settings = _Settings(job)
+    return settings.notices(settings.conflicts)
 
 
 def gid_conflicts(job: JobOnNode) -> Iterator[Notice]:
     """Note a GID index that is pinned to an empty or wrong entry."""
-    yield from ()
+    settings = _Settings(job)
+    found: dict[str, tuple[Library, Conflict]] = {}
+    for library in settings.libraries:
+        heeded = [variable for variable in library.gid_variables if variable.name in settings.process.env]
+        if heeded and (conflict := gids.wrong_index(job, heeded[0])):
+            found.setdefault(heeded[0].name, (library, conflict))
+    return settings.notices(list(found.values()))
+
+
+def open_advice(job: JobOnNode) -> list[Advice]:
+    """List the advice that a container does not follow and that is no finding.
+
+    It is that for its own GPUs and its own libraries, or for every library where nothing shows which it uses.
+    """
+    settings = _Settings(job)
+    used = settings.usage
+    reported = {conflict.setting for _, conflict in settings.conflicts}
+
+    def concerns(name: str) -> bool:
+        is_own = name in used.in_use or name in used.likely
+        return is_own or used.is_guess or (name in LIBRARIES and LIBRARIES[name].for_every_job)
+
+    return [
+        as_advice(row)
+        for row in settings.rows
+        if concerns(row.library) and reported.isdisjoint(row.env) and not settings.follows(row)
+    ]

@@ -7,6 +7,8 @@ from pydantic import Field
 from gpurdma.model.base import Count, Line, Model, Text, Time, Word, at_most
 from gpurdma.model.vocabulary import Distance, Evidence, Network, NodePath, Severity
 
+MOST_ADVICE = 32
+
 
 class Finding(Model):
     """One cause, with the devices that it concerns and its fix."""
@@ -74,7 +76,7 @@ class Conclusions(Verdict):
     findings: Annotated[list[Finding], at_most(maxItems=64)] = Field(
         default_factory=list, description="What is wrong or worth knowing, the root cause first."
     )
-    advice: Annotated[list[Advice], at_most(maxItems=32)] = Field(
+    advice: Annotated[list[Advice], at_most(maxItems=MOST_ADVICE)] = Field(
         default_factory=list, description="Settings for libraries whose defaults would go wrong here."
     )
     conditions: Annotated[list[Condition], at_most(maxItems=8)] = Field(

@@ -39,6 +39,7 @@ class Port:
         self.mtu: int = 128 << int(state.active_mtu)
         self.needs_gid: bool = self.efa or self.roce or bool(state.flags & abi.PORT_GRH_REQUIRED)
         self.atomics = bool(device.atomic_caps)
+        self.shared_receive_queues = bool(device.max_srq)
         self.reads_sent: int = min(device.max_qp_init_rd_atom, _MOST_READS)
         self.reads_served: int = min(device.max_qp_rd_atom, _MOST_READS)
         self.deepest_queue: int = device.max_qp_wr

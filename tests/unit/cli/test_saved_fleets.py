@@ -100,13 +100,13 @@ def left_out(done):
     ("status", "library", "data", "omitted"),
     [
         (ROCE, "nccl", {"NCCL_NET_GDR_LEVEL": "PHB"}, OF_THE_HOST),
-        (ROCE, "mooncake", {}, ["MC_GID_INDEX=3"]),
+        (ROCE, "mooncake", {}, ["MC_GID_INDEX=3", "MC_PKEY_INDEX=1"]),
         (GRACE, "nccl", {}, ["NCCL_NET_GDR_LEVEL=SYS"]),
         (AMD_DMABUF_ONLY, "rccl", {}, ["NCCL_DMABUF_ENABLE=1"]),
         (AMD_DMABUF_ONLY, "ucx", {}, ["UCX_ROCM_COPY_DMABUF=y"]),
         (GOOD, "nccl", {}, []),
     ],
-    ids=["the host's values", "Mooncake's GID", "old versions", "RCCL's mount", "UCX's mount", "nothing"],
+    ids=["the host's values", "Mooncake's indexes", "old versions", "RCCL's mount", "UCX's mount", "nothing"],
 )
 def test_a_config_map_holds_only_what_is_right_in_every_job(status, library, data, omitted):
     done = config_map(status, library=library)

@@ -1,9 +1,8 @@
 import pytest
 
-from gpurdma.diagnosis.advice import TABLE, row_of
+from gpurdma.diagnosis.advice import TABLE, node_rows
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.traits import TRAITS
-from gpurdma.model.conclusions import Advice
 from gpurdma.model.observations import Nic
 from tests.lab.reports import MOVED, SKIPPED, changed, failed, healthy
 
@@ -13,26 +12,44 @@ NO_PEERMEM = {"peermem": failed("register", "EFAULT")}
 NO_EXPORT = {"export": failed("export", "CUDA_ERROR_NOT_SUPPORTED")}
 STRAY = Nic(name="mlx5_8", active=True, gbps=25)
 BREAKS_LATE = {"dmabuf": failed("write", "IBV_WC_REM_OP_ERR")}
+OFF_RC = [
+    "mooncake all MOONCAKE_PROTOCOL=efa",
+    "nvshmem all NVSHMEM_REMOTE_TRANSPORT=libfabric NVSHMEM_LIBFABRIC_PROVIDER=efa",
+]
+"""What the libraries that expect reliable connections need on EFA."""
+ROCE = {"link_layer": "Ethernet"}
+STRICT_MOONCAKE = "mooncake 0.3.8 to 0.3.12 MC_IB_PCI_RELAXED_ORDERING=1"
+ONLY_RAILS = [
+    "ucx all UCX_NET_DEVICES=mlx5_0:1,mlx5_1:1",
+    "mooncake 0.3.12 and later MC_TE_FILTERS=mlx5_0,mlx5_1",
+]
 
 # What differs from a healthy node; then each piece of advice as library, versions and settings.
 CASES = {
     "healthy": ({}, []),
-    "dma-buf alone is what NVIDIA's libraries expect": ({"pair": NO_PEERMEM}, []),
+    "dma-buf alone is what NVIDIA's libraries expect, and Mooncake does not": (
+        {"pair": NO_PEERMEM},
+        ["mooncake 0.3.11 and later WITH_NVIDIA_PEERMEM=0"],
+    ),
     "AMD with both": ({"gpu": AMD}, []),
     "not capable, so no setting helps": ({"pair": {**BREAKS_LATE, **NO_PEERMEM, "distance": "SYS"}}, []),
-    "AWS gives NCCL its own topology": ({"nic": EFA, "pair": {"distance": "PHB"}}, []),
+    "AWS gives NCCL its own topology": ({"nic": EFA, "pair": {"distance": "PHB"}}, OFF_RC),
     "AMD with dma-buf alone": (
         {"gpu": AMD, "pair": NO_PEERMEM},
         [
             "rccl ROCm 7.1 and earlier, at least NCCL_DMABUF_ENABLE=1",
             "ucx 1.15 to 1.22 UCX_ROCM_COPY_DMABUF=y",
             "libfabric 1.21 to 2.4 FI_HMEM_ROCR_USE_DMABUF=1",
+            "mooncake before 0.3.12",
             "mscclpp all",
         ],
     ),
     "AMD whose dma-buf misleads": (
         {"gpu": AMD, "pair": BREAKS_LATE},
-        ["ucx 1.23 and later UCX_ROCM_COPY_DMABUF=n"],
+        [
+            "ucx 1.23 and later UCX_ROCM_COPY_DMABUF=n",
+            "mooncake 0.3.12 and later MOONCAKE_DISABLE_HIP_DMABUF=1",
+        ],
     ),
     "no switch": ({"pair": {"distance": "NODE"}}, ["nccl all NCCL_NET_GDR_LEVEL=PHB"]),
     "another CPU": ({"pair": {"distance": "SYS"}}, ["nccl all NCCL_NET_GDR_LEVEL=SYS"]),
@@ -54,10 +71,17 @@ CASES = {
         {"beside": Nic(name="sibling", active=False, excluded=True, data_direct="0000:15:00.0")},
         ["ucx 1.20 and 1.21 UCX_IB_DIRECT_NIC=n"],
     ),
-    "a stray NIC": ({"beside": STRAY}, ["nccl all NCCL_IB_HCA==mlx5_0,mlx5_1", "mooncake all"]),
+    "a stray NIC": (
+        {"beside": STRAY},
+        [
+            "nccl all NCCL_IB_HCA==mlx5_0,mlx5_1",
+            *ONLY_RAILS,
+            "nvshmem all NVSHMEM_HCA_LIST=mlx5_0:1,mlx5_1:1",
+        ],
+    ),
     "a stray NIC beside AMD": (
         {"beside": STRAY, "gpu": AMD},
-        ["rccl all NCCL_IB_HCA==mlx5_0,mlx5_1", "mooncake all"],
+        ["rccl all NCCL_IB_HCA==mlx5_0,mlx5_1", *ONLY_RAILS],
     ),
     "a stray NIC that is down": ({"beside": STRAY.but(active=False)}, []),
     "a flat VM": (
@@ -67,16 +91,54 @@ CASES = {
     "NVLink to a GPU with a near rail": ({"gpu": {"nvlink": True}, "far": 0}, []),
     "a GID other than 0": (
         {"nic": {"gid_index": 3}},
-        ["nccl before 2.21 NCCL_IB_GID_INDEX=3", "mooncake all MC_GID_INDEX=3"],
+        ["nccl before 2.21 NCCL_IB_GID_INDEX=3", "mooncake before 0.3.8 MC_GID_INDEX=3"],
     ),
     "GIDs that differ between rails": ({"nic": {"gid_index": 3}, "only": 0}, []),
-    "a partition at index 1": ({"nic": {"pkey_index": 1}}, ["nccl all NCCL_IB_PKEY=1"]),
+    "a partition at index 1": (
+        {"nic": {"pkey_index": 1}},
+        ["nccl all NCCL_IB_PKEY=1", "mooncake 0.3.11 and later MC_PKEY_INDEX=1", "nvshmem 3.4.5, at least"],
+    ),
     "the default indexes": ({"nic": {"gid_index": 0, "pkey_index": 0}}, []),
     "AMD with both indexes": (
         {"gpu": AMD, "nic": {"gid_index": 3, "pkey_index": 1}},
-        ["rccl all NCCL_IB_GID_INDEX=3", "rccl all NCCL_IB_PKEY=1", "mooncake all MC_GID_INDEX=3"],
+        [
+            "rccl all NCCL_IB_GID_INDEX=3",
+            "rccl all NCCL_IB_PKEY=1",
+            "mooncake before 0.3.8 MC_GID_INDEX=3",
+            "mooncake 0.3.11 and later MC_PKEY_INDEX=1",
+        ],
     ),
-    "strict ordering in the NIC": ({"nic": {"relaxed_ordering": False}}, ["nccl all"]),
+    "strict ordering in the NIC": ({"nic": {"relaxed_ordering": False}}, ["nccl all", "ucx all"]),
+    "the same beside AMD": ({"gpu": AMD, "nic": {"relaxed_ordering": False}}, ["rccl all", "ucx all"]),
+    "EPYC": ({"host": {"cpu": "AuthenticAMD-25-1"}}, ["ucx before 1.18 UCX_IB_PCI_RELAXED_ORDERING=on"]),
+    "RoCE in one subnet": ({"nic": {**ROCE, "subnet": "10.0.0.0/16"}}, [STRICT_MOONCAKE]),
+    "a subnet for each rail": (
+        {"nic": ROCE, "subnets": True},
+        ["nccl all NCCL_CROSS_NIC=0", STRICT_MOONCAKE],
+    ),
+    "a subnet for each of AMD's rails": (
+        {"gpu": AMD, "nic": ROCE, "subnets": True},
+        ["rccl all NCCL_CROSS_NIC=0 NCCL_PXN_DISABLE=0", STRICT_MOONCAKE],
+    ),
+    "a forced traffic class": (
+        {"nic": {**ROCE, "forced_traffic_class": 236}},
+        ["nccl 2.28 and later NCCL_IB_TC=236", STRICT_MOONCAKE, "nvshmem all NVSHMEM_IB_TRAFFIC_CLASS=236"],
+    ),
+    "no shared receive queues": (
+        {"gpu": AMD, "nic": {"driver": "ionic", "shared_receive_queues": False}},
+        ["ucx 1.22 and earlier, at least"],
+    ),
+    "AMD in a flat VM": ({"gpu": AMD, "host": {"virtual_topology": True}}, ["rccl all"]),
+    "a dma-buf that registers and fails": (
+        {"pair": BREAKS_LATE},
+        [
+            "nccl 2.13 and later NCCL_DMABUF_ENABLE=0",
+            "ucx 1.16 and later UCX_CUDA_COPY_DMABUF=no",
+            "libfabric 2.0 and later FI_HMEM_CUDA_USE_DMABUF=0",
+            "nvshmem all NVSHMEM_IB_DISABLE_DMABUF=1",
+            "mscclpp 0.7 and later",
+        ],
+    ),
     "Emerald Rapids": (
         {"host": {"cpu": "GenuineIntel-6-207"}},
         ["ucx 1.20 and earlier, at least UCX_IB_PCI_RELAXED_ORDERING=try"],
@@ -102,6 +164,7 @@ CASES = {
             "ucx 1.16 and later UCX_CUDA_COPY_DMABUF=no",
             "libfabric 2.0 and later FI_HMEM_CUDA_USE_DMABUF=0",
             "aws-ofi-nccl 1.13.0, 1.13.1, and 1.14.2 and later OFI_NCCL_DISABLE_DMABUF=1",
+            *OFF_RC,
             "mscclpp 0.7 and later",
         ],
     ),
@@ -111,17 +174,20 @@ CASES = {
             "libfabric 2.4 and earlier, at least",
             "aws-ofi-nccl 1.13.2 to 1.14.1 OFI_NCCL_DISABLE_DMABUF=0",
             "aws-ofi-nccl all",
+            *OFF_RC,
         ],
     ),
-    "an early EFA": ({"nic": {**EFA, "device_id": "1d0f:efa1"}}, ["aws-ofi-nccl 1.14.2 to 1.19.1"]),
+    "an early EFA": ({"nic": {**EFA, "device_id": "1d0f:efa1"}}, ["aws-ofi-nccl 1.14.2 to 1.19.1", *OFF_RC]),
     "no GPUDirect attribute": ({"gpu": {"rdma_supported": False}}, ["nccl all"]),
     "GDRCopy": ({"host": {"modules": ["gdrdrv"]}}, ["gdrcopy all"]),
 }
 
 
 def advice(changes):
-    def node(beside=None, far=None, **changes):
+    def node(beside=None, far=None, subnets=False, **changes):
         status = changed(healthy(2), **changes)
+        for index in range(2 if subnets else 0):
+            status = changed(status, nic={"subnet": f"10.0.{index}.0/24"}, only=index)
         status = status if far is None else changed(status, pair={"distance": "SYS"}, only=far)
         return status.but(nics=[*status.nics, beside]) if beside else status
 
@@ -137,11 +203,19 @@ def test_advice_only_where_a_default_goes_wrong(changes, expected):
     assert list(map(" ".join, given)) == expected
 
 
-def test_a_value_of_the_host_is_marked_so_and_advice_leads_back_to_its_conditions():
-    for row in filter(lambda row: row.env, TABLE):
-        assert bool(row.host_only) == any("{" in value for value in row.env.values())
-        found = row_of(Advice(library=row.library, versions=row.versions, env=dict(row.env)))
-        assert (found.host_only, found.condition) == (row.host_only, row.condition)
+def test_a_name_or_an_index_of_the_host_is_marked_so():
+    for row in TABLE:
+        own = [value for value in row.env.values() if "{" in value and value != "{traffic_class}"]
+        assert bool(row.host_only) == bool(own)
+
+
+def test_the_advice_of_a_report_without_observations_keeps_its_conditions():
+    whole = judge(changed(healthy(2), nic={"gid_index": 3}, pair={"distance": "SYS"}))
+    refused = whole.but(gpus=None, nics=None, pairs=None, refusal="too large")
+    assert [(row.env, row.host_only) for row in node_rows(refused)] == [
+        (row.env, row.host_only) for row in node_rows(whole)
+    ]
+    assert [bool(row.host_only) for row in node_rows(refused)] == [False, True, True]
 
 
 def test_every_row_has_a_case_and_names_known_traits():
@@ -153,8 +227,6 @@ def test_every_row_has_a_case_and_names_known_traits():
 
 
 def test_only_advice_with_settings_for_a_librarys_latest_release_blocks_a_job():
-    blocking = [row for row in TABLE if row.blocks]
-    assert {row.library for row in blocking} == {"nccl", "rccl"}
-    for row in blocking:
+    for row in filter(lambda row: row.blocks, TABLE):
         assert row.env
         assert row.versions.endswith(("all", "and later", "at least"))

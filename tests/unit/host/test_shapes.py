@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from gpurdma.diagnosis.advice import node_rows
 from gpurdma.host import vpd
 from gpurdma.host.scanning import scan
 from tests.lab import shapes
@@ -92,14 +93,15 @@ def test_a_nic_that_is_gone_is_named_and_nothing_routes_round_it(tmp_path):
     status = probed(tree)
     assert summary(status) == "dmabuf unhealthy RailMissing"
     assert status.findings[0].devices == ["0000:32:01.0", gpu_address(2)]
-    assert status.advice == []
+    assert not any(row.host_only for row in node_rows(status))
 
 
 def test_a_nic_that_is_gone_with_its_port_is_still_a_fault(tmp_path):
     tree = shapes.baseboard(tmp_path)
     unplug(tree, "0000:32:01.0")
     status = probed(tree)
-    assert (summary(status), status.advice) == ("dmabuf unhealthy RailMissing", [])
+    assert summary(status) == "dmabuf unhealthy RailMissing"
+    assert not any(row.host_only for row in node_rows(status))
 
 
 @pytest.mark.parametrize("gone", [gpu_address(2), "0000:32:00.0"], ids=["an empty port", "a hidden port"])
@@ -411,6 +413,7 @@ def test_what_advice_needs_to_know_of_the_host(tmp_path):
     status = probed(tree)
     assert [advice.library for advice in status.advice] == [
         "nccl",
+        "ucx",
         "ucx",
         "nvshmem",
         "rdma-shared-device-plugin",

@@ -154,7 +154,6 @@ def test_the_fix_asks_for_as_many_efas_as_the_gpus_have_rails():
         (FAR, {"NCCL_NET_GDR_LEVEL": "PIX"}, "PHB"),
         (NODE, {"NCCL_IB_HCA": "=mlx5_0"}, "=mlx5_0,mlx5_1,mlx5_2,mlx5_3"),
         (NODE, {"NCCL_IB_HCA": "^mlx5"}, "=mlx5_0,mlx5_1,mlx5_2,mlx5_3"),
-        (NODE, {"UCX_IB_GPU_DIRECT_RDMA": "no"}, "try"),
         (ONLY_DMABUF, {"NCCL_DMABUF_ENABLE": "0"}, "1"),
         (EFA, {"NCCL_NET_PLUGIN": "none"}, "ofi"),
         (EFA, {"FI_PROVIDER": "^efa"}, "efa"),

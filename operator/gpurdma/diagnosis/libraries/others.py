@@ -1,6 +1,6 @@
 """The libraries and tools for which there is only advice."""
 
-from gpurdma.diagnosis.libraries.library import Library
+from gpurdma.diagnosis.libraries.library import Library, Signs
 from gpurdma.diagnosis.libraries.row import NO_FALLBACK, Row
 
 _TITLES = {
@@ -9,6 +9,10 @@ _TITLES = {
     "verbs": "libibverbs",
     "rdma-shared-device-plugin": "the RDMA shared device plugin",
     "gdrcopy": "GDRCopy",
+}
+_SIGNS = {
+    "mscclpp": Signs(variables=("MSCCLPP_",), image="mscclpp"),
+    "mori": Signs(command=r"\bmori(?:io)?(?:connector)?\b", variables=("MORI_",)),
 }
 
 _ADVICE = [
@@ -29,6 +33,12 @@ _ADVICE = [
 ]  # fmt: skip
 
 LIBRARIES = [
-    Library(name=name, title=title, advice=[row for row in _ADVICE if row.library == name])
+    Library(
+        name=name,
+        title=title,
+        signs=_SIGNS.get(name, Signs()),
+        advice=[row for row in _ADVICE if row.library == name],
+        for_every_job=name not in _SIGNS,
+    )
     for name, title in _TITLES.items()
 ]

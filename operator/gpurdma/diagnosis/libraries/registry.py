@@ -9,7 +9,9 @@ from gpurdma.diagnosis.libraries import (
     nvshmem,
     others,
     rccl,
+    sglang,
     ucx,
+    vllm,
 )
 
 LIBRARIES = {
@@ -23,6 +25,8 @@ LIBRARIES = {
         aws_ofi_nccl.LIBRARY,
         mooncake.LIBRARY,
         nvshmem.LIBRARY,
+        vllm.LIBRARY,
+        sglang.LIBRARY,
         *others.LIBRARIES,
     )
 }

@@ -20,6 +20,8 @@ class Row:
     """What its settings need of a container, and what they break without it."""
     any_version: bool = False
     """The other versions ignore its settings, or have them as their default."""
+    settled_by: tuple[str, ...] = ()
+    """Variables with which a job has settled the matter in its own way. The library's rules judge their values."""
     blocks: bool = False
     """Without its settings the library's latest release gets no GPUDirect here, so a job that lacks them is blocked.
 
@@ -60,3 +62,15 @@ STRAY_NICS = (
 )
 OTHER_PARTITION = f"It uses the partition key at index 0, which is no full member here. But {HOST_PKEY}."
 BEST_GID = f"This is the rails' best GID. But {HOST_GID}."
+NO_RELAXED_ORDERING = (
+    "It asks for relaxed ordering in vain, which can halve the rate."
+    " Allow it in the NIC's and the host's firmware."
+)
+ESCAPES_CLASS = (
+    "Queues that the GPU drives escape the traffic class that the NIC's driver forces, and run in class 0."
+)
+ACROSS_RAILS = (
+    "The rails are in different subnets."
+    " Unless those are routed to each other, connecting across rails times out."
+)
+NOT_ROUTED = "it is needed only where the rails' subnets are not routed to each other"

@@ -71,6 +71,9 @@ class Nic(Model):
         None, description="Its interface answers ARP for the addresses of other interfaces too."
     )
     atomics: bool | None = Field(None, description="Whether it can do remote atomic operations.")
+    shared_receive_queues: bool | None = Field(
+        None, description="False where it has no shared receive queues."
+    )
     relaxed_ordering: Scanned[bool | None] = Field(
         None, description="Whether its PCIe function is allowed to use relaxed ordering."
     )

@@ -55,6 +55,9 @@ class Pair(Attempts):
     distance: Scanned[Distance | None] = Field(
         None, description="What lies between them, as nvidia-smi names it."
     )
+    nested_switches: Scanned[bool | None] = Field(
+        None, description="They are at PXB within one Broadcom chip, which NCCL counts as one switch."
+    )
     acs_redirect: Scanned[Annotated[list[Word], at_most(maxItems=32)] | None] = Field(
         None, description="The bridges that redirect their traffic. Absent where one could not be read."
     )

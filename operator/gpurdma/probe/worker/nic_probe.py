@@ -69,6 +69,8 @@ class NicProbe:
         self._gid_index = target["gid_index"]
         self._host = _HostMemory()
         self._tell(mtu=self.port.mtu, atomics=self.port.atomics, pkey_index=self.port.pkey_index)
+        if not self.port.shared_receive_queues:
+            self._tell(shared_receive_queues=False)
 
     def _tell(self, **facts: object) -> None:
         self._journal.tell({"nics": {self._target["nic"]: facts}})

@@ -10,5 +10,5 @@ ADVICE = [
     Row("aws-ofi-nccl", "all", "nvidia dmabuf-only efa old-uname",
         "It refuses dma-buf on a kernel numbered below 5.12, whatever was backported."),
     Row("aws-ofi-nccl", "1.13.0, 1.13.1, and 1.14.2 and later", "nvidia peermem-only efa import-misleads",
-        NO_FALLBACK, {"OFI_NCCL_DISABLE_DMABUF": "1"}, any_version=True),
+        NO_FALLBACK, {"OFI_NCCL_DISABLE_DMABUF": "1"}, any_version=True, blocks=True),
 ]  # fmt: skip

@@ -1,11 +1,16 @@
 """What to set for NCCL, where its defaults go wrong."""
 
+from gpurdma.diagnosis.libraries.nccl.variables import OWN_LEVEL
 from gpurdma.diagnosis.libraries.row import (
+    ACROSS_RAILS,
     BEST_GID,
+    ESCAPES_CLASS,
     HOST_GID,
     HOST_NAMES,
     HOST_PKEY,
     NO_FALLBACK,
+    NO_RELAXED_ORDERING,
+    NOT_ROUTED,
     OTHER_PARTITION,
     STRAY_NICS,
     TOO_FAR,
@@ -13,10 +18,13 @@ from gpurdma.diagnosis.libraries.row import (
 )
 
 ADVICE = [
-    Row("nccl", "all", "nvidia capable via-cpu !grace !efa", TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"}, blocks=True),
-    Row("nccl", "all", "nvidia capable between-cpus", TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"}, blocks=True),
+    Row("nccl", "all", "nvidia capable via-cpu !grace !efa", TOO_FAR, {"NCCL_NET_GDR_LEVEL": "PHB"},
+        settled_by=OWN_LEVEL, blocks=True),
+    Row("nccl", "all", "nvidia capable between-cpus", TOO_FAR, {"NCCL_NET_GDR_LEVEL": "SYS"},
+        settled_by=OWN_LEVEL, blocks=True),
     Row("nccl", "before 2.27", "nvidia capable via-cpu grace",
-        "It skips GPUDirect for a NIC that hangs off the Grace CPU.", {"NCCL_NET_GDR_LEVEL": "SYS"}),
+        "It skips GPUDirect for a NIC that hangs off the Grace CPU.",
+        {"NCCL_NET_GDR_LEVEL": "SYS"}, settled_by=OWN_LEVEL),
     Row("nccl", "2.13 and later", "nvidia peermem-only import-misleads", NO_FALLBACK,
         {"NCCL_DMABUF_ENABLE": "0"}, any_version=True, blocks=True),
     Row("nccl", "2.13", "nvidia peermem-only exports !import-misleads",
@@ -28,7 +36,8 @@ ADVICE = [
     Row("nccl", "before 2.27", "nvidia dmabuf data-direct",
         "It does not know Data Direct, which these rails need. Use 2.27 or later."),
     Row("nccl", "all", "nvidia capable virtual !efa",
-        "It cannot see which NIC is near which GPU. Mount the provider's topology file, and name it in NCCL_TOPO_FILE."),
+        "It cannot see which NIC is near which GPU. Mount the provider's topology file, and name it in NCCL_TOPO_FILE.",
+        settled_by=("NCCL_TOPO_FILE",)),
     Row("nccl", "all", "nvidia capable stray-nics !efa", STRAY_NICS,
         {"NCCL_IB_HCA": "={rails}"}, host_only=HOST_NAMES),
     Row("nccl", "before 2.21", "nvidia capable gid", BEST_GID, {"NCCL_IB_GID_INDEX": "{gid}"}, host_only=HOST_GID),
@@ -37,6 +46,8 @@ ADVICE = [
     Row("nccl", "2.27 and later", "data-direct-fails",
         "It fails where Data Direct does. Until that is mended, this sends traffic through the CPU, which is slower.",
         {"NCCL_IB_DATA_DIRECT": "0"}, any_version=True, blocks=True),
-    Row("nccl", "all", "nvidia capable strict-ordering",
-        "It asks for relaxed ordering in vain, which can halve the rate. Allow it in the NIC's and the host's firmware."),
+    Row("nccl", "all", "nvidia capable strict-ordering", NO_RELAXED_ORDERING),
+    Row("nccl", "2.28 and later", "nvidia capable mlx5 forced-class", ESCAPES_CLASS,
+        {"NCCL_IB_TC": "{traffic_class}"}, any_version=True, settled_by=("NCCL_GIN_IB_TC",)),
+    Row("nccl", "all", "nvidia capable rail-subnets", ACROSS_RAILS, {"NCCL_CROSS_NIC": "0"}, needs=NOT_ROUTED),
 ]  # fmt: skip
