@@ -73,7 +73,7 @@ class Nccl:
             f"-Wl,--version-script={source}.map",
         ]
         subprocess.run([*build, "-o", self.verbs / "libibverbs.so"], check=True)
-        query = ["nvidia-smi", "-i0", "--query-gpu=pci.bus_id", "--format=csv,noheader"]
+        query = ["nvidia-smi", "--id=0", "--query-gpu=pci.bus_id", "--format=csv,noheader"]
         self.gpu = subprocess.check_output(query, text=True).strip().lower()[-12:]
 
     def run(self, folder, layout, env, *work):
