@@ -107,16 +107,15 @@ def explain_log(job: JobLog, nodes: Mapping[str, Status]) -> LogExplanation:
 
 def unseen_in(job: JobLog) -> Iterator[str]:
     """Say what the logs leave open, and what would show it. Each text follows "Could not see"."""
+    with_rdma = {each.library for each in job.processes if each.has_rdma}
+    quiet = [library for library in _SAY_NOTHING_OF_MEMORY if library in with_rdma]
     if job.is_empty:
         yield f"anything: the log is empty. {_switches(job)}, and keep standard error too"
     elif not job.libraries:
         yield f"any line that says how the job sends. {_switches(job)}"
-    elif job.transport == "unknown":
+    elif job.transport == "unknown" and (not quiet or with_rdma.difference(quiet)):
         yield f"the transport. {_switches(job)}"
-    quiet = [
-        each.library for each in job.processes if each.has_rdma and each.library in _SAY_NOTHING_OF_MEMORY
-    ]
-    if quiet and job.transport == "unknown":
+    elif job.transport == "unknown":
         yield (
             f"whose memory {titles(quiet)} sends by RDMA, which its log never says. "
             "While the job runs, `kubectl gpurdma explain job/NAME` asks the node's kernel"
