@@ -9,6 +9,7 @@ import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 
 from gpurdma.diagnosis.libraries.log_format import Line, LogFormat
 from gpurdma.diagnosis.libraries.registry import LIBRARIES
@@ -22,6 +23,8 @@ MOST_REPEATS = 25_000
 _BEFORE_A_MARKER = 8
 """So many bytes before a marker count in telling a repeat, which keeps a channel's two directions apart."""
 _LONGEST_START = 256
+_RARE = 64
+"""Times in a window."""
 
 FORMATS: dict[str, LogFormat] = {name: library.log for name, library in LIBRARIES.items() if library.log}
 
@@ -134,13 +137,26 @@ class Search:
 
 def _occurrences(window: Window, kinds: list[Kind]) -> Iterator[tuple[int, Kind]]:
     """Find the lines of the kinds that share a marker, in one pass."""
-    data = window.data
-    for match in _start_of_any([kind.line for kind in kinds]).finditer(data, window.start):
-        position = match.start()
-        if position >= window.end:
-            return
+    for position in _candidates(window, kinds):
         for kind in kinds:
-            if kind.start.match(data, position):
-                if not (kind.is_routine and kind.is_repeat(data, position)):
+            if kind.start.match(window.data, position):
+                if not (kind.is_routine and kind.is_repeat(window.data, position)):
                     yield position, kind
                 break
+
+
+def _candidates(window: Window, kinds: list[Kind]) -> Iterator[int]:
+    """Find a marker, in order. A search for bytes is faster where it is rare, and a pattern where it is common."""
+    marker = kinds[0].line.marker
+    last_ones = []
+    end = window.end
+    while len(last_ones) < _RARE:
+        position = window.data.rfind(marker, window.start, end + len(marker) - 1)
+        if position < 0:
+            break
+        last_ones.append(position)
+        end = position
+    else:
+        matches = _start_of_any([kind.line for kind in kinds]).finditer(window.data, window.start)
+        yield from takewhile(lambda position: position < end, (match.start() for match in matches))
+    yield from reversed(last_ones)
