@@ -84,7 +84,9 @@ def test_the_name_of_a_log_and_its_text_stay_text(tmp_path, output):
     assert ("__a__" in printed) == (output == "table")
 
 
-@pytest.mark.parametrize(("compress", "program"), [(gzip.compress, "zcat"), (lzma.compress, "xzcat"), (bz2.compress, "bzcat")])
+@pytest.mark.parametrize(
+    ("compress", "program"), [(gzip.compress, "zcat"), (lzma.compress, "xzcat"), (bz2.compress, "bzcat")]
+)
 def test_an_archive_is_refused_with_the_way_to_read_it(compress, program):
     result = run("--log", "-", stdin=compress(as_bytes(DIED)))
     assert result.exit_code == 2

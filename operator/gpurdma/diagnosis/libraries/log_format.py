@@ -60,10 +60,10 @@ def tells(*facts: Fact) -> Callable[[re.Match[str]], Iterable[Fact]]:
 def nccl_style_origin(name: str) -> re.Pattern[str]:
     """Match `host:pid:thread [gpu] file:line NAME WARN`, which NCCL writes and NVSHMEM has taken over.
 
-    People who share a log often put `<name>` for the host.
+    People who share a log often put `<name>` for the host, and a machine without a name is `(none)`.
     """
     return re.compile(
-        rf"(?<![\w.-])(?P<host>[\w.-]++)>?:(?P<pid>{NUMBER}):\d++ \[(?P<gpu>-?{NUMBER})\] "
+        rf"(?<![\w.-])(?P<host>[\w.-]++)[>)]?:(?P<pid>{NUMBER}):\d++ \[(?P<gpu>-?{NUMBER})\] "
         rf"[^\[\]]{{0,300}}?{name} (?:INFO|WARN) ",
         re.ASCII,
     )

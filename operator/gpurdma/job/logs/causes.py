@@ -18,6 +18,7 @@ _BEFORE_AN_ERROR = timedelta(minutes=10)
 _AFTER_AN_ERROR = timedelta(minutes=2)
 """Retries take a while to run out, and the agent notes a drop only at its next look."""
 _WIDEST_ZONE = timedelta(hours=14)
+_FIRST_KERNEL_WITH_HANDOVER = (6, 16)
 
 
 @dataclass(frozen=True)
@@ -218,11 +219,14 @@ def no_translation(status: Status, case: Case) -> Evidence:
 
 
 def no_handover(status: Status, _: Case) -> Evidence:
-    return (
-        Evidence("ruled-out", "Kexec handover holds no pages.")
-        if status.host.kexec_handover is False
-        else _NO_WORD
-    )
+    kernel = status.host.kernel_version
+    if status.host.kexec_handover is False or (kernel and kernel < _FIRST_KERNEL_WITH_HANDOVER):
+        return Evidence("ruled-out", "Kexec handover holds no pages.")
+    if kernel:
+        return Evidence(
+            "possible", f"The kernel is {status.host.kernel}, and the report does not say if it is on."
+        )
+    return _NO_WORD
 
 
 def link_dropped(status: Status, case: Case) -> Evidence:

@@ -109,10 +109,16 @@ def unseen_in(job: JobLog) -> Iterator[str]:
     """Say what the logs leave open, and what would show it. Each text follows "Could not see"."""
     with_rdma = {each.library for each in job.processes if each.has_rdma}
     quiet = [library for library in _SAY_NOTHING_OF_MEMORY if library in with_rdma]
+    on_tcp = [each.library for each in job.processes if each.has_tcp_alone and not each.is_local]
     if job.is_empty:
         yield f"anything: the log is empty. {_switches(job)}, and keep standard error too"
     elif not job.libraries:
         yield f"any line that says how the job sends. {_switches(job)}"
+    elif job.transport == "unknown" and on_tcp:
+        yield (
+            f"whether the job has several nodes. {titles(on_tcp)} has chosen TCP, which is harmless only on one. "
+            "Add the log of another of its pods"
+        )
     elif job.transport == "unknown" and (not quiet or with_rdma.difference(quiet)):
         yield f"the transport. {_switches(job)}"
     elif job.transport == "unknown":

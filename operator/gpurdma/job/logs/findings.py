@@ -39,7 +39,7 @@ RULES = [
     ),
     Rule(
         "PeerStoppedAnswering",
-        "A transfer ran out of retries: status 12, or EFA's unresponsive receiver.",
+        "A transfer ran out of retries: status 12, UCX's endpoint timeout, or EFA's unresponsive receiver.",
         "Find the pod that ended or the link that dropped first, with `explain KIND/NAME`. Otherwise check the links.",
     ),
     Rule(

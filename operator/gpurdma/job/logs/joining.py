@@ -33,6 +33,7 @@ class Process:
     """Each way in which it sends between nodes."""
     is_local: bool = False
     has_rdma: bool = False
+    has_tcp_alone: bool = False
     nics: tuple[str, ...] = ()
     clues: tuple[Clue, ...] = ()
     failure: Failure | None = None
@@ -146,6 +147,7 @@ def _processes(
             carriages=() if is_local else tuple(sorted(carriages)),
             is_local=is_local,
             has_rdma=any(choice.network != "tcp" for choice in testimony.choices),
+            has_tcp_alone={choice.network for choice in testimony.choices} == {"tcp"},
             nics=tuple(sorted(nics, key=natural)),
             clues=testimony.clues,
             failure=_with_nic(testimony.failure, nics) if gpu == failed_gpu else None,

@@ -188,6 +188,11 @@ def test_a_drop_counts_on_that_rail_and_at_that_time(lines, node, standing):
     assert standings(lines, node=node)["LinkDropped"] == standing
 
 
+@pytest.mark.parametrize(("kernel", "standing"), [("6.8.0", "ruled-out"), ("7.0.0-1019-nvidia", "possible")])
+def test_kexec_handover_needs_a_kernel_that_has_it(kernel, standing):
+    assert standings(NO_MEMORY, node=changed(NODE, host={"kernel": kernel}))["KexecHandover"] == standing
+
+
 def test_two_reports_show_that_their_mtus_differ():
     nodes = {"a": changed(ROCE, nic={"mtu": 1024}), "b": changed(ROCE, nic={"mtu": 4096})}
     assert holding([completion(1, 1)], **nodes) == ["MtuDiffers"]

@@ -172,6 +172,15 @@ def test_a_fused_device_names_its_ports(messages):
     assert process.nics == ("mlx5_2", "mlx5_3")
 
 
+def test_a_host_without_a_name_still_has_its_processes():
+    (process,) = processes([TCP_LANES.replace("decode-0", "(none)")])
+    assert (process.host, process.pid) == ("(none)", 77)
+
+
+def test_tcp_on_who_knows_how_many_nodes_is_said():
+    assert "has chosen TCP" in explained([ucx("  ep_cfg[0]: tag(tcp/eth0)")]).unseen[0]
+
+
 def test_rccl_is_told_by_its_version():
     assert explained(["RCCL version : 2.22.3-HEAD:9a0e6a1", *nccl_job(16)]).libraries == ["rccl"]
 
@@ -285,6 +294,19 @@ ERRORS = {
     ),
     "UCX has no way": (
         ucx("no active messages transport to decode-1:9: self/memory - ...", "ERROR"),
+        {"code": CONNECT},
+    ),
+    "UCX times out": (
+        ucx("ep 0x7f705ace7000: error 'Endpoint timeout' on rc_verbs/rxe0:1 will not be handled", "DIAG"),
+        {"code": RETRIES, "nic": "rxe0"},
+    ),
+    "UCX aborts on a timeout": (
+        "[(none):213  :0:213]       ud_ep.c:276  Fatal: UD endpoint 0x55fb1e2efef0 to <no debug data>: "
+        "unhandled timeout error",
+        {"code": RETRIES},
+    ),
+    "UCX has no device": (
+        ucx("no usable transports/devices (asked dc on all devices)", "ERROR"),
         {"code": CONNECT},
     ),
     "NIXL": (

@@ -24,6 +24,11 @@ from gpurdma.diagnosis.libraries.log_format import ADDRESS, COMPLETION, NIC, NUM
 _GATE = b" UCX  "
 _ERROR = b" UCX  ERROR "
 
+_TIMEOUT = Failure(kind="retries", message="an endpoint timeout")
+_RESET = Failure(kind="closed", message="a connection that its peer reset")
+_NO_TRANSPORT = Failure(kind="connect", message="no transport that reaches the peer")
+_NO_DEVICE = Failure(kind="connect", message="no usable transport or device")
+
 _RDMA_LANE = re.compile(rf"\b(?:(?:rc|dc|ud|gga)_(?:mlx5|verbs)|rc_gda|rc|ud|srd)/(?:cuda\d++-)?({NIC})")
 _TCP_LANE = re.compile(rf"\btcp/(?!lo\b)({NIC})")
 _KEEPALIVE = re.compile(r"\bka\([^()]*+\)")
@@ -112,6 +117,13 @@ def _event(found: re.Match[str]) -> Iterator[Fact]:
     return event_facts(found["event"], found["nic"])
 
 
+def _endpoint(found: re.Match[str]) -> Iterator[Fact]:
+    """Read the error of an endpoint whose program has no handler for it."""
+    lane = _RDMA_LANE.search(found.string)
+    failure = _TIMEOUT if found["error"] == "Endpoint timeout" else _RESET
+    yield replace(failure, nic=lane[1] if lane else None)
+
+
 def _unavailable(found: re.Match[str]) -> Iterator[Fact]:
     """Read which of the devices or transports that its variables name UCX does not have."""
     if found["kind"] == "network device" or re.search(r"'(?:rc|dc|ud|ib|srd)", found["names"]):
@@ -127,8 +139,6 @@ def _lanes_lines(then: bytes) -> list[Line]:
         for marker in (b"inter-node cfg#", b"ep_cfg[")
     ]
 
-
-_NO_TRANSPORT = Failure(kind="connect", message="no transport that reaches the peer")
 
 _LINES = (
     *_lanes_lines(rb"tcp/"),
@@ -154,6 +164,14 @@ _LINES = (
         read=_mapping,
     ),
     Line(gate=_ERROR, marker=b"ibv_create_ah(", pattern=r"ERROR ++ibv_create_ah", read=_address_handle),
+    Line(gate=_ERROR, marker=b"no usable transports/devices", read=tells(_NO_DEVICE, Clue("no-device"))),
+    Line(
+        gate=_GATE,
+        marker=b": error '",
+        pattern=r"error '(?P<error>Endpoint timeout|Connection reset)",
+        read=_endpoint,
+    ),
+    Line(marker=b": unhandled timeout error", read=tells(_TIMEOUT)),
     Line(gate=_ERROR, marker=b"error modifying QP to ", read=_queue_pair),
     Line(gate=_ERROR, marker=b"ibv_create_cq(", pattern=r"ERROR .{0,80}?ibv_create_cq", read=_queue),
     Line(
@@ -179,7 +197,7 @@ _LINES = (
 LOG = LogFormat(
     lines=_LINES,
     origin=re.compile(
-        rf"(?:\[(?P<epoch>\d{{10}}\.\d{{6}})\] )?\[(?P<host>[A-Za-z0-9][\w.-]*+):(?P<pid>{NUMBER}) *+:[\w:-]++\] ",
+        rf"(?:\[(?P<epoch>\d{{10}}\.\d{{6}})\] )?\[(?P<host>[\w.()-]++):(?P<pid>{NUMBER}) *+:[\w:-]++\] ",
         re.ASCII,
     ),
     switch="UCX_LOG_LEVEL=info UCX_PROTO_INFO=y",
