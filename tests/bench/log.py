@@ -39,7 +39,7 @@ def many_ranks(size: int) -> Iterator[bytes]:
     lengths = (len(as_bytes(nccl_rank(MANY_RANKS // 2, MANY_RANKS, channels=each))) for each in count(1))
     channels, length = next(each for each in enumerate(lengths, 1) if each[1] * MANY_RANKS >= size)
     every = (as_bytes(nccl_rank(rank, MANY_RANKS, channels=channels)) for rank in range(MANY_RANKS))
-    return islice(every, size // length + MANY_RANKS // 20 * (size >= 10**9))
+    return every if channels > 1 else islice(every, size // length)
 
 
 def one_line(size: int) -> Iterator[bytes]:

@@ -69,7 +69,7 @@ def test_json_and_yaml_say_the_same(report):
     assert yaml.safe_load(run(report, "--log", "-", "-o", "yaml", stdin=as_bytes(DIED)).stdout) == as_json
     status = as_json["status"]
     assert (status["answer"], status["transport"]) == ("blocked", "gpudirect")
-    assert [(each["name"], each["standing"]) for each in status["causes"]][0] == ("Iommu", "holds")
+    assert (status["causes"][0]["name"], status["causes"][0]["standing"]) == ("Iommu", "holds")
     assert status["processes"][0]["error"]["code"] == "GpuMemoryAccessFailed"
 
 

@@ -9,7 +9,6 @@ import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
 
 from gpurdma.diagnosis.libraries.log_format import Line, LogFormat
 from gpurdma.diagnosis.libraries.registry import LIBRARIES
@@ -148,7 +147,7 @@ def _occurrences(window: Window, kinds: list[Kind]) -> Iterator[tuple[int, Kind]
 def _candidates(window: Window, kinds: list[Kind]) -> Iterator[int]:
     """Find a marker, in order. A search for bytes is faster where it is rare, and a pattern where it is common."""
     marker = kinds[0].line.marker
-    last_ones = []
+    last_ones: list[int] = []
     end = window.end
     while len(last_ones) < _RARE:
         position = window.data.rfind(marker, window.start, end + len(marker) - 1)
@@ -156,7 +155,9 @@ def _candidates(window: Window, kinds: list[Kind]) -> Iterator[int]:
             break
         last_ones.append(position)
         end = position
-    else:
-        matches = _start_of_any([kind.line for kind in kinds]).finditer(window.data, window.start)
-        yield from takewhile(lambda position: position < end, (match.start() for match in matches))
+    if len(last_ones) == _RARE:
+        for match in _start_of_any([kind.line for kind in kinds]).finditer(window.data, window.start):
+            if match.start() >= end:
+                break
+            yield match.start()
     yield from reversed(last_ones)
