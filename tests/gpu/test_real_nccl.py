@@ -22,6 +22,7 @@ from tests.lab.tools import ROOT
 
 pytestmark = [
     pytest.mark.gpu,
+    pytest.mark.timeout(900),
     pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs an NVIDIA GPU"),
 ]
 

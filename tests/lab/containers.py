@@ -1,6 +1,7 @@
 """Imagined containers on imagined nodes, judged by the product's own rules."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -48,16 +49,20 @@ def explain(
     maps: Any = (),
     offered: Any = (),
     placement: Any = (),
+    known: Any = (),
     **fields: Any,
 ) -> Explanation:
-    """`fields` are the container's, `offered` is the Node's allocatable, and `placement` goes to JobOnNode."""
+    """`fields` are the container's, `offered` is the Node's allocatable, and `placement` goes to JobOnNode.
+
+    `known` holds fields of the Container that come from neither its spec nor its inside.
+    """
     container = {"name": "train", **fields}
     whole = {
         "metadata": {"annotations": dict(annotations)},
         "spec": {"containers": [container], **dict(pod)},
         "status": {},
     }
-    stated = spec.read_container(whole, "train", dict(claims))
+    stated = replace(spec.read_container(whole, "train", dict(claims)), **dict(known))
     seen = describe(stated, trace(whole, container, dict(maps)), inside, "exec was refused")
     resources = spec.offered_rdma({"status": {"allocatable": dict(offered)}})
     return explain_job(JobOnNode(seen, judge(node), resources, **dict(placement)), "gpu-0")

@@ -20,6 +20,11 @@ class UniqueId(ctypes.Structure):
     _fields_ = (("internal", ctypes.c_ubyte * 128),)
 
 
+def _say(line: str) -> None:
+    """Write a line in one piece, as NCCL's threads write there too."""
+    os.write(sys.stdout.fileno(), f"{line}\n".encode())
+
+
 def _wait(has_happened: Callable[[], object]) -> None:
     deadline = time.monotonic() + _SECONDS
     while not has_happened() and time.monotonic() < deadline:
@@ -53,7 +58,7 @@ def _reduce(cuda: ctypes.CDLL, nccl: ctypes.CDLL, communicator: ctypes.c_void_p)
     if not status.value and cuda.cuStreamQuery(None) == 0:
         total = ctypes.c_int()
         cuda.cuMemcpyDtoH_v2(ctypes.byref(total), memory, ctypes.c_size_t(4))
-        print("sum", total.value, flush=True)
+        _say(f"sum {total.value}")
     return status.value
 
 
@@ -72,7 +77,7 @@ def main() -> None:
     status = nccl.ncclCommInitRank(ctypes.byref(communicator), 2, _share_id(nccl, folder, rank), rank)
     if work and not status:
         status = _reduce(cuda, nccl, communicator)
-    print("result", status, flush=True)
+    _say(f"result {status}")
     # A rank that left early would add errors to the other's log.
     (folder / f"ended-{rank}").touch()
     _wait((folder / f"ended-{1 - rank}").exists)

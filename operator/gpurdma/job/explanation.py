@@ -67,8 +67,9 @@ RULES = [
     ),
     PodRule(
         "LibrarySettingConflicts",
-        "A variable turns GPUDirect off, or NCCL or RCCL lacks one without which it gets none on this node.",
-        "Set the variable in the container's `env`.",
+        "A [library's setting](libraries.md) turns GPUDirect off, or one that it needs on this node is missing. It is a "
+        "warning where it only slows the library, or where the pod is not seen to use that.",
+        "Set the variable in the container's `env`. For a UCX without verbs, rebuild the image.",
         settings.conflicts,
     ),
 ]

@@ -67,7 +67,13 @@ class _Settings:
     def usage(self) -> Usage:
         container = self.job.container
         names = [*container.env_names, *container.variables]
-        return usage(self.process, image=container.image, env_names=names, named=container.named_libraries)
+        return usage(
+            self.process,
+            image=container.image,
+            env_names=names,
+            named=container.named_libraries,
+            logged=container.logged_libraries,
+        )
 
     @property
     def libraries(self) -> list[Library]:

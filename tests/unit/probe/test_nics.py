@@ -101,6 +101,7 @@ def test_what_is_recorded_of_each_kind_of_port(rig, kind, facts):
     rig.standins.set(kind=kind, mtu=1024)
     (nic,) = rig.probe().nics
     assert (nic.mtu, (nic.gid_index, nic.pkey_index, nic.atomics)) == (1024, facts)
+    assert nic.shared_receive_queues == (False if kind == "efa" else None)
     assert set(rig.standins.journal("register")) == {"register mlx5_0 relaxed"}
 
 

@@ -31,14 +31,22 @@ def suited(process: Process) -> Iterator[Library]:
     return (library for library in LIBRARIES.values() if library.vendor in (None, vendor))
 
 
-def _seen_at_work(library: Library, process: Process) -> str | None:
-    """Say how the command, or a file that is loaded, shows that a library is used."""
+def _collectives_of(process: Process) -> Library:
+    """Give NCCL or RCCL, whichever suits this process's GPUs."""
+    return next(library for library in suited(process) if library.signs.linked)
+
+
+def _seen_at_work(library: Library, process: Process, logged: Collection[str]) -> str | None:
+    """Say how the command, the log or a file that is loaded shows that a library is used."""
     signs = library.signs
     if signs.command and (found := re.search(signs.command, " ".join(process.command), re.I | re.S)):
         return f"its command has {found[found.lastindex or 0]}"
-    is_beside_collectives = any(process.has_mapped(*each.signs.linked) for each in suited(process))
+    collectives = _collectives_of(process)
+    is_beside_collectives = collectives.name in logged or process.has_mapped(*collectives.signs.linked)
     if signs.serves_launchers and is_beside_collectives:
         return None
+    if library.name in logged:
+        return "its log has lines of it"
     loaded = [name for name in sorted(process.mapped) if name.startswith(signs.mapped)]
     return f"it has loaded {loaded[0]}" if loaded else None
 
@@ -66,15 +74,22 @@ def _with_those_below(chosen: dict[str, str], process: Process) -> dict[str, str
     return {name: found[name] for name in LIBRARIES if name in found}
 
 
-def _collectives(process: Process, env_names: Collection[str]) -> dict[str, str]:
+def _by_default(process: Process, env_names: Collection[str]) -> dict[str, str]:
     """Name NCCL or RCCL, which a job is taken to use unless it is seen at work with another library."""
-    library = next(library for library in suited(process) if library.signs.linked)
+    library = _collectives_of(process)
     if loaded := [name for name in sorted(process.mapped) if name.startswith(library.signs.linked)]:
         return {library.name: f"it has loaded {loaded[0]}"}
     return {library.name: _seen_in_spec(library, "", env_names) or _NO_SIGN}
 
 
-def usage(process: Process, *, image: str, env_names: Collection[str], named: Collection[str]) -> Usage:
+def usage(
+    process: Process,
+    *,
+    image: str,
+    env_names: Collection[str],
+    named: Collection[str],
+    logged: Collection[str],
+) -> Usage:
     """Find a container's libraries. Those that the user has named take the place of all that is seen."""
     if named:
         chosen = {
@@ -84,7 +99,7 @@ def usage(process: Process, *, image: str, env_names: Collection[str], named: Co
         return Usage(_with_those_below(chosen, process))
 
     libraries = list(suited(process))
-    at_work = {each.name: why for each in libraries if (why := _seen_at_work(each, process))}
+    at_work = {each.name: why for each in libraries if (why := _seen_at_work(each, process, logged))}
     hinted = {
         each.name: why
         for each in libraries
@@ -93,6 +108,6 @@ def usage(process: Process, *, image: str, env_names: Collection[str], named: Co
     seen = hinted | at_work
     # An engine by itself moves nothing between nodes.
     if all(LIBRARIES[name].often for name in at_work):
-        seen |= _collectives(process, env_names)
+        seen |= _by_default(process, env_names)
     likely = {name: "" for engine in hinted if engine not in at_work for name in LIBRARIES[engine].often}
     return Usage(_with_those_below(seen, process), frozenset(_with_those_below(likely, process)))
