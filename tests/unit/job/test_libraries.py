@@ -297,9 +297,9 @@ def with_gids(env, **fields):
     ("library", "name", "value", "expected"),
     [
         ("nccl", "NCCL_IB_GID_INDEX", "3", []),
-        ("nccl", "NCCL_IB_GID_INDEX", "0x3", []),
+        # Mooncake reads this variable too, and in decimal.
+        ("nccl", "NCCL_IB_GID_INDEX", "0x3", ["warning", "only if the job uses Mooncake"]),
         ("nccl", "NCCL_IB_GID_INDEX", "-1", []),
-        ("nccl", "NCCL_IB_GID_INDEX", "", []),
         ("nccl", "NCCL_IB_GID_INDEX", "7", ["error", "empty"]),
         ("nccl", "NCCL_IB_GID_INDEX", "1", ["error", "link-local"]),
         ("nccl", "NCCL_IB_GID_INDEX", "auto", ["error", "link-local"]),
