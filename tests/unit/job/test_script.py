@@ -1,21 +1,25 @@
 """The script, in this machine's own shells."""
 
+import re
 import subprocess
 
 import pytest
 
 from gpurdma.job import inside
+from gpurdma.job.container import Gid
 from gpurdma.job.environment import trace
 
 SECRET = "hunter2"
 FROM_SECRET = {"valueFrom": {"secretKeyRef": {"name": "keys", "key": "key"}}}
 
 
-def run(container, env, shell="/bin/sh"):
+def run(container, env, shell="/bin/sh", root=""):
     environment = trace({"spec": {}}, container, {"nccl": {"NCCL_IB_HCA": "mlx5"}})
+    _, option, script, *arguments = inside.command(environment)
+    script = re.sub(r"/(sys/class|dev)/infiniband", lambda path: f"{root}{path[0]}", script)
     # With no PATH, as it may count on no program.
     done = subprocess.run(
-        [shell, *inside.command(environment)[1:]],
+        [shell, option, script, *arguments],
         env={"PATH": "/nowhere", **env},
         capture_output=True,
         text=True,
@@ -77,3 +81,25 @@ def test_a_value_stays_text_and_libraries_are_found_on_their_path(tmp_path, shel
     assert look.variables["NCCL_NET"].value == value
     assert "new_re" in look.inside.providers
     assert look.inside.memlock is not None
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+def test_only_the_gids_of_its_own_network_count(tmp_path, shell):
+    """The device is made up. The interfaces and addresses are this machine's, which has lo and 127.0.0.1."""
+    mapped = "0000:0000:0000:0000:0000:ffff"
+    table = {0: ("0000:" * 7 + "0000", None), 2: (f"{mapped}:7f00:0001", "lo"), 3: (f"{mapped}:c633:6407", "lo")}
+    table[10] = (f"{mapped}:7f00:0001", "elsewhere0")
+    port = "sys/class/infiniband/mlx5_0/ports/1"
+    files = {"sys/class/infiniband_verbs/uverbs0/ibdev": "mlx5_0", f"{port}/link_layer": "Ethernet"}
+    for index, (gid, interface) in table.items():
+        files[f"{port}/gids/{index}"] = gid
+        if interface:
+            files[f"{port}/gid_attrs/ndevs/{index}"] = interface
+            files[f"{port}/gid_attrs/types/{index}"] = "RoCE v2"
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(f"{text}\n")
+    (tmp_path / "dev/infiniband").mkdir(parents=True)
+    (tmp_path / "dev/infiniband/uverbs0").symlink_to("/dev/null")
+    [device] = run({}, {}, shell, root=tmp_path)[1].inside.devices
+    assert device.gids == (Gid(2, f"{mapped}:7f00:0001", "RoCE v2"),)
