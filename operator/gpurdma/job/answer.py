@@ -1,6 +1,6 @@
 """The answer for a whole job, in the form in which it is printed."""
 
-from typing import Final, Literal
+from typing import Final, Literal, Self
 
 from pydantic import Field
 
@@ -25,6 +25,18 @@ class JobFinding(Finding):
     """The pods that only suffered from it."""
     causes: list[WeighedCause] | None = None
     """What can lead to an error in a log, and whether it holds here."""
+
+    def with_causes_told(self) -> Self:
+        """End the message with the cause that holds, or else with those that are not ruled out."""
+        causes = self.causes or []
+        holding = next((cause for cause in causes if cause.standing == "holds"), None)
+        possible = [cause.message for cause in causes if cause.standing == "possible"]
+        sentences = [self.message]
+        if holding:
+            sentences += ["The cause:", holding.message, holding.evidence or ""]
+        elif possible:
+            sentences += ["Possible causes:", *possible]
+        return self.but(message=" ".join(filter(None, sentences)))
 
 
 class NodeEntry(Entry):

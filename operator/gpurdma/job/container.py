@@ -88,6 +88,8 @@ class Container:
     host_network: bool = False
     has_second_network: bool = False
     """An annotation or a claim gives its pod a further network interface, or may."""
+    claims_nics: bool = False
+    """Its pod has a claim that brings a NIC, or may."""
     mounts_devices: bool = False
     """It has the host's /dev/infiniband as a volume."""
     raises_memlock: bool = False

@@ -96,9 +96,19 @@ def _ask_for_rails(job: JobOnNode) -> str:
 def _has_asked(job: JobOnNode) -> bool:
     """Say whether the container has asked for NICs. A resource counts unless the node offers a likelier one."""
     container = job.container
-    if job.offered.keys() & container.resources.keys():
+    if container.claims_nics or job.offered.keys() & container.resources.keys():
         return True
     return bool(container.device_sources) and not job.offered
+
+
+def _get_own_rails(job: JobOnNode) -> str:
+    """Write the fix for a container whose NICs are not its GPUs' rails."""
+    if not _has_asked(job):
+        return _ask_for_rails(job)
+    if job.container.claims_nics or not _units_lacking(job):
+        return _PAIRING
+    has_whole_node = job.gpu_count == len(job.machine.gpus)
+    return _ask_for_rails(job) if has_whole_node else f"{_PAIRING} {_ask_for_rails(job)}"
 
 
 def _why_no_device(job: JobOnNode) -> str | None:
@@ -134,8 +144,7 @@ def missing(job: JobOnNode) -> Iterator[Notice]:
             f"The container has {listed(device.name for device in job.devices)}, and no rail of GPU"
             f" {listed(gpu.pci for gpu in stranded)}: it lacks {listed(lacking)}."
         )
-        has_enough = _has_asked(job) and not _units_lacking(job)
-        yield Notice("error", message, lacking, fix=_PAIRING if has_enough else _ask_for_rails(job))
+        yield Notice("error", message, lacking, fix=_get_own_rails(job))
 
 
 def shut(job: JobOnNode) -> Iterator[Notice]:

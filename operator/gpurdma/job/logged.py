@@ -15,6 +15,10 @@ from gpurdma.model.text import natural
 
 _DECIDED_BY_ORDER = ("PeerEnded", "LinkDropped")
 """The causes of a stall that `stoppage` decides on, as it has the pods' lives too."""
+_LOOK_INSIDE = (
+    "Mend any other finding first. If there is none, ask again while the pod runs and you may exec in it, as a look "
+    "inside tells these causes apart."
+)
 
 
 @dataclass(frozen=True)
@@ -50,22 +54,18 @@ def _by_pod(job: JobLog) -> dict[str | None, list[Process]]:
 
 
 def _job_finding(found: LogFinding, nodes: Mapping[str, JobNode]) -> JobFinding:
-    """Give a log's finding its pods and their nodes, and end its message with the causes that are not ruled out."""
+    """Give a log's finding its pods and their nodes."""
     pods = sorted({process.pod for process in found.processes if process.pod}, key=natural)
     is_stall = found.finding.code == PEER_STOPPED
     causes = [cause for cause in found.causes if not (is_stall and cause.name in _DECIDED_BY_ORDER)]
     holding = [cause for cause in causes if cause.standing == "holds"]
-    possible = [cause.message for cause in causes if cause.standing == "possible"]
-    sentences = [found.finding.message]
-    if holding:
-        sentences += ["The cause:", holding[0].message, holding[0].evidence or ""]
-    elif possible:
-        sentences += ["Possible causes:", *possible]
+    fix = holding[0].fix if holding else found.finding.fix
+    if found.finding.code == "JobUsesTcp" and not holding:
+        fix = _LOOK_INSIDE
     return JobFinding.model_validate(found.finding.to_json()).but(
-        message=" ".join(filter(None, sentences)),
         pods=pods,
         nodes=sorted({nodes[pod].name for pod in pods if pod in nodes}, key=natural),
-        fix=holding[0].fix if holding else found.finding.fix,
+        fix=fix,
         causes=causes,
     )
 

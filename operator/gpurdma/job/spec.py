@@ -195,6 +195,7 @@ def read_container(pod: Json, name: str, claims: Mapping[str, list[Json] | None]
         host_users=spec.get("hostUsers", True),
         host_network=spec.get("hostNetwork", False),
         has_second_network=_has_second_network(pod, container, claims),
+        claims_nics=bool(_nic_claims(claims)),
         mounts_devices=any(
             PurePosixPath("/dev/infiniband").is_relative_to(place) or place.is_relative_to("/dev/infiniband")
             for place, volume in mounts(pod, container)

@@ -75,7 +75,8 @@ def _first_exit(members: Sequence[Member], moment: datetime | None) -> _Exit | N
         grace = NOTICED_WITHIN if member.name in named else _CLOCKS_DIFFER
         for ending in member.life.endings:
             is_in_time = moment is None or moment - _LONGEST_STALL <= ending.time <= moment + grace
-            is_victim = member.logged.lost_a_peer and ending.cause != "memory"
+            was_ended_first = ending.was_forced and moment is not None and ending.time <= moment
+            is_victim = member.logged.lost_a_peer and not was_ended_first and ending.cause != "memory"
             if is_in_time and not is_victim:
                 exits.append(_Exit(member, ending))
     return min(exits, key=lambda each: each.ending.time, default=None)
@@ -91,7 +92,12 @@ def _incidents_before(
     dated = [(each.time, each) for member in members for each in incidents_of(member) if each.time]
     if exit_:
         latest = exit_.ending.time + (timedelta(0) if exit_.ending.was_forced else _SAME_LOOK)
-        earliest = exit_.ending.time - NOTICED_WITHIN
+        earliest = exit_.ending.time - _LONGEST_STALL
+        is_its_own_cause = exit_.ending.cause == "memory"
+        ridden_out_before = exit_.ending.time - NOTICED_WITHIN
+        dated = [
+            (time, each) for time, each in dated if time >= ridden_out_before or (each.fault and not is_its_own_cause)
+        ]
     elif moment:
         latest = moment + NOTICED_WITHIN
         earliest = moment - _LONGEST_STALL

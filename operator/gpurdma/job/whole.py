@@ -222,7 +222,7 @@ def _own_findings(members: Sequence[Member], others: Sequence[JobFinding]) -> li
     stopped = stoppage.findings(members, stalls)
     # An error of one rank's own makes the others stall, unless a node has cut them all off.
     roots = [finding for finding in others if finding.code not in (*_ECHOES, *SYMPTOMS)]
-    return [
+    findings = [
         *(finding for finding in stopped if finding.nodes),
         *_spans_networks(_present(members)),
         *roots,
@@ -230,6 +230,7 @@ def _own_findings(members: Sequence[Member], others: Sequence[JobFinding]) -> li
         *(finding for finding in others if finding not in roots and finding is not stalls),
         *transport.kernel_findings(members),
     ]
+    return [finding.with_causes_told() for finding in findings]
 
 
 def explain_whole(members: Sequence[Member], others: Sequence[JobFinding] = ()) -> JobExplanation:

@@ -123,6 +123,12 @@ def test_a_pod_is_not_told_to_ask_for_the_resource_that_it_has(devices, words):
     assert "limits" not in finding.fix
 
 
+def test_a_claimed_nic_that_is_far_needs_a_constraint_and_no_resource():
+    given = {"claims": {"nic": [{"driver": "dra.net"}]}, "offered": {"rdma/ib": 8}}
+    [finding] = explain(output(gpu=GPUS[:1], device=[rail(3)]), **given).findings
+    assert ("matchAttribute" in finding.fix, "limits" in finding.fix) == (True, False)
+
+
 def test_a_pod_with_too_few_nics_is_told_to_ask_for_more():
     given = {"resources": limits(gpus=4, efa=1), "offered": {"vpc.amazonaws.com/efa": 4}}
     explanation = explain(output(device=[rail(0)]), EFA, **given)

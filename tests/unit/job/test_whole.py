@@ -200,6 +200,16 @@ def test_a_log_tells_of_a_port_on_a_node_that_has_no_report():
     assert blame(explain(stalled(0), own, stalled(2))) == LINK_OF_GPU_1
 
 
+def test_a_job_that_was_deleted_whole_lost_no_link():
+    deleted = [{"deletionTimestamp": at(seconds), "deletionGracePeriodSeconds": 30} for seconds in (632, 631, 633)]
+    assert blame(explain(*(stalled(index, metadata=each) for index, each in enumerate(deleted)))) == TRAIN_1
+
+
+def test_a_port_that_stays_down_was_not_ridden_out():
+    failed = Pod(state=terminated(620), report=port_down(300))
+    assert blame(explain(stalled(0), failed, stalled(2))) == LINK_OF_GPU_1
+
+
 def test_a_node_that_went_away_is_named():
     silent = Pod(node={"not_ready_since": START + timedelta(seconds=660)})
     assert blame(explain(stalled(0), silent, stalled(2)))[:3] == ("PeerStoppedAnswering", ["gpu-1"], [])

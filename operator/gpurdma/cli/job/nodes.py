@@ -1,4 +1,4 @@
-"""Fetches what the cluster knows of a job's nodes. A report or a Node that cannot be had ends nothing."""
+"""Fetches what the cluster knows of a job's nodes. A report or a Node that is missing or forbidden ends nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
