@@ -169,5 +169,14 @@ def test_the_kernel_says_which_gpus_are_a_privileged_pods_own():
     assert [(each.answer, each.gpus) for each in answers] == [("blocked", GPUS[:1]), ("clear", GPUS[1:2])]
 
 
+def test_a_pod_with_one_gpu_is_advised_for_that_one_alone():
+    node = changed(NODE, pair={"distance": "PHB"}, only=0)
+    given = {"resources": ONE_GPU, "args": ["vllm", "serve", "--kv-transfer-config", "NixlConnector"]}
+    near = explain(output(gpu=GPUS[1:2], device=[rail(1)]), node, **given)
+    far = explain(output(gpu=GPUS[:1], device=[rail(0)]), node, **given)
+    assert near.to_json()["advice"] == []
+    assert (far.advice, far.findings) != ([], [])
+
+
 def test_the_answer_says_for_which_libraries_it_holds():
     assert list(explain(output()).libraries) == ["nccl"]

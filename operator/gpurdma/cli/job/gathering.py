@@ -3,6 +3,7 @@
 No more requests are under way at once than a client has connections, however many pods there are.
 """
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from gpurdma.cli.render.terminal import console
 from gpurdma.job import fetch, life, spec
 from gpurdma.job.answer import JobFinding
 from gpurdma.job.container import Container
-from gpurdma.job.logged import JobLogs
+from gpurdma.job.logged import JobLogs, PodLogs
 from gpurdma.job.member import JobNode, Member
 from gpurdma.job.seating import seated
 from gpurdma.kube.api import Json
@@ -140,10 +141,30 @@ def _logged_containers(each: _Pod, question: Question) -> list[str]:
     return [judged] if question.container == judged else spec.gpu_containers(each.pod) or [judged]
 
 
+def _read_logs(client: Client, pods: Sequence[_Pod], question: Question) -> list[PodLogs]:
+    """Read every pod's logs. After Ctrl-C, those that are under way are not read to their ends."""
+    is_over = threading.Event()
+
+    def read(each: _Pod) -> PodLogs:
+        return pod_logs.read(client, each.pod, _logged_containers(each, question), is_over)
+
+    try:
+        return _each("Reading the logs", read, pods)
+    finally:
+        is_over.set()
+
+
 def _lacks_nics(each: _Pod) -> bool:
     """Say whether neither the spec nor the Node names a way to a NIC, so that a DRA driver may be that way."""
     container = each.stated.container
     return not (container.privileged or container.device_sources or (each.node and each.node.offered))
+
+
+def _nic_drivers(client: Client, pods: Sequence[_Pod]) -> dict[str, set[str]]:
+    """Name the DRA drivers for NICs on each node where a pod's fix may need them."""
+    unserved = {each.node.name: each.node for each in pods if each.node and _lacks_nics(each)}
+    found = _each("Reading the nodes' devices", partial(nodes.fetch_nic_drivers, client), list(unserved.values()))
+    return dict(zip(unserved, found, strict=True))
 
 
 def gather(client: Client, pods: Sequence[Json], question: Question) -> Gathered:
@@ -152,16 +173,8 @@ def gather(client: Client, pods: Sequence[Json], question: Question) -> Gathered
     with_gpus = [each for each in known if each.stated.container.asks_for_gpu or each.user] or known
     judged = {each.name for each in with_gpus}
     entered, borrowed = _look_inside(client, [each for each in with_gpus if each.node])
-    logs = _each(
-        "Reading the logs",
-        lambda each: pod_logs.read(client, each.pod, _logged_containers(each, question)),
-        known,
-    )
-    unserved = list(
-        {each.node.name: each.node for each in with_gpus if each.node and _lacks_nics(each)}.values()
-    )
-    found = _each("Reading the nodes' devices", partial(nodes.fetch_nic_drivers, client), unserved)
-    nic_drivers = {node.name: drivers for node, drivers in zip(unserved, found, strict=True)}
+    logs = _read_logs(client, known, question)
+    nic_drivers = _nic_drivers(client, with_gpus)
 
     job_logs = JobLogs({each.name: log for each, log in zip(known, logs, strict=True)})
     members = []

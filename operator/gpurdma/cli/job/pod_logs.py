@@ -1,7 +1,9 @@
 """Streams a pod's logs into the log reader, those of containers that have ended or restarted too."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
+from itertools import takewhile
 
 from gpurdma.job.fetch import namespaced
 from gpurdma.job.life import container_statuses
@@ -38,8 +40,8 @@ def _chunks(
         yield b"\n"
 
 
-def read(client: Client, pod: Json, containers: Sequence[str]) -> PodLogs:
-    """Read the present and the previous log of these containers."""
+def read(client: Client, pod: Json, containers: Sequence[str], is_over: threading.Event) -> PodLogs:
+    """Read the present and the previous log of these containers, until nobody waits for them."""
     statuses = container_statuses(pod)
     has_begun = pod["spec"].get("nodeName") and pod["status"].get("phase") != "Pending"
     present = [
@@ -50,7 +52,8 @@ def read(client: Client, pod: Json, containers: Sequence[str]) -> PodLogs:
 
     def read_all(names: Sequence[str], query: Json) -> Log:
         try:
-            return read_log(_chunks(client, pod, names, query, unseen))
+            chunks = _chunks(client, pod, names, query, unseen)
+            return read_log(takewhile(lambda _: not is_over.is_set(), chunks))
         except CompressedLogError:
             unseen.append("its log: it is not text")
             return Log()
