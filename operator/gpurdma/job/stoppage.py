@@ -24,6 +24,8 @@ _LONGEST_STALL: Final = timedelta(minutes=15)
 """With the highest NCCL_IB_TIMEOUT in use, retries run out about this long after their cause."""
 _SAME_LOOK: Final = timedelta(seconds=30)
 """Agents look at different moments, so the order of two things that they saw this close together is not known."""
+_LONGEST_REBOOT: Final = timedelta(minutes=30)
+"""A node that crashed tells of its boot only once it is back."""
 _CLOCKS_DIFFER: Final = timedelta(seconds=2)
 _MOST_NAMES: Final = 4
 
@@ -82,48 +84,47 @@ def _first_exit(members: Sequence[Member], moment: datetime | None) -> _Exit | N
     return min(exits, key=lambda each: each.ending.time, default=None)
 
 
-def _incidents_before(
-    members: Sequence[Member], moment: datetime | None, exit_: _Exit | None
-) -> list[Incident]:
-    """List what broke on the nodes in time to be the cause, the earliest first.
+def _incidents(members: Sequence[Member], moment: datetime | None) -> list[Incident]:
+    """List the incidents of the pods that had started by that moment."""
+    started = [member for member in members if moment is None or member.life.started <= moment]
+    return [incident for member in started for incident in incidents_of(member)]
 
-    Where a pod ended first, a drop that the job had ridden out is no cause, and neither is one that followed.
-    """
-    dated = [(each.time, each) for member in members for each in incidents_of(member) if each.time]
-    if exit_:
-        latest = exit_.ending.time + (timedelta(0) if exit_.ending.was_forced else _SAME_LOOK)
-        earliest = exit_.ending.time - _LONGEST_STALL
-        is_its_own_cause = exit_.ending.cause == "memory"
-        ridden_out_before = exit_.ending.time - NOTICED_WITHIN
-        dated = [
-            (time, each) for time, each in dated if time >= ridden_out_before or (each.fault and not is_its_own_cause)
-        ]
-    elif moment:
-        latest = moment + NOTICED_WITHIN
-        earliest = moment - _LONGEST_STALL
-    else:
-        return [each for _, each in sorted(dated, key=lambda pair: pair[0])]
-    in_time = [(time, each) for time, each in dated if earliest <= time <= latest]
+
+def _may_have_ended(ending: Ending, incident: Incident, time: datetime) -> bool:
+    """Say whether an incident may be why a pod ended. One that the job had ridden out is not, nor one that followed."""
+    latest = ending.time if ending.was_forced else ending.time + _SAME_LOOK
+    if incident.fault and ending.cause != "memory":
+        return ending.time - _LONGEST_STALL <= time <= latest
+    return ending.time - (_SAME_LOOK if ending.was_forced else NOTICED_WITHIN) <= time <= latest
+
+
+def _incidents_before(
+    members: Sequence[Member], moment: datetime | None, first: _Exit | None
+) -> list[Incident]:
+    """List what broke on the nodes in time to be the cause, the earliest first. `first` is the pod that ended first."""
+    dated = [(each.time, each) for each in _incidents(members, moment) if each.time]
+    dated.sort(key=lambda pair: pair[0])
+    if first:
+        return [each for time, each in dated if _may_have_ended(first.ending, each, time)]
+    if moment is None:
+        return [each for _, each in dated]
     # A drop long before may have been ridden out, so one that is close to the errors goes first.
-    close = [(time, each) for time, each in in_time if time >= latest - 2 * NOTICED_WITHIN]
-    return [each for _, each in sorted(close or in_time, key=lambda pair: pair[0])]
+    close = [each for time, each in dated if abs(time - moment) <= NOTICED_WITHIN]
+    return close or [each for time, each in dated if moment - _LONGEST_STALL <= time <= moment]
 
 
 def _lasting_incidents(members: Sequence[Member], moment: datetime | None) -> list[Incident]:
-    """List what was broken already or is found broken since, for a job that nothing nearer in time explains.
+    """List what was broken already or is found broken since, for a job that nothing nearer in time explains."""
 
-    A node that crashed tells of its boot only once it is back.
-    """
-    found = []
-    for each in (incident for member in members for incident in incidents_of(member)):
-        if (
-            each.time is None
-            or moment is None
-            or (each.fault and each.time <= moment)
-            or (not each.devices and moment < each.time)
-        ):
-            found.append(each)
-    return found
+    def counts(incident: Incident) -> bool:
+        if incident.time is None or moment is None:
+            return True
+        if incident.fault:
+            return incident.time <= moment
+        is_of_whole_node = not incident.devices
+        return is_of_whole_node and moment < incident.time <= moment + _LONGEST_REBOOT
+
+    return list(filter(counts, _incidents(members, moment)))
 
 
 def _victims(members: Sequence[Member], culprits: Sequence[Member], moment: datetime | None) -> list[str]:

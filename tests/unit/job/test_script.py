@@ -87,7 +87,11 @@ def test_a_value_stays_text_and_libraries_are_found_on_their_path(tmp_path, shel
 def test_only_the_gids_of_its_own_network_count(tmp_path, shell):
     """The device is made up. The interfaces and addresses are this machine's, which has lo and 127.0.0.1."""
     mapped = "0000:0000:0000:0000:0000:ffff"
-    table = {0: ("0000:" * 7 + "0000", None), 2: (f"{mapped}:7f00:0001", "lo"), 3: (f"{mapped}:c633:6407", "lo")}
+    table = {
+        0: ("0000:" * 7 + "0000", None),
+        2: (f"{mapped}:7f00:0001", "lo"),
+        3: (f"{mapped}:c633:6407", "lo"),
+    }
     table[10] = (f"{mapped}:7f00:0001", "elsewhere0")
     port = "sys/class/infiniband/mlx5_0/ports/1"
     files = {"sys/class/infiniband_verbs/uverbs0/ibdev": "mlx5_0", f"{port}/link_layer": "Ethernet"}

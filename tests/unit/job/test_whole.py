@@ -170,6 +170,8 @@ def test_a_job_that_lost_a_pod_blames_no_node(ended, words):
 def test_a_drop_after_a_pod_was_killed_is_no_cause_and_one_before_a_pod_failed_is():
     killed = Pod(nccl_start(1), state=terminated(600, 137), report=dropped(620))
     assert blame(explain(stalled(0), killed, stalled(2))) == TRAIN_1
+    killed.report = dropped(530)
+    assert blame(explain(stalled(0), killed, stalled(2))) == TRAIN_1
     failed = Pod(state=terminated(600), report=dropped(620))
     assert blame(explain(stalled(0), failed, stalled(2))) == LINK_OF_GPU_1
 
@@ -185,8 +187,19 @@ def test_a_drop_after_a_pod_was_killed_is_no_cause_and_one_before_a_pod_failed_i
             1, report=dropped(600), log=nccl_start(1, nics=("mlx5_0",)) + nccl_stall(1, 630, 0, "mlx5_0")
         ),
         Pod(report=dropped(600), gpus=1, kernel="unknown", open_gpus=GPUS[:1]),
+        Pod(report=with_history(happened(90_000, "Boot"))),
+        Pod(report=port_down(600), status={"startTime": at(700), "containerStatuses": []}),
     ],
-    ids=["before the job", "after it", "a fault since", "only slow", "not in its log", "another GPU's rail"],
+    ids=[
+        "before the job",
+        "after it",
+        "a fault since",
+        "only slow",
+        "not in its log",
+        "another GPU's rail",
+        "a boot the next day",
+        "the node of a later pod",
+    ],
 )
 def test_what_cannot_have_stopped_the_job_is_not_its_cause(pod):
     first = explain(stalled(0), pod, stalled(2)).findings[0]
@@ -201,7 +214,9 @@ def test_a_log_tells_of_a_port_on_a_node_that_has_no_report():
 
 
 def test_a_job_that_was_deleted_whole_lost_no_link():
-    deleted = [{"deletionTimestamp": at(seconds), "deletionGracePeriodSeconds": 30} for seconds in (632, 631, 633)]
+    deleted = [
+        {"deletionTimestamp": at(seconds), "deletionGracePeriodSeconds": 30} for seconds in (632, 631, 633)
+    ]
     assert blame(explain(*(stalled(index, metadata=each) for index, each in enumerate(deleted)))) == TRAIN_1
 
 

@@ -163,7 +163,9 @@ def _lacks_nics(each: _Pod) -> bool:
 def _nic_drivers(client: Client, pods: Sequence[_Pod]) -> dict[str, set[str]]:
     """Name the DRA drivers for NICs on each node where a pod's fix may need them."""
     unserved = {each.node.name: each.node for each in pods if each.node and _lacks_nics(each)}
-    found = _each("Reading the nodes' devices", partial(nodes.fetch_nic_drivers, client), list(unserved.values()))
+    found = _each(
+        "Reading the nodes' devices", partial(nodes.fetch_nic_drivers, client), list(unserved.values())
+    )
     return dict(zip(unserved, found, strict=True))
 
 
