@@ -12,7 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from demo.rack import RACK, add_rack, check_rack
+from demo.busy import BAD_NODE, BAD_RAIL, BUSY, add_busy_nodes, cut_a_cable, start_job
+from demo.rack import RACK, add_rack
 from gpurdma.diagnosis.judge import judge
 from tests.lab import chart
 from tests.lab.api import NODES, REPORTS
@@ -20,6 +21,7 @@ from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Process, free_port
 from tests.lab.publishing import heartbeat, publish
 from tests.lab.reports import Example, changed, healthy
+from tests.lab.rig import gpurdma
 from tests.lab.tools import tool
 from tests.lab.waiting import wait_for
 
@@ -40,6 +42,12 @@ def show(plane: ControlPlane, command: str) -> None:
     print(f"\n$ kubectl {command}\n{plane.kubectl(*command.split())}", flush=True)
 
 
+def show_gpurdma(plane: ControlPlane, command: str) -> None:
+    print(f"\n$ kubectl gpurdma {command}", flush=True)
+    done = gpurdma(*command.split(), env=plane.env)
+    print(done.stderr + done.stdout, flush=True)
+
+
 def this_machine() -> str:
     return re.sub(r"[^a-z0-9]+", "-", socket.gethostname().lower())[:63].strip("-") or "this-machine"
 
@@ -53,7 +61,7 @@ def start_gpurdma(plane: ControlPlane, stack: ExitStack) -> list[Process]:
     chart.install(plane, {"agent": agent_values, "metrics": {"port": free_port()}})
     say("Running the operator under the chart's service account (there is no kubelet, so pods are processes)")
     operator_pod = chart.await_pod(plane, "operator")
-    operator = stack.enter_context(chart.run_locally(plane, operator_pod))
+    operator = stack.enter_context(chart.run_locally(plane, operator_pod, "--link-checks"))
     say(f"Running the agent for this machine, {machine}")
     agent_pod = chart.await_pod(plane, "agent", machine)
     agent = stack.enter_context(chart.run_locally(plane, agent_pod))
@@ -92,6 +100,19 @@ def place_pod(plane: ControlPlane) -> None:
     show(plane, "get pod training -o custom-columns=POD:metadata.name,NODE:spec.nodeName")
 
 
+def find_a_bad_cable(plane: ControlPlane, stack: ExitStack) -> None:
+    say("Starting a job on four more nodes, whose agents and fabric are made up too")
+    agents = stack.enter_context(add_busy_nodes(plane))
+    start_job(plane)
+    say(f"The cable of {BAD_RAIL} on {BAD_NODE} fails. Nobody runs a command")
+    cut_a_cable(plane, agents)
+    show(plane, f"get capability {' '.join(BUSY)}")
+    show_gpurdma(plane, "explain job/train")
+    say("The cable is replaced")
+    agents.fabric.faults.clear()
+    show_gpurdma(plane, f"verify {BAD_NODE}")
+
+
 def stay_up(plane: ControlPlane) -> None:
     programs = f"{Path(sys.executable).parent}:{tool('kubectl').parent}"
     say("The cluster stays up until Ctrl-C. In another terminal:")
@@ -100,7 +121,7 @@ def stay_up(plane: ControlPlane) -> None:
     while True:
         time.sleep(300)
         # The examples have no agent, and would turn stale.
-        for name in (*EXAMPLES, SLOW_RAIL, *RACK):
+        for name in (*EXAMPLES, SLOW_RAIL, *RACK, *BUSY):
             if plane.get(f"{REPORTS}/{name}"):
                 heartbeat(plane, name)
 
@@ -127,7 +148,8 @@ def demo(keep: bool) -> None:
         place_pod(plane)
         say("Adding a rack whose agents and fabric are made up, with one switch port's MTU too small")
         stack.enter_context(add_rack(plane))
-        check_rack(plane)
+        show_gpurdma(plane, "check -l rack=r9 --expect gpus=8,gbps=400")
+        find_a_bad_cable(plane, stack)
         if keep:
             stay_up(plane)
 

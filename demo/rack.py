@@ -4,10 +4,8 @@ from tests.lab.control_plane import ControlPlane
 from tests.lab.imagined_agents import ImaginedAgents
 from tests.lab.imagined_fabric import Fabric
 from tests.lab.publishing import publish
-from tests.lab.rig import gpurdma
 
 RACK = [f"rack9-{number}" for number in range(1, 5)]
-_COMMAND = "check -l rack=r9 --expect gpus=8,gbps=400"
 
 
 def add_rack(plane: ControlPlane) -> ImaginedAgents:
@@ -16,9 +14,3 @@ def add_rack(plane: ControlPlane) -> ImaginedAgents:
         plane.add_node(name, {"rack": "r9"})
         publish(plane, name, gpus=8)
     return ImaginedAgents(plane, RACK, Fabric({(RACK[2], "mlx5_3"): "small MTU"}))
-
-
-def check_rack(plane: ControlPlane) -> None:
-    print(f"\n$ kubectl gpurdma {_COMMAND}", flush=True)
-    done = gpurdma(*_COMMAND.split(), env=plane.env)
-    print(done.stderr + done.stdout, flush=True)

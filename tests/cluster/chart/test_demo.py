@@ -37,6 +37,9 @@ def test_the_demo_labels_places_a_pod_stays_up_and_cleans_up(tmp_path):
         rf"{this_machine()} +(none|unknown|partial|peermem|dmabuf) .*[A-Z]\w+ +\d+s",
         r"rack9-3 +Failed +391 391 391 +X 391",
         r"error: MtuMismatch",
+        r"gpu-3 +dmabuf .* false +FailedCheck",
+        r"\$ kubectl gpurdma explain job/train\n(.*\n){0,8}.*mlx5_5",
+        r"gpu-3 +healthy",
         rf"training +(example-dmabuf|{this_machine()})",
     ):
         assert re.search(f"^{row}", demo.output(), re.MULTILINE), demo.output()
