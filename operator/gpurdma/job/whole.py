@@ -182,9 +182,9 @@ def _unseen(members: Sequence[Member]) -> list[str]:
         return list(pods)
 
     def who(names: list[str]) -> str:
-        return names[0] if len(names) == 1 else f"each of {counted(len(names), 'pod')}"
+        return names[0] if len(names) == 1 else counted(len(names), "pod")
 
-    return [f"of {who(names)}, {unseen}" for unseen, names in pods.items()]
+    return [f"({who(names)}) {unseen}" for unseen, names in pods.items()]
 
 
 def _is_clear(member: Member, way: str, *, is_vouched_for: bool) -> bool:

@@ -1,5 +1,6 @@
 """Streams a pod's logs into the log reader, those of containers that have ended or restarted too."""
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
@@ -22,8 +23,10 @@ def _refusal(error: ClusterError) -> str:
         return "you may not read it (get on pods/log)"
     if isinstance(error, ApiError) and error.code == HTTPStatus.NOT_FOUND:
         return "the pod or its node is gone"
-    # What comes before the last colon names the pod and its node.
-    return clipped(str(error).rpartition(": ")[2], 200)
+    # A clause with a quotation or a number names the pod or its node's address.
+    *context, cause = str(error).split(": ")
+    general = [clause for clause in context if not re.search(r'["0-9]', clause)]
+    return clipped(": ".join([*general, cause]), 200)
 
 
 def _chunks(
