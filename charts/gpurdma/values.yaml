@@ -235,10 +235,10 @@ nodeTaint:
   after: 2m
 
 deviceTaints:
-  # Keep new DRA claims off each GPU that fails, with a [DeviceTaintRule](keep-jobs-off.md).
+  # Keep new DRA claims off each GPU or NIC that fails, with a [DeviceTaintRule](keep-jobs-off.md).
   # @type optional boolean
   enabled: false
-  # The most that is tainted, in percent of the fleet's GPUs and also of its nodes, rounded up.
+  # The most that is tainted, in percent of the fleet's GPUs and also of its nodes, rounded up. As many NICs as GPUs may be.
   # @type optional percent
   maxPercent: 10
 

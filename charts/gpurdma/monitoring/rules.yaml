@@ -139,11 +139,11 @@ groups:
             cause and the fix.
 
       - alert: GpuRdmaDeviceTaintsCapped
-        expr: max(gpurdma_failing_gpus{state="capped"}) > 0
+        expr: max(gpurdma_failing_gpus{state="capped"}) > 0 or max(gpurdma_failing_nics{state="capped"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} failing GPUs are not tainted, as the cap has been reached."
+          summary: "{{ $value }} failing GPUs or NICs are not tainted, as the cap has been reached."
           description: Jobs can get them. `kubectl gpurdma status` shows what so many have in common.
 
       - alert: GpuRdmaFailingGpusUnlisted

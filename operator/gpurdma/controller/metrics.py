@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from gpurdma.check import causes
 from gpurdma.controller.labels.decision import EffectiveVerdict
+from gpurdma.controller.labels.devices import KINDS
 from gpurdma.controller.labels.views import ReportView, known_code
 from gpurdma.controller.leader import Leader
 from gpurdma.controller.settings import Settings
@@ -94,7 +95,7 @@ def _describe_fleet(leader: Leader, settings: Settings) -> Iterator[Metric]:
     yield _describe_untried_rails(leader, nodes, settings)
     yield _describe_checks(leader)
     yield _describe_node_remedies(leader)
-    yield _describe_device_taints(leader)
+    yield from _describe_device_taints(leader)
 
 
 def _describe_paths(nodes: list[_ReportingNode]) -> Iterator[Metric]:
@@ -236,14 +237,15 @@ def _describe_node_remedies(leader: Leader) -> Metric:
     return gauge
 
 
-def _describe_device_taints(leader: Leader) -> Metric:
-    meaning = "With device taints on, failing GPUs by whether they are tainted."
-    gauge = _gauge("gpurdma_failing_gpus", meaning, "state")
-    if leader.device_taints and (plan := leader.device_taints.plan):
-        gauge.add_metric(["tainted"], plan.tainted)
-        gauge.add_metric(["capped"], plan.capped)
-        gauge.add_metric(["unlisted"], plan.unlisted)
-    return gauge
+def _describe_device_taints(leader: Leader) -> Iterator[Metric]:
+    for kind in KINDS:
+        meaning = f"With device taints on, failing {kind}s by whether they are tainted."
+        gauge = _gauge(f"gpurdma_failing_{kind.lower()}s", meaning, "state")
+        if leader.device_taints and (plan := leader.device_taints.plan):
+            gauge.add_metric(["tainted"], plan.tainted[kind])
+            gauge.add_metric(["capped"], plan.capped[kind])
+            gauge.add_metric(["unlisted"], plan.unlisted[kind])
+        yield gauge
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

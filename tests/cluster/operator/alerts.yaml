@@ -218,6 +218,15 @@ tests:
       - {expr: *fired, eval_time: 29m, exp_samples: []}
       - {expr: *fired, eval_time: 60m, exp_samples: [{labels: '{alertname="GpuRdmaDeviceTaintsCapped"}', value: 1}]}
 
+  - name: the cap on device taints holds back NICs alone
+    interval: 1m
+    input_series:
+      - {series: 'gpurdma_leader', values: 1x60}
+      - {series: 'gpurdma_failing_gpus{state="capped"}', values: 0x60}
+      - {series: 'gpurdma_failing_nics{state="capped"}', values: 2x60}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 60m, exp_samples: [{labels: '{alertname="GpuRdmaDeviceTaintsCapped"}', value: 1}]}
+
   - name: most agents silent is one alert, not one for each node
     interval: 1m
     input_series:

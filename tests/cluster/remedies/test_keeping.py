@@ -5,7 +5,17 @@ import pytest
 from gpurdma.diagnosis.judge import judge
 from tests.lab import chart
 from tests.lab.api import NODES, REPORTS, ApiError
-from tests.lab.dra import DRIVER, RULES, SLICES, eight_gpus, plane_with_taints, resource_slice, tainted
+from tests.lab.dra import (
+    DRANET,
+    DRIVER,
+    RULES,
+    SLICES,
+    eight_gpus,
+    nic_device,
+    plane_with_taints,
+    resource_slice,
+    tainted,
+)
 from tests.lab.label_history import our_labels
 from tests.lab.operator_process import ACCOUNT, NAMESPACE
 from tests.lab.operator_scene import Scene
@@ -17,6 +27,7 @@ from tests.lab.waiting import wait_for, wait_until_equal
 
 FLAGS = ("--device-taints", "--device-taints-owner=gpurdma-device-taints", "--node-condition")
 CLAIMS = f"/apis/resource.k8s.io/v1/namespaces/{NAMESPACE}/resourceclaims"
+CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 STRATEGIC = "application/strategic-merge-patch+json"
 SOUND = healthy(8)
 RAIL_DOWN = changed(SOUND, nic={"active": False}, only=2)
@@ -110,9 +121,7 @@ def test_claims_get_the_other_seven_gpus_and_the_eighth_after_its_repair(scene):
     def complaint(name):
         return str(scene.pod(name)["status"].get("conditions"))
 
-    scene.plane.request(
-        "POST", "/apis/resource.k8s.io/v1/deviceclasses", {"metadata": {"name": DRIVER}, "spec": {}}
-    )
+    scene.plane.request("POST", CLASSES, {"metadata": {"name": DRIVER}, "spec": {}})
     add(scene, "a", RAIL_DOWN)
     scene.start_idle(*FLAGS)
     await_state(scene, "a", ("True", "RailPortDown"), "a/gpu-5")
@@ -128,6 +137,35 @@ def test_claims_get_the_other_seven_gpus_and_the_eighth_after_its_repair(scene):
     wait_for(lambda: "GpuUntainted" in [event["reason"] for event in scene.events("a")])
     (event,) = [event for event in scene.events("a") if event["reason"] == "GpuTainted"]
     assert event["message"].startswith(f"GPU {gpu_address(2)} ({DRIVER} gpu-5) fails")
+
+
+def test_a_dead_rails_nic_is_tainted_beside_its_gpu_until_it_has_passed(scene):
+    nic = "a/pci-0000-33-01-0"
+    add(scene, "a", RAIL_DOWN)
+    nics = [nic_device(one.pci, one.name) for one in SOUND.nics]
+    scene.plane.request("POST", SLICES, resource_slice("a", nics, driver=DRANET))
+    operator = scene.start_idle(*FLAGS)
+    wait_until_equal(lambda: tainted(scene.plane), ["a/gpu-5", nic])
+    wait_until_equal(lambda: operator.samples("gpurdma_failing_nics").get(("tainted",)), 1)
+
+    spec = {"selectors": [{"cel": {"expression": f"device.driver == '{DRANET}'"}}]}
+    scene.plane.request("POST", CLASSES, {"metadata": {"name": DRANET}, "spec": spec})
+    request = {"name": "nic", "exactly": {"deviceClassName": DRANET, "count": 8}}
+    claim = {"metadata": {"name": "nics"}, "spec": {"devices": {"requests": [request]}}}
+    scene.plane.request("POST", CLAIMS, claim)
+    scene.add_pod("nics", resourceClaims=[{"name": "nics", "resourceClaimName": "nics"}])
+    wait_for(lambda: "cannot allocate all claims" in str(scene.pod("nics")["status"].get("conditions")))
+
+    # Its port is up after a reboot, and it has not been tried.
+    scene.reboot("a", "second-boot")
+    publish(scene.plane, "a", "unknown", gpus=8)
+    scene.settle(operator)
+    assert tainted(scene.plane) == ["a/gpu-5", nic]
+
+    publish(scene.plane, "a", changed(SOUND, gpu={"ecc_errors": 3}, only=2))
+    wait_until_equal(lambda: tainted(scene.plane), ["a/gpu-5"])
+    assert scene.await_binding("nics") == "a"
+    wait_for(lambda: {"NicTainted", "NicUntainted"} <= {event["reason"] for event in scene.events("a")})
 
 
 def test_a_fault_on_a_busy_node_without_a_verdict_has_its_label_event_metrics_condition_and_taint(scene):

@@ -5,16 +5,17 @@ import json
 import pytest
 
 from gpurdma.controller.labels.decision import EffectiveVerdict
-from gpurdma.controller.labels.views import FailingGpu
+from gpurdma.controller.labels.devices import FailingDevice
 from gpurdma.controller.remediation.condition import problem_for
 from gpurdma.controller.remediation.plan import Limits, plan_taints
-from gpurdma.controller.remediation.resources import DeviceSelector, Taint, version_serving, view_slice
-from tests.lab.dra import DRIVER, device, eight_gpus, resource_slice
+from gpurdma.controller.remediation.resources import DeviceSelector, Taint, view_slice
+from gpurdma.model.slices import version_serving
+from tests.lab.dra import DRANET, DRIVER, device, eight_gpus, nic_device, resource_slice
 from tests.lab.rendering import render
 from tests.lab.sysfs import gpu_address
 
 PCI = gpu_address(2)
-GPU = FailingGpu(PCI, "GPU-2")
+GPU = FailingDevice(PCI, "GPU-2")
 
 
 def taint(node, name, pci=PCI):
@@ -45,12 +46,14 @@ def names(planned):
 def test_each_device_of_a_gpu_is_found_by_address_or_uuid_and_counts_once(attributes):
     devices = [device("one", **attributes), device("two", **attributes), device("sound", uuid="GPU-3")]
     planned = plan({"a": [GPU]}, resource_slice("a", devices), resource_slice("b", devices), limit=1)
-    assert (names(planned), planned.tainted) == (["a/one", "a/two"], 1)
+    assert (names(planned), planned.tainted["GPU"]) == (["a/one", "a/two"], 1)
 
 
 def test_a_gpu_without_a_uuid_matches_no_device_without_one():
-    planned = plan({"a": [FailingGpu(PCI, "")]}, resource_slice("a", [device("bare"), device("b", uuid="")]))
-    assert (names(planned), planned.unlisted) == ([], 1)
+    planned = plan(
+        {"a": [FailingDevice(PCI, "")]}, resource_slice("a", [device("bare"), device("b", uuid="")])
+    )
+    assert (names(planned), planned.unlisted["GPU"]) == ([], 1)
 
 
 def test_a_node_cannot_taint_through_another_nodes_pool():
@@ -69,13 +72,13 @@ def test_at_the_cap_a_tainted_gpu_keeps_its_place_and_an_unlisted_one_takes_none
     failing = {node: [GPU] for node in "abcd"}
     slices = [resource_slice(node, eight_gpus()) for node in "bcd"]
     planned = plan(failing, *slices, existing=[taint("d", "gpu-5")], limit=2)
-    assert (names(planned), planned.capped, planned.unlisted) == (["b/gpu-5", "d/gpu-5"], 1, 1)
+    assert (names(planned), planned.capped["GPU"], planned.unlisted["GPU"]) == (["b/gpu-5", "d/gpu-5"], 1, 1)
 
 
 def test_a_taint_stays_without_a_verdict_whatever_the_cap():
     had = [taint(node, "gpu-5") for node in "xy"]
     planned = plan({"a": [GPU]}, resource_slice("a", eight_gpus()), existing=had, limit=1, nodes=1)
-    assert (names(planned), planned.capped) == (["x/gpu-5", "y/gpu-5"], 1)
+    assert (names(planned), planned.capped["GPU"]) == (["x/gpu-5", "y/gpu-5"], 1)
 
 
 @pytest.mark.parametrize(
@@ -92,11 +95,35 @@ def test_after_a_reboot_a_taint_is_still_on_its_gpu(devices, tainted):
 
 def test_one_dead_rail_on_every_node_taints_a_tenth_of_the_nodes():
     failing = {f"n{number:02}": [GPU] for number in range(40)}
-    failing["n39"].append(FailingGpu(gpu_address(3), ""))
+    failing["n39"].append(FailingDevice(gpu_address(3), ""))
     slices = [resource_slice(node, eight_gpus()) for node in failing]
     planned = plan(failing, *slices, existing=[taint("n39", "gpu-5")], limit=32, nodes=4)
     assert names(planned) == ["n00/gpu-5", "n01/gpu-5", "n02/gpu-5", "n39/gpu-4", "n39/gpu-5"]
-    assert planned.capped == 36
+    assert planned.capped["GPU"] == 36
+
+
+def test_nics_have_as_many_places_as_gpus_and_share_the_cap_on_nodes():
+    nics = [FailingDevice(f"0000:{bus}:00.0", kind="NIC") for bus in ("34", "44")]
+    failing = {"a": [GPU, *nics], "b": nics[:1]}
+    listed = [nic_device(nic.pci, "mlx5_0") for nic in nics]
+    slices = [
+        resource_slice("a", eight_gpus()),
+        *(resource_slice(node, listed, driver=DRANET) for node in "ab"),
+    ]
+    planned = plan(failing, *slices, limit=1)
+    assert (names(planned), planned.capped) == (["a/gpu-5", "a/pci-0000-34-00-0"], {"NIC": 2})
+    planned = plan(failing, *slices, nodes=1)
+    assert (planned.tainted, planned.capped) == ({"GPU": 1, "NIC": 2}, {"NIC": 1})
+
+
+def test_a_nics_taint_is_read_back_and_outlasts_its_verdict_and_its_slice():
+    had = Taint(DeviceSelector(DRANET, "a", "pci-0000-34-00-0"), "0000:34:00.0", "NIC")
+    assert Taint.of_rule(had.rule("resource.k8s.io/v1", [])) == had
+    assert plan({}, existing=[had], limit=0).taints == {had}
+
+
+def test_a_gpus_rule_keeps_its_name_through_an_upgrade():
+    assert taint("a", "gpu-5").name == "gpurdma.a.gpu-5.1ae4a580"
 
 
 @pytest.mark.parametrize("part", ["driver", "pool", "device"])
@@ -143,5 +170,6 @@ def test_a_nodes_own_words_are_no_reason_and_stay_text():
 )
 def test_rights_are_granted_only_for_what_is_on(values, granted):
     objects = render(values | {"prune": {"hook": "always"}})
-    roles = json.dumps([one["rules"] for (kind, _), one in objects.items() if kind == "ClusterRole"])
+    bound = {one["roleRef"]["name"] for (kind, _), one in objects.items() if kind == "ClusterRoleBinding"}
+    roles = json.dumps([objects["ClusterRole", name]["rules"] for name in bound])
     assert [one for one in ("devicetaintrules", "resourceslices", "nodes/status") if one in roles] == granted

@@ -122,6 +122,6 @@ def _substance(report: ReportView) -> tuple[object, ...]:
         report.message,
         report.fault,
         report.gpus,
-        report.failing_gpus,
-        report.passing_gpus,
+        report.failing_devices,
+        report.passing_devices,
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from gpurdma.controller.labels.devices import FailingDevice, failing_devices, passing_devices
 from gpurdma.controller.labels.links import LinksView, OnOurClock, view_links
 from gpurdma.diagnosis.findings.catalog import RULES
 from gpurdma.kube.api import Json
@@ -20,25 +21,16 @@ from gpurdma.model.labels import UNHEALTHY_TAINT, labels_for, own_labels
 from gpurdma.model.text import clipped
 from gpurdma.model.users import count_pods
 from gpurdma.model.validity import NodeState, ReportGrounds, grounds_of, state_of
-from gpurdma.model.views import mapping, mappings, rail_rates, sequence, word
-from gpurdma.model.vocabulary import CAPABLE_PATHS, NodePath
+from gpurdma.model.views import mapping, mappings, rail_rates, word
+from gpurdma.model.vocabulary import NodePath
 
 PROBLEM = "GpuRdmaProblem"
 UNREADABLE = "ReportUnreadable"
 _VERDICT_KEYS = tuple(info.alias or name for name, info in Verdict.model_fields.items())
 _KNOWN_CODES = {rule.code for rule in RULES}
 _ZONE_LABEL = "topology.kubernetes.io/zone"
-_GPU_FAULTS = ("GpuLost", "GpuFaulty")
 _MOST_FINDINGS = 64
 _LONGEST_MESSAGE = 400
-
-
-@dataclass(frozen=True, slots=True)
-class FailingGpu:
-    """A GPU that fails for a cause of its own. Its UUID is empty where the report has none."""
-
-    pci: str
-    uuid: str
 
 
 class Problem(NamedTuple):
@@ -84,9 +76,9 @@ class ReportView(ReportGrounds):
     unhealthy_since: float | None = None
     """Set while the report says that the node is not healthy."""
     gpus: int = 0
-    failing_gpus: tuple[FailingGpu, ...] = ()
-    passing_gpus: tuple[str, ...] = ()
-    """The PCI addresses of the GPUs that pass. It is left empty on a healthy node, where all do."""
+    failing_devices: tuple[FailingDevice, ...] = ()
+    passing_devices: tuple[str, ...] = ()
+    """The PCI addresses of the GPUs and NICs that pass. It is left empty on a healthy node, where all do."""
     links: LinksView = field(default_factory=LinksView)
     has_rdma_nic: bool = False
     slowest_rail: float | None = None
@@ -185,8 +177,8 @@ def view_report(
         fault_codes=tuple(word(fault.get("code")) for fault in faults),
         unhealthy_since=unhealthy_since,
         gpus=len(mappings(status.get("gpus"))),
-        failing_gpus=failing_gpus(status),
-        passing_gpus=() if verdict.healthy else _passing_gpus(status),
+        failing_devices=failing_devices(status),
+        passing_devices=() if verdict.healthy else passing_devices(status),
         links=view_links(report, on_our_clock),
         # A software device has no PCI address.
         has_rdma_nic=any(nic.get("pci") for nic in mappings(status.get("nics"))),
@@ -195,33 +187,6 @@ def view_report(
         heartbeat=heartbeat,
         heard_at=heard,
     )
-
-
-def failing_gpus(status: Mapping[str, Any]) -> tuple[FailingGpu, ...]:
-    """Finds the GPUs that fail for a cause of their own.
-
-    Where no GPU passes, the cause is the node's, and only a GPU that is itself lost or faulty counts.
-    """
-    if status.get("healthy") is not False:
-        return ()
-    gpus = mappings(status.get("gpus"))
-    one_passes = any(gpu.get("path") in CAPABLE_PATHS for gpu in gpus)
-    broken = []
-    for finding in mappings(status.get("findings")):
-        if finding.get("fault") is True and finding.get("code") in _GPU_FAULTS:
-            broken += sequence(finding.get("devices"))
-    failing = []
-    for gpu in gpus:
-        pci = word(gpu.get("pci"))
-        fails_alone = one_passes and gpu.get("path") == "none"
-        if pci and (pci in broken or fails_alone):
-            failing.append(FailingGpu(pci, word(gpu.get("uuid"))))
-    return tuple(failing)
-
-
-def _passing_gpus(status: Mapping[str, Any]) -> tuple[str, ...]:
-    passing = [gpu for gpu in mappings(status.get("gpus")) if gpu.get("path") in CAPABLE_PATHS]
-    return tuple(sys.intern(word(gpu.get("pci"))) for gpu in passing)
 
 
 def _first_fault(status: Mapping[str, Any], causes: list[dict[str, Any]]) -> str:

@@ -1,4 +1,4 @@
-"""Keeps a DeviceTaintRule for each device of a failing GPU, so that the scheduler gives it to no new claim.
+"""Keeps a DeviceTaintRule for each device of a failing GPU or NIC, so that the scheduler gives it to no new claim.
 
 The cap makes this one decision for the whole fleet. So any change starts a pass, which plans from the caches and
 then creates and deletes rules. None is ever updated: its name follows from its content.
@@ -13,17 +13,7 @@ from typing import NoReturn
 from gpurdma.controller.labels.reconciler import Reconciler
 from gpurdma.controller.remediation.cap import BETWEEN_PASSES
 from gpurdma.controller.remediation.plan import Limits, Plan, plan_taints, share
-from gpurdma.controller.remediation.resources import (
-    GROUP,
-    OUR_RULES,
-    RULES,
-    SLICES,
-    VERSIONS,
-    SliceView,
-    Taint,
-    version_serving,
-    view_slice,
-)
+from gpurdma.controller.remediation.resources import OUR_RULES, RULES, SliceView, Taint, view_slice
 from gpurdma.controller.settings import Settings
 from gpurdma.kube.api import Json, has_code, named
 from gpurdma.kube.async_client import AsyncClient
@@ -33,10 +23,13 @@ from gpurdma.kube.health import Health
 from gpurdma.kube.informer import Informer
 from gpurdma.kube.tasks import until_first_ends
 from gpurdma.model.labels import HEALTHY_LABEL
+from gpurdma.model.slices import GROUP, SLICES, VERSIONS, version_serving
 
 log = logging.getLogger(__name__)
 
 _RBAC = "rbac.authorization.k8s.io/v1"
+_SET = {"GPU": "GpuTainted", "NIC": "NicTainted"}
+_LIFTED = {"GPU": "GpuUntainted", "NIC": "NicUntainted"}
 
 
 @dataclass(frozen=True)
@@ -152,7 +145,9 @@ class DeviceTaintKeeper:
     def _make_plan(self) -> Plan:
         reports = dict(self._cache.reporting())
         failing = {
-            name: one.failing_gpus for name, one in reports.items() if one.failing_gpus and self._holds(name)
+            name: one.failing_devices
+            for name, one in reports.items()
+            if one.failing_devices and self._holds(name)
         }
         standing = [
             taint
@@ -161,7 +156,7 @@ class DeviceTaintKeeper:
         ]
         percent = self._settings.device_taints_max_percent
         limits = Limits(
-            gpus=share(sum(report.gpus for report in reports.values()), percent),
+            devices=share(sum(report.gpus for report in reports.values()), percent),
             nodes=share(len(self._cache.gpu_nodes()), percent),
         )
         return plan_taints(failing, self._slices.values(), standing, limits)
@@ -172,13 +167,13 @@ class DeviceTaintKeeper:
         return verdict is not None and not verdict.is_withdrawn
 
     def _is_shown_good(self, taint: Taint) -> bool:
-        """Tells whether the GPU passes. Jobs on its siblings may keep the node from a verdict, so its own is enough."""
+        """Tells whether the device passes. Jobs may keep its node from a verdict, so its own is enough."""
         if not self._holds(taint.node):
             return False
         report = self._cache.reports[taint.node]
-        if any(gpu.pci == taint.gpu for gpu in report.failing_gpus):
+        if any(device.pci == taint.pci for device in report.failing_devices):
             return False
-        return report.labels.get(HEALTHY_LABEL) == "true" or taint.gpu in report.passing_gpus
+        return report.labels.get(HEALTHY_LABEL) == "true" or taint.pci in report.passing_devices
 
     async def _carry_out(self, plan: Plan, api_version: str) -> None:
         path = f"/apis/{api_version}/{RULES}"
@@ -188,14 +183,18 @@ class DeviceTaintKeeper:
                 continue
             deleted = await self._write("DELETE", named(path, name))
             if deleted and taint:
-                self._announce(taint, "GpuUntainted", "is no longer tainted", warning=False)
+                self._announce(taint, _LIFTED[taint.kind], "is no longer tainted", warning=False)
         missing = sorted(plan.taints - set(stored.values()))
         owners = await self._owners() if missing else []
         for taint in missing:
             if await self._write("POST", path, taint.rule(api_version, owners)):
-                self._announce(taint, "GpuTainted", "fails, and is kept from new claims", warning=True)
+                self._announce(taint, _SET[taint.kind], "fails, and is kept from new claims", warning=True)
         if plan.capped and not (self.plan and self.plan.capped):
-            log.error("%d GPUs are tainted, which is the cap, and %d more fail", plan.tainted, plan.capped)
+            log.error(
+                "%d devices are tainted, which is the cap, and %d more fail",
+                plan.tainted.total(),
+                plan.capped.total(),
+            )
         self.plan = plan
 
     async def _owners(self) -> list[Json]:
@@ -218,5 +217,5 @@ class DeviceTaintKeeper:
 
     def _announce(self, taint: Taint, reason: str, what: str, *, warning: bool) -> None:
         if node := self._cache.nodes.get(taint.node):
-            message = f"GPU {taint.gpu} ({taint.selector.driver} {taint.selector.device}) {what}."
+            message = f"{taint.kind} {taint.pci} ({taint.selector.driver} {taint.selector.device}) {what}."
             self._recorder.record(taint.node, node.uid, News(reason, message, warning))

@@ -9,9 +9,10 @@ from http import HTTPStatus
 
 from gpurdma.controller.labels.views import PROBLEM, view_problem
 from gpurdma.controller.remediation.condition import REMOVAL
-from gpurdma.controller.remediation.resources import GROUP, OUR_RULES, RULES, VERSIONS, version_serving
+from gpurdma.controller.remediation.resources import OUR_RULES, RULES
 from gpurdma.kube.api import NODES, STRATEGIC_PATCH, ApiError, Json, named
 from gpurdma.kube.client import Client
+from gpurdma.model.slices import GROUP, VERSIONS, version_serving
 
 _WRITERS = 8
 

@@ -1,33 +1,21 @@
-"""DeviceTaintRules and ResourceSlices, in each version of resource.k8s.io that has them."""
+"""Our DeviceTaintRules, and what the operator keeps of ResourceSlices."""
 
 import hashlib
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from typing import Self
 
+from gpurdma.controller.labels.devices import KINDS, DeviceKind
 from gpurdma.kube.api import Json
 from gpurdma.model.labels import PREFIX
+from gpurdma.model.slices import devices_of
 
-GROUP = "resource.k8s.io"
 RULES = "devicetaintrules"
-SLICES = "resourceslices"
-VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
-"""The most stable first."""
 _LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "device-taint"}
 OUR_RULES = {"labelSelector": ",".join(f"{name}={value}" for name, value in _LABELS.items())}
 _TAINT = {"key": f"{PREFIX}failing", "effect": "NoSchedule"}
-_GPU_ANNOTATION = f"{PREFIX}gpu"
-_IDENTITIES = ("pciBusID", "pcieBusID", "pciAddr", "parentPciAddr", "parentUUID", "uuid")
-"""The attributes that name a device's GPU, the best first. A partition has its GPU's address and a UUID of its own."""
-
-
-def version_serving(plural: str, discovery: Mapping[str, Json | None]) -> str | None:
-    """Finds the first version that has a kind. `discovery` has the server's answer for each, or None."""
-    for version, listed in discovery.items():
-        if listed and any(resource["name"] == plural for resource in listed["resources"]):
-            return f"{GROUP}/{version}"
-    return None
+_ANNOTATIONS = {kind: f"{PREFIX}{kind.lower()}" for kind in KINDS}
+"""Where a rule gives the PCI address of what fails."""
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -45,10 +33,11 @@ class DeviceSelector:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Taint:
-    """One device that is kept from jobs, because the GPU at the PCI address `gpu` fails."""
+    """One device that is kept from jobs, because the GPU or NIC at the address `pci` fails."""
 
     selector: DeviceSelector
-    gpu: str
+    pci: str
+    kind: DeviceKind = "GPU"
 
     @property
     def node(self) -> str:
@@ -56,11 +45,12 @@ class Taint:
 
     @property
     def name(self) -> str:
-        digest = hashlib.sha256(repr(astuple(self)).encode()).hexdigest()[:8]
+        identity = (astuple(self.selector), self.pci)
+        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
         return f"gpurdma.{self.node[:150].rstrip('.-')}.{self.selector.device}.{digest}"
 
     def rule(self, api_version: str, owners: list[Json]) -> Json:
-        metadata = {"name": self.name, "labels": _LABELS, "annotations": {_GPU_ANNOTATION: self.gpu}}
+        metadata = {"name": self.name, "labels": _LABELS, "annotations": {_ANNOTATIONS[self.kind]: self.pci}}
         return {
             "apiVersion": api_version,
             "kind": "DeviceTaintRule",
@@ -73,8 +63,10 @@ class Taint:
         """Reads a rule of ours. Gives None for one that someone has edited."""
         metadata = rule["metadata"]
         spec = rule["spec"]
+        annotations = metadata.get("annotations") or {}
+        kind: DeviceKind = "NIC" if _ANNOTATIONS["NIC"] in annotations else "GPU"
         try:
-            taint = cls(DeviceSelector(**spec["deviceSelector"]), metadata["annotations"][_GPU_ANNOTATION])
+            taint = cls(DeviceSelector(**spec["deviceSelector"]), annotations[_ANNOTATIONS[kind]], kind)
         except (KeyError, TypeError, ValueError):
             return None
         is_unchanged = taint.name == metadata["name"] and _TAINT.items() <= spec["taint"].items()
@@ -89,7 +81,7 @@ class SliceView:
     driver: str
     generation: int
     devices: tuple[tuple[str, str], ...]
-    """Each one's name, and the PCI address or UUID that it gives, if any."""
+    """The name of each that gives a PCI address or a UUID, and that identity."""
 
 
 def view_slice(resource_slice: Json) -> SliceView | None:
@@ -100,18 +92,9 @@ def view_slice(resource_slice: Json) -> SliceView | None:
     spec = resource_slice["spec"]
     if spec.get("nodeName") != spec["pool"]["name"]:
         return None
+    identities = {device.name: device.pci or device.uuid for device in devices_of(resource_slice)}
     # Like nodes have the same names and addresses, and the JSON parser makes a new string for each.
     devices = tuple(
-        (sys.intern(one["name"]), sys.intern(_identity(one))) for one in spec.get("devices") or []
+        (sys.intern(name), sys.intern(identity)) for name, identity in identities.items() if identity
     )
     return SliceView(spec["nodeName"], sys.intern(spec["driver"]), spec["pool"].get("generation", 0), devices)
-
-
-def _identity(device: Json) -> str:
-    """Gives the PCI address or UUID by which a device names its GPU, or nothing."""
-    attributes = device.get("basic", device).get("attributes") or {}  # Only v1beta1 has `basic`.
-    texts = {name.rpartition("/")[2]: value.get("string") for name, value in attributes.items()}
-    for name in _IDENTITIES:
-        if text := texts.get(name):
-            return str(text).lower()
-    return ""
