@@ -2,6 +2,7 @@
 {{- define "gpurdma.viewer.rules" }}
   - {apiGroups: [gpurdma.io], resources: [gpurdmacapabilities, gpurdmachecks], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

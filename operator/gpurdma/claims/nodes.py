@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from gpurdma.diagnosis.libraries.wiring import wiring
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.observations import Nic
 from gpurdma.model.resource import Status
 from gpurdma.model.slices import Device
 from gpurdma.model.text import listed, natural
-from gpurdma.model.vocabulary import ROUTES
 
 _NO_WHOLE_GPUS = ("mig", "vfio")
 """The types of NVIDIA's devices that have a GPU's address, and that its class for GPUs leaves out."""
@@ -27,14 +27,9 @@ class Node:
     @cached_property
     def rails(self) -> dict[str, frozenset[str]]:
         """For each GPU that has passed, the rails with which it did. All are PCI addresses."""
-        machine = Machine(self.status)
-        passed = defaultdict(set)
-        for gpu in machine.gpus:
-            for pair in machine.rails[gpu.pci]:
-                address = machine.nic(pair).pci
-                if address and any(machine.pair_grounds(gpu, pair, route).outcome.passed for route in ROUTES):
-                    passed[gpu.pci].add(address)
-        return {gpu: frozenset(addresses) for gpu, addresses in passed.items()}
+        wired = wiring(Machine(self.status))
+        addresses = {each.gpu.pci: frozenset(nic.pci for nic in each.rails if nic.pci) for each in wired}
+        return {gpu: rails for gpu, rails in addresses.items() if rails}
 
     @cached_property
     def nics(self) -> dict[str, Nic]:

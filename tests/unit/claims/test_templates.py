@@ -5,6 +5,7 @@ import pytest
 from gpurdma.claims.pairing import Choice, NoClaimError, Pair, Pairing
 from gpurdma.claims.templates import class_for, expression, templates
 from tests.lab.dra import DRANET, DRIVER, PCIE_ROOT
+from tests.lab.rendering import render
 
 NICS = Choice("dra.net/pciAddress", ("0000:14:00.0",))
 CLASSES = {DRIVER: "gpus", DRANET: "nics"}
@@ -22,6 +23,12 @@ def test_a_request_has_the_form_of_its_version(version, is_nested):
     gpu, _ = template["spec"]["spec"]["devices"]["requests"]
     request = {"deviceClassName": "gpus"}
     assert gpu == {"name": "gpu"} | ({"exactly": request} if is_nested else request)
+
+
+def test_a_viewer_may_list_what_the_templates_are_made_from():
+    rules = render({})["ClusterRole", "gpurdma-viewer"]["rules"]
+    listable = {resource for rule in rules if "list" in rule["verbs"] for resource in rule["resources"]}
+    assert {"resourceslices", "deviceclasses"} <= listable
 
 
 def test_a_slices_text_stays_one_string_in_cel():

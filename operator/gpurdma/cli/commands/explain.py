@@ -36,13 +36,14 @@ _OBJECT = re.compile(r"[A-Za-z][A-Za-z0-9.-]*/[^/]+")
 
 
 class ExplainFormat(StrEnum):
-    """Every command's formats, and one more for --env."""
+    """Every command's formats, and two that print Kubernetes objects."""
 
     TABLE = "table"
     JSON = "json"
     YAML = "yaml"
     MARKDOWN = "markdown"
     CONFIGMAP = "configmap"
+    CLAIM = "claim"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class _ExplainOptions:
     output: ExplainFormat
     library: str | None
     """The library whose settings are printed in place of the reports."""
-    config_map_name: str | None
+    object_name: str | None
     kubeconfig: Path | None
     context: str | None
 
@@ -111,13 +112,18 @@ def explain(
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="The ConfigMap's name, if not gpurdma-LIBRARY."),
+        typer.Option("--name", metavar="NAME", help="The name of the ConfigMap or of the claim template."),
     ] = None,
     expect: ExpectOption = None,
     ignore_finding: IgnoreFindingOption = None,
     strict: StrictOption = False,
     output: Annotated[
-        ExplainFormat, typer.Option("--output", "-o", help="How to print the result.")
+        ExplainFormat,
+        typer.Option(
+            "--output",
+            "-o",
+            help="How to print the result. claim gives a GPU with its NIC, for DRA.",
+        ),
     ] = ExplainFormat.TABLE,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
@@ -143,14 +149,18 @@ def explain(
         fail("name a file or a node, or select nodes with -l or pods with --pods, but not both")
     if output is ExplainFormat.CONFIGMAP and env is None:
         fail("-o configmap needs --env LIBRARY")
-    if name is not None and not (output is ExplainFormat.CONFIGMAP and NODE_NAME.fullmatch(name)):
-        fail("--name goes with -o configmap, and takes lower-case letters, digits, dots and hyphens")
+    is_of_nodes = bool(selector) or (source is not None and sources.names_a_node(source))
+    if output is ExplainFormat.CLAIM and (env or log is not None or not is_of_nodes):
+        fail("-o claim takes a node of the cluster or -l, and neither --env nor --log")
+    prints_objects = output in (ExplainFormat.CONFIGMAP, ExplainFormat.CLAIM)
+    if name is not None and not (prints_objects and NODE_NAME.fullmatch(name)):
+        fail("--name goes with -o configmap or claim, and takes lower-case letters, digits, dots and hyphens")
     options = _ExplainOptions(
         settings=_read_settings(expect, ignore_finding),
         strict=strict,
         output=output,
         library=_read_library(env),
-        config_map_name=name,
+        object_name=name,
         kubeconfig=kubeconfig,
         context=context,
     )
@@ -306,10 +316,15 @@ def _judged(report: _Report, options: _ExplainOptions) -> Capability:
 
 
 def _explain_reports(reports: list[_Report], options: _ExplainOptions, *, as_list: bool) -> int:
-    """Judge the reports, print them or a library's settings, and return the exit code."""
+    """Judge the reports, print them or what is made of them, and return the exit code."""
     judged = [_judged(report, options) for report in reports]
     codes = [exit_codes.of_status(report.status or Status(), strict=options.strict) for report in judged]
-    if options.library:
+    if options.output is ExplainFormat.CLAIM:
+        from gpurdma.cli.claims import print_claims
+
+        with cluster(options.kubeconfig, options.context) as client:
+            print_claims(client, judged, options.object_name)
+    elif options.library:
         _print_settings(judged, options.library, options)
     elif as_list:
         print_list(judged, Format(options.output))
@@ -325,7 +340,7 @@ def _print_settings(reports: list[Capability], library: str, options: _ExplainOp
     if not reports:
         return
     if options.output is ExplainFormat.CONFIGMAP:
-        name = options.config_map_name or f"gpurdma-{library}"
+        name = options.object_name or f"gpurdma-{library}"
         print_data(config_map(reports, library, name), Format.YAML)
     elif options.output in (ExplainFormat.JSON, ExplainFormat.YAML):
         print_data(pod_env(reports, library), Format(options.output))
