@@ -137,10 +137,10 @@ def logs(nccl):
 def decided(log):
     """What NCCL decided, from its status and from the lines that it writes for each connection."""
     results = re.findall(r"^result (\d+)$", log, re.MULTILINE)
-    assert len(results) == 2, log
-    if results != ["0", "0"]:
-        assert "Failed to initialize any NET plugin" in log, log
+    if "Failed to initialize any NET plugin" in log and "0" not in results:
         return "fails"
+    # Where the file tells of a Grace, NCCL may go on to ask for a mapping that only a real one has.
+    assert results == ["0", "0"] or "/GDRDMA(PCI)" in log, log
     connections = re.findall(r"\[(?:send|receive)\] via NET/(\S+)", log)
     assert connections, log
     if all(each.startswith("Socket/") for each in connections):
@@ -176,3 +176,5 @@ def test_the_log_of_each_case_is_read_as_nccl_decided(logs):
     assert {name: read(log)[0] for name, log in real.items()} == {
         name: decided(log) for name, log in real.items()
     }
+    failed = [logs[str(case)].result() for case in CASES if case.outcome == "fails"]
+    assert [read(log)[1] for log in failed] == [["JobConnectionFailed"]] * len(failed)

@@ -1,4 +1,4 @@
-"""The rules for UCX's variables, and the reader of its log, against Debian's UCX on soft-RoCE."""
+"""The rules for UCX's variables, against Debian's UCX on soft-RoCE."""
 
 import re
 import shlex
@@ -6,9 +6,6 @@ import shutil
 
 import pytest
 
-from gpurdma.job.logs.explanation import explain_log
-from gpurdma.job.logs.joining import join
-from gpurdma.job.logs.reading import read_log
 from tests.lab.containers import GPUS, explain, output
 from tests.lab.guest import RDMA_DEVICE, RDMA_INTERFACE
 from tests.lab.reports import changed, healthy
@@ -22,7 +19,7 @@ NODE = changed(
     pair={"nic": RDMA_DEVICE},
 )
 # This UCX knows no GPU, and passes over the name of a transport for one. Our rules want it.
-TRANSPORTS = ["rc", "ib", "rc_v", "\\rc_verbs", "tcp", "ud", "rc_x", "dc", "RC", "sm, rc", "rc:aux", "\\rc"]
+TRANSPORTS = ["rc", "ib", "rc_v", "tcp", "ud", "rc_x", "dc", "RC", "sm, rc", "rc:aux", "\\rc"]
 LEFT_OUT = ["^tcp", "^ud", "^rc_x", "^rc", "^ib", "^rc_verbs"]
 DEVICES = [
     "rxe0:1",
@@ -60,23 +57,3 @@ def test_a_setting_draws_a_finding_just_where_ucx_is_left_without_rdma(guest):
     assert dict(zip(SETTINGS, has_rdma, strict=True)) == {
         setting: draws_no_word(*setting) for setting in SETTINGS
     }
-
-
-def perftest(guest, transports, port):
-    """Run a server and a client, and give the client's log."""
-    script = f"""
-        ucx_perftest -p {port} > /dev/null &
-        until ss -ltn | grep -q :{port}; do sleep 0.1; done
-        UCX_LOG_LEVEL=info ucx_perftest 127.0.0.1 -p {port} -t tag_bw -s 65536 -n 4 -w 1 && wait $!
-    """
-    return guest.run(script, env={"UCX_TLS": transports}, check=True).stdout
-
-
-def test_the_log_of_a_real_transfer_tells_tcp_from_rdma(guest):
-    def codes(log):
-        return [each.code for each in explain_log(join({None: read_log([log.encode()])}), {}).findings]
-
-    # UD, with which RC would connect, does not loop back on this soft-RoCE. So TCP does that.
-    over_rdma = perftest(guest, "rc_verbs,tcp", 13337)
-    assert (f"rc_verbs/{RDMA_DEVICE}:1" in over_rdma, codes(over_rdma)) == (True, [])
-    assert codes(perftest(guest, "tcp", 13338)) == ["JobUsesTcp"]

@@ -62,7 +62,7 @@ CASES = [
     *_each("Grace", "NCCL_NET_GDR_C2C", gpudirect=["1"], host=["0"]),
     *_each("Grace", "NCCL_NET_GDR_C2C", {_LEVEL: "PHB"}, gpudirect=["0"]),
     *_each("Grace", "NCCL_NET_GDR_C2C", {_LEVEL: "PXB"}, host=["0"]),
-    *_each("PIX", _HCA, gpudirect=["", "mlx5", "=mlx5_1", "mlx5_1:1", "mlx5_1:", "^mlx5_0", "^=mlx5_10", ",mlx5_1,"]),
+    *_each("PIX", _HCA, gpudirect=["", "mlx5", "=mlx5_1", "mlx5_1:1", "^mlx5_0", "^=mlx5_10", ",mlx5_1,"]),
     *_each("PIX", _HCA, gpudirect=["mlx5_1:1:0", "=", "^mlx5_1:2"], host=["mlx5_0", "^=mlx5_1", "mlx5_0, mlx5_1"]),
     *_each("PIX", _HCA, tcp=["mlx5_*", '"mlx5_1"', "=mlx5", "^mlx5", "^", "=^mlx5_0", "mlx5_1:2", "MLX5_1", "ib0"]),
     *_each("PIX", _HCA, {_LEVEL: "SYS"}, gpudirect=["mlx5_0"]),

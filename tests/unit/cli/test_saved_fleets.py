@@ -148,7 +148,7 @@ WRONG = [
     ("status -f - -f -", "", "only one of the lists can"),
     ("diff - -", "", "only one of the lists"),
     (f"diff - {RELEASED / 'failing.json'}", saved(GOOD), "no node in common"),
-    ("explain", "", "name a file or a node"),
+    ("explain", "", "name a file, a node"),
     ("explain - -l pool=a", "", "but not both"),
     ("explain - -o configmap", "", "needs --env"),
     ("explain - -o configmap --env nccl --name A_b", "", "lower-case letters"),

@@ -139,6 +139,7 @@ def test_a_good_setting_draws_no_word(library, node, env):
     [
         ("ucx", {"UCX_NET_DEVICES": RAILS}, "UCX 1.21"),
         ("ucx", {"UCX_NET_DEVICES": "mlx5_[0-3]:1"}, "UCX 1.22"),
+        ("ucx", {"UCX_TLS": "rc_verbs,tcp,cuda_copy"}, "no auxiliary transport"),
         ("ucx", {"UCX_IB_PCI_RELAXED_ORDERING": "off"}, "relaxed"),
         ("mooncake", {"MC_IB_PCI_RELAXED_ORDERING": "true"}, "relaxed"),
     ],

@@ -21,6 +21,10 @@ def test_pxb_on_grace_turns_gpudirect_off_as_in_nccl_2_29_and_later():
     assert foretold(Case("Grace", {"NCCL_NET_GDR_LEVEL": "PXB"}, "host")) == "host"
 
 
+def test_a_bare_colon_selects_no_port_as_before_nccl_2_30_7():
+    assert foretold(Case("PIX", {"NCCL_IB_HCA": "mlx5_1:"}, "tcp")) == "tcp"
+
+
 def test_a_level_is_not_held_against_distances_that_a_file_replaces():
     far = changed(NODE, pair={"distance": "SYS"})
     own = {"NCCL_TOPO_FILE": "/etc/topology.xml"}

@@ -19,6 +19,8 @@ Sign = Literal[
     "rdma-disabled",
     "no-gpu-registration",
     "too-far",
+    "sends-staged",
+    "no-network",
     "no-gpu-support",
     "no-ibgda",
     "memlock",

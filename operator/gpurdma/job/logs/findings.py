@@ -87,6 +87,8 @@ _SIGNS: dict[Sign, str] = {
     "rdma-disabled": "had RDMA turned off",
     "no-gpu-registration": "found that its NIC cannot take GPU memory",
     "too-far": "found a NIC too far away",
+    "sends-staged": "had NCCL_NET_GDR_READ=0",
+    "no-network": "found no network that it may use",
     "no-gpu-support": "found no GPU support in UCX",
     "no-ibgda": "could not start IBGDA, which needs PeerMappingOverride=1 or GDRCopy",
     "memlock": "ran into its limit",

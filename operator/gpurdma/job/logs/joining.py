@@ -170,6 +170,9 @@ def _carriages(
     """Say how a GPU's connections carry its bytes. A NIC that reaches its memory at all does so for what matters."""
     direct = {each.device for each in connections if each.carriage == "gpudirect"}
     receives = any(not each.only_sends for each in connections)
+    is_told_to_stage = any(clue.sign == "sends-staged" for clue in testimony.clues)
+    if is_told_to_stage and direct:
+        return {"host"}
     carriages: set[Carriage] = set()
     for each in connections:
         by_design = each.only_sends and (receives or surroundings.sends_differ)

@@ -60,6 +60,17 @@ _TOO_FAR = Cause(
     sign="too-far",
     on_node=found("FarTopology", "VirtualTopology", otherwise=causes.near_rails),
 )
+_SENDS_STAGED = Cause(
+    name="SendsStaged",
+    text="A variable makes every send go through host memory.",
+    fix="Unset NCCL_NET_GDR_READ.",
+    sign="sends-staged",
+)
+_UNKNOWN_NETWORK = Cause(
+    name="NetworkUnknown",
+    text="NCCL_NET names a network that NCCL does not have, or whose plugin did not load.",
+    fix=f"Unset NCCL_NET, or put its plugin in the image. {_EXPLAIN_POD} shows its value.",
+)
 _NO_GPU_SUPPORT = Cause(
     name="UcxLacksGpuSupport",
     text="UCX runs without its CUDA or ROCm modules.",
@@ -210,7 +221,12 @@ def of_tcp(case: Case) -> list[Cause]:
 
 def of_staging(case: Case) -> list[Cause]:
     """List why a job may go by RDMA, and without GPUDirect."""
-    return [*_if_shown(case, _NO_GPU_SUPPORT), _NODE_NOT_CAPABLE, _NO_GPU_REGISTRATION, _TOO_FAR]
+    return [
+        *_if_shown(case, _NO_GPU_SUPPORT, _SENDS_STAGED),
+        _NODE_NOT_CAPABLE,
+        _NO_GPU_REGISTRATION,
+        _TOO_FAR,
+    ]
 
 
 def of_failure(failure: Failure, case: Case) -> list[Cause]:
@@ -244,6 +260,8 @@ def _of_retries(failure: Failure, case: Case) -> list[Cause]:
 
 
 def _of_connection(failure: Failure, case: Case) -> list[Cause]:
+    if "no-network" in case.signs:
+        return [_UNKNOWN_NETWORK, _NO_DEVICE, *_if_shown(case, _DISABLED)]
     if failure.errno in ("ENOMEM", "EAGAIN", "EPERM") or "ibv_create_cq" in failure.message:
         return [_MEMLOCK, _NIC_FULL]
     if "never-answered" in case.signs:

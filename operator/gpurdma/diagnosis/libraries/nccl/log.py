@@ -162,6 +162,8 @@ def _status(number: bytes) -> bytes:
     return rb"[^\n]{0,120}?with (?:error |status=)(?:[A-Z_]++\()?" + number + rb"[ ,)]"
 
 
+_NO_NETWORK = tells(Clue("no-network"), Failure(kind="connect", message="no network to start with"))
+
 _LINES = (
     _channel_line(b"via NET/", _NO_SEND + rb"(?=" + _WITH_GPUDIRECT + rb")"),
     _channel_line(b"via NET/", _NO_SEND + rb"(?!" + _WITH_GPUDIRECT + rb"|Socket/)"),
@@ -181,6 +183,9 @@ _LINES = (
     ),
     Line(gate=_INFO, marker=b"NET/IB : No device found", read=tells(Clue("no-device"))),
     Line(gate=_INFO, marker=b"NCCL_IB_DISABLE set by environment to 1", read=tells(Clue("rdma-disabled"))),
+    Line(gate=_INFO, marker=b"NCCL_NET_GDR_READ set by environment to 0", read=tells(Clue("sends-staged"))),
+    Line(gate=_WARN, marker=b"Failed to initialize any NET plugin", read=_NO_NETWORK),
+    Line(gate=_WARN, marker=b"WARN Error: network ", read=_NO_NETWORK),
     Line(
         gate=_INFO,
         marker=b"GPU Direct RDMA Disabled for ",

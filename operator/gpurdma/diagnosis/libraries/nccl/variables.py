@@ -95,11 +95,13 @@ def _disabled(process: Process) -> Iterator[Conflict]:
 
 
 def _matches(entry: str, port: Port, *, exact: bool) -> bool:
-    """Say whether one entry of NCCL_IB_HCA, as NAME or NAME:PORT, matches a port."""
-    name, _, rest = entry.partition(":")
-    wanted_port = rest.partition(":")[0]
+    """Say whether one entry of NCCL_IB_HCA, as NAME or NAME:PORT, matches a port.
+
+    After a bare colon the port is 0, which no NIC has. Only from 2.30.7 does it mean any.
+    """
+    name, colon, wanted_port = entry.partition(":")
     name_matches = port.device == name if exact else port.device.startswith(name)
-    return name_matches and (not wanted_port or atoi(wanted_port) in (-1, port.number))
+    return name_matches and (not colon or atoi(wanted_port) in (-1, port.number))
 
 
 def selects(setting: str, port: Port) -> bool:

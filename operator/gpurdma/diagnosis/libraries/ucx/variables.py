@@ -67,6 +67,13 @@ def _rdma_transports(process: Process) -> tuple[str, ...]:
     return ("rc_verbs", "rc_mlx5", "dc_mlx5") if process.mlx5 else ("rc_verbs",)
 
 
+def _has_bare_rc(setting: str) -> bool:
+    """Say whether a list has RC only by its full name. An alias also brings the UD over which RC connects."""
+    names = {entry.removeprefix("\\").partition(":")[0] for entry in _entries(setting)}
+    helps = any(name in ("ib", "rc", "rc_v", "rc_x") or name.startswith(("ud", "dc")) for name in names)
+    return not setting.startswith("^") and not helps and not names.isdisjoint({"rc_verbs", "rc_mlx5"})
+
+
 def _transports(process: Process) -> Iterator[Conflict]:
     """Find a UCX_TLS that lacks a transport for the NIC, or the one with which UCX knows GPU memory."""
     setting = process.env.get("UCX_TLS")
@@ -85,6 +92,9 @@ def _transports(process: Process) -> Iterator[Conflict]:
         effects.append(f"lacks {for_gpu}, so UCX takes GPU memory for the host's")
     if effects:
         yield Conflict("UCX_TLS", ". It also ".join(effects), "all")
+    elif _has_bare_rc(setting):
+        effect = 'has RC without UD, so connecting can fail with "no auxiliary transport"'
+        yield Conflict("UCX_TLS", effect, f"{setting},ud", severity="warning")
 
 
 def _expanded(entry: str) -> list[str]:
