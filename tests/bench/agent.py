@@ -4,6 +4,7 @@
 
 Both run for the same minutes with the default settings, so ten of them hold one heartbeat and one full scan. Every rail
 has all of mlx5's counters. Each second its traffic and its congestion grow, and the kernel logs a line of no interest.
+Looking for users has a limit of its own, and is measured in users.py.
 """
 
 import argparse
@@ -84,7 +85,7 @@ def main() -> int:
         signals = Signals(node.tree)
         add_signals(signals, ethernet=options.ethernet)
         sleeping = [sys.executable, "-c", "import time\nwhile True: time.sleep(30)"]
-        with node.start(pace=()) as agent, Process(sleeping, Path(scratch, "bare.log")) as bare:
+        with node.start("--no-users", pace=()) as agent, Process(sleeping, Path(scratch, "bare.log")) as bare:
             node.await_status("path", "dmabuf")
             # Memory that probes leave behind belongs to the idle figure.
             for request in map(str, range(PROBES)):

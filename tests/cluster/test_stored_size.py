@@ -8,9 +8,12 @@ import pytest
 from gpurdma.model.counters import COUNTERS
 from tests.lab.agent_process import AgentNode, grant_rights
 from tests.lab.api import REPORTS
+from tests.lab.pod_resources import describe_gpu
 from tests.lab.signals import Signals
 from tests.lab.standins import play_rates
 from tests.lab.sysfs import gpu_address
+from tests.lab.users import CUDA, Workloads, pod_uid, systemd_cgroup
+from tests.lab.waiting import wait_until_equal
 
 
 def flatten(node):
@@ -42,6 +45,14 @@ def fill(node):
     play_rates(node.tree, node.standins, gbps=390)
 
 
+def run_pods(node):
+    """Sixteen, as in serving, each with one GPU open."""
+    workloads = Workloads(node.tree)
+    for pod in range(1, 17):
+        describe_gpu(node.tree.root, gpu_address(pod % 8), pod % 8)
+        workloads.start(systemd_cgroup(pod_uid(pod)), *CUDA, f"/dev/nvidia{pod % 8}")
+
+
 @pytest.mark.parametrize(
     ("flat", "fault", "path"),
     [(False, None, "dmabuf"), (False, "nowrite", "none"), (True, None, "dmabuf"), (True, "nowrite", "none")],
@@ -55,9 +66,14 @@ def test_the_stored_object_is_small(cluster, tmp_path, flat, fault, path):
     node.start()
     try:
         node.await_status("path", path)
+        stored = cluster.get(f"{REPORTS}/large")
+        run_pods(node)
+        wait_until_equal(lambda: len(node.status.get("users", [])), 16)
     finally:
         node.stop()
-    stored = cluster.get(f"{REPORTS}/large")
+    with_pods = cluster.get(f"{REPORTS}/large")
+    assert len(json.dumps(with_pods, separators=(",", ":"))) <= 48_000
+    assert len(with_pods["status"]["pairs"]) == len(stored["status"]["pairs"])
     size = len(json.dumps(stored, separators=(",", ":")))
     print(f"{size} bytes")
     assert size <= 48_000

@@ -305,8 +305,8 @@ class Agent:
         return probe_results(fresh).keys()
 
     def _report(self, *, restarting: bool = False) -> Report:
-        report = self._tracker.report(base.now(), restarting=restarting)
-        return report._replace(status=report.status.but(check=self._checks.answer, users=self._users.users))
+        report = self._users.added_to(self._tracker.report(base.now(), restarting=restarting))
+        return report._replace(status=report.status.but(check=self._checks.answer))
 
     def _publish(self, now: float) -> None:
         report = self._report()

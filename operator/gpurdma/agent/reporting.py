@@ -16,6 +16,7 @@ from gpurdma.diagnosis.shortening import ROOMY_BYTES_IN_ALL, shorten, stored_byt
 from gpurdma.model.memory import AgentState, Kept
 from gpurdma.model.observations import Attempt, Pair
 from gpurdma.model.resource import Status
+from gpurdma.model.users import User
 from gpurdma.model.vocabulary import ROUTES
 
 _SKIPPED = Attempt(result="skipped")
@@ -68,11 +69,22 @@ def report_of(judged: Status, memory: AgentMemory, booted_at: float) -> Report:
         observed_clear_request=memory.watching.served_clear_request,
         check_request=memory.watching.request,
     )
+    return _fit_for_storage(status, memory)
+
+
+def with_users(report: Report, users: list[User]) -> Report:
+    """Add the pods to a report. The history gives way first, so that rates do not come and go with pods."""
+    return _fit_for_storage(report.status.but(history=None), report.memory, users)
+
+
+def _fit_for_storage(status: Status, memory: AgentMemory, users: list[User] | None = None) -> Report:
     history = memory.watching.history
     # It is rounded up, so that a counter which gains a digit changes nothing in the report.
     memory_bytes = ceil(len(encode(memory)) / 1000) * 1000
     history_bytes = sum(stored_bytes(entry.to_json()) + 1 for entry in history)
-    status = shorten(status, memory_bytes + history_bytes)
+    user_bytes = sum(stored_bytes(user.to_json()) + 1 for user in users or ())
+    kept_for_history = min(history_bytes, _LEAST_HISTORY_BYTES) if users else history_bytes
+    status = shorten(status, memory_bytes + user_bytes + kept_for_history).but(users=users)
     room = ROOMY_BYTES_IN_ALL - memory_bytes - stored_bytes(status.to_json())
     if history_bytes > room:
         # Where every NIC is a rail of every GPU, even a shortened report leaves too little. The memory keeps it all.

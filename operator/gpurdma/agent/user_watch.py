@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpurdma.agent.collectors.collector import Collector, Failed
 from gpurdma.agent.collectors.users import UserScanner
+from gpurdma.agent.reporting import Report, with_users
 from gpurdma.agent.users.census import Census
 from gpurdma.agent.users.readings import Look
 from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS
@@ -27,6 +28,8 @@ class UserWatch:
         self._is_testing = False
         self._quiet_from = -inf
         self._used_nics: set[str] = set()
+        self._made_from: tuple[Report, list[User]] | None = None
+        self._made: Report
 
     @property
     def users(self) -> list[User] | None:
@@ -37,6 +40,16 @@ class UserWatch:
         """When there is next something to do, unless an answer comes first."""
         may_begin = self._is_wanted and not self._is_testing and self._collector.is_up_to_date
         return min(self._quiet_from if may_begin else inf, self._collector.deadline)
+
+    def added_to(self, report: Report) -> Report:
+        """Give the report with the pods in it. The loop asks at every turn, so the last answer is kept."""
+        users = self.users
+        if not users:
+            return report
+        if self._made_from != (report, users):
+            self._made_from = (report, users)
+            self._made = with_users(report, users)
+        return self._made
 
     def ask(self) -> None:
         """Ask for a look, which waits for a probe or a check to end."""

@@ -9,6 +9,7 @@ from gpurdma.model.base import Model, Word, at_most
 from gpurdma.model.views import mappings
 
 MOST_USERS: Final = 64
+MOST_USER_BYTES: Final = 6000
 
 Transport = Literal["gpudirect", "host", "none", "unknown"]
 TRANSPORTS: Final[tuple[Transport, ...]] = get_args(Transport)

@@ -9,7 +9,8 @@ from gpurdma.agent.collectors.rdma_netlink import Domain
 from gpurdma.agent.collectors.users import SECONDS_A_LOOK, UserScanner
 from gpurdma.agent.users.census import Census
 from gpurdma.diagnosis.judge import judge
-from gpurdma.model.users import DOUBTS, MOST_USERS
+from gpurdma.diagnosis.shortening import stored_bytes
+from gpurdma.model.users import DOUBTS, MOST_USER_BYTES, MOST_USERS
 from tests.lab.cases.causes import AMD, BAD_ADDRESS, NO_PEERMEM
 from tests.lab.pod_resources import describe_gpu
 from tests.lab.reports import SKIPPED, changed, healthy
@@ -306,4 +307,6 @@ def test_the_list_is_bounded_and_keeps_the_pods_that_matter(node):
         node.job(pod, nics=[], verbs=[])
     node.job(999)
     transports = node.look(sending=["mlx5_0"])
-    assert (len(transports), transports[999]) == (MOST_USERS, "host")
+    assert transports[999] == "host"
+    assert 50 < len(transports) <= MOST_USERS
+    assert stored_bytes([user.to_json() for user in node.census.users]) <= MOST_USER_BYTES + 1

@@ -13,6 +13,7 @@ from gpurdma.check.runner.turns import Turn, Turns
 from gpurdma.kube.api import ApiError
 from gpurdma.model.check import Check, CheckSpec
 from gpurdma.model.task import PROTOCOL, EndResult, Task, TaskAnswer
+from gpurdma.model.users import User
 from tests.lab.imagined_fabric import Fabric
 from tests.lab.reports import changed, example
 
@@ -186,6 +187,13 @@ def test_a_check_loads_few_pairs_at_once_beside_jobs(busy, settings, most):
     other = agents.report("other", changed(agents.status, gpu={"busy": busy}))
     assert agents.check(fleet_of(other), **settings).phase == "Passed"
     assert agents.most_open == most
+
+
+def test_a_job_that_began_after_the_last_probe_counts_as_one():
+    agents = Agents(40)
+    other = agents.report("other", agents.status.but(users=[User(podUID="1", transport="gpudirect")]))
+    assert agents.check(fleet_of(other)).phase == "Passed"
+    assert agents.most_open == 16
 
 
 def test_the_pairs_that_wait_their_turn_are_not_charged_to_the_timeout(monkeypatch):

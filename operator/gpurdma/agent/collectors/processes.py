@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -60,23 +61,24 @@ class Processes:
 
     def device_nodes(self, process: str) -> set[str] | None:
         """Name the nodes of GPUs and RDMA devices that a process has open, or give None if it may not be asked."""
-        nodes = set()
         try:
-            folder = os.open(f"{self._proc}/{process}/fd", os.O_RDONLY | os.O_DIRECTORY)
-        except OSError as error:
-            return None if isinstance(error, PermissionError) else set()
-        try:
-            for number in os.listdir(folder):  # noqa: PTH208
-                try:
-                    target = os.readlink(number, dir_fd=folder)
-                except FileNotFoundError:
-                    continue
-                if found := _DEVICE_NODE.match(target):
-                    nodes.add(found[1])
+            targets = _open_files(f"{self._proc}/{process}/fd")
+            return {found[1] for found in map(_DEVICE_NODE.match, targets) if found}
         except (FileNotFoundError, ProcessLookupError):
             return set()
         except OSError:
             return None
-        finally:
-            os.close(folder)
-        return nodes
+
+
+def _open_files(folder: str) -> Iterator[str]:
+    """Read the links one by one, as a process can have a million. Reading a link never touches its file."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as listing:
+            for entry in listing:
+                try:
+                    yield os.readlink(entry.name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    continue
+    finally:
+        os.close(descriptor)

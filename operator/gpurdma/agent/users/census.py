@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Final
 
 from gpurdma.agent.users.readings import Look, Sent, Survey
 from gpurdma.agent.users.transport import Proof, Prover
+from gpurdma.diagnosis.shortening import stored_bytes
 from gpurdma.model.observations import Observations
-from gpurdma.model.users import MOST_USERS, User
+from gpurdma.model.users import MOST_USER_BYTES, MOST_USERS, User
 
 _LEAST_BYTES_A_SECOND: Final = 4096
 """A fabric's management asks a port for less than this."""
@@ -42,13 +44,15 @@ class Census:
         """The devices that have sent since the last survey."""
         self._nic_names: Mapping[str, list[str]] = {}
         self._tested: set[str] = set()
+        self.users = self._listed()
 
-    @property
-    def users(self) -> list[User] | None:
-        """The list for the report. Where it has no room for all, those without RDMA are left out first."""
+    def _listed(self) -> list[User] | None:
+        """Make the list for the report. Where it has no room for all, those without RDMA are left out first."""
         shown = [record.shown for record in self._records.values() if record.shown]
         shown.sort(key=lambda user: (user.transport == "none", user.transport != "host", user.pod_uid))
-        return sorted(shown[:MOST_USERS], key=lambda user: user.pod_uid) or None
+        sizes = accumulate(stored_bytes(user.to_json()) + 1 for user in shown[:MOST_USERS])
+        fitting = sum(size <= MOST_USER_BYTES for size in sizes)
+        return sorted(shown[:fitting], key=lambda user: user.pod_uid) or None
 
     def see_own_traffic(self, nics: Collection[str]) -> None:
         """Take in that a probe or a check has used these NICs, so that what they sent since the last look is nobody's."""
@@ -57,6 +61,7 @@ class Census:
     def see_nothing(self) -> None:
         """Take in a look that failed. Nothing is known of any pod then."""
         self._records = {}
+        self.users = None
 
     def see(self, look: Look, known: Observations, now: float) -> None:
         """Take in a look, with what is known of the node's GPUs and NICs."""
@@ -64,6 +69,7 @@ class Census:
         self._note_traffic(look.sent, now)
         if look.survey:
             self._take_survey(look.survey, known)
+        self.users = self._listed()
 
     def _note_traffic(self, sent: Mapping[str, Sent], now: float) -> None:
         for device in sent.keys() & self._sent.keys():

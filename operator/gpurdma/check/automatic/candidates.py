@@ -122,6 +122,7 @@ def link_state_of(report: Mapping[str, Any]) -> LinkState:
     blames = [mark, *mappings(mark.get("others"))]
     request = mapping(status.get("checkRequest"))
     is_spared = bool(mapping(status.get("agent")).get("spared"))
+    is_held = any(gpu.get("busy") or gpu.get("heldBy") for gpu in gpus)
     return LinkState(
         grounds=grounds_of(report),
         can_be_called=bool(rails) and not spec.get("paused"),
@@ -129,7 +130,7 @@ def link_state_of(report: Mapping[str, Any]) -> LinkState:
         heard_at=heard_at(report),
         network=sys.intern(word(status.get("network"))),
         gpus=len(gpus) + sum(len(sequence(host.get(key))) for key in _AWAY_GPUS),
-        is_busy=is_spared or any(gpu.get("busy") or gpu.get("heldBy") for gpu in gpus),
+        is_busy=is_spared or is_held or bool(status.get("users")),
         is_unhealthy=status.get("healthy") is False,
         marked_in_classes=tuple(blame.get("trafficClass", 0) for blame in blames if blame.get("automatic")),
         last_passed=max(passes, default=None),
