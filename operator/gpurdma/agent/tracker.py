@@ -1,13 +1,12 @@
 """The agent's decisions: when to probe, and what to report. It is told the time, and does no I/O."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from math import inf
 from random import Random
 from typing import NamedTuple
 
-from gpurdma.agent import baseline as baselines
-from gpurdma.agent import coverage, faults, lasting, ports, reporting, restarts
+from gpurdma.agent import coverage, faults, past, ports, reporting, restarts
 from gpurdma.agent.inventory import is_starting, take_stock, unchanged_gpus
 from gpurdma.agent.memory import AgentMemory, BootMemory, without_results
 from gpurdma.agent.merge import Merge, newly_failing
@@ -19,19 +18,14 @@ from gpurdma.agent.watching.clock import Moment
 from gpurdma.agent.watching.pacing import Pace
 from gpurdma.agent.watching.readings import rails_of
 from gpurdma.agent.watching.watcher import Watcher
-from gpurdma.diagnosis import breakage
 from gpurdma.diagnosis.outcomes import Machine
 from gpurdma.model.allocations import Allocations
-from gpurdma.model.baseline import SetAside
 from gpurdma.model.conclusions import Condition
-from gpurdma.model.observations import Attempt, Bandwidth, Gpu, Host, Pair
+from gpurdma.model.observations import Bandwidth, Gpu, Host, Pair
 from gpurdma.model.resource import Spec, Status
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.watching import ClearRequest
 from gpurdma.probe.restraint import Restraint
-
-_SET_ASIDE_IS_TOLD = timedelta(days=1)
-_SKIPPED = Attempt(result="skipped")
 
 
 class DueProbe(NamedTuple):
@@ -70,7 +64,7 @@ class Tracker:
         self._settings = settings
         self._started = now
         self._conditions = conditions
-        self._memory = memory
+        self._memory = past.resumed(memory, times_rails=settings.bandwidth)
         self._schedule = Schedule(
             settings, [gpu.seen.pci for gpu in memory.boot.gpus], memory.waiting, random
         )
@@ -83,15 +77,6 @@ class Tracker:
         self._container_is_behind = False
         self._report: Report | None = None
         self._must_restock = False
-        # A report without a memory shows its lasting faults only in its pairs.
-        self._note_wrong_bytes(_only_wrong_bytes(memory.boot.observed()))
-        self._note_slow_rails()
-        if not settings.bandwidth:
-            # Nothing would renew these figures.
-            self._change(pair_faults=lasting.without_rates(self._memory.pair_faults))
-            self._remember(
-                memory.boot.with_results(pair.but(bandwidth=None) for pair in self._known.known_pairs)
-            )
 
     @property
     def _known(self) -> Status:
@@ -99,21 +84,19 @@ class Tracker:
 
     def _as_known(self, boot: BootMemory) -> Status:
         """Give a memory's devices and results, with the past and the settings that they are judged by."""
-        return boot.observed().but(
-            pairs=lasting.applied(self._memory.pair_faults, boot),
-            baseline=self._memory.baseline_in_force,
+        return past.known(self._memory.but(boot=boot)).but(
             accept_registration=self._planned.accept_registration,
             expect=self._planned.expect,
             ignored_findings=self._planned.ignored_findings,
         )
 
-    def _change(self, **parts: object) -> None:
-        """Replace parts of the memory, which outdates the report."""
-        self._memory = self._memory.but(**parts)
+    def _become(self, memory: AgentMemory) -> None:
+        """Replace the memory, which outdates the report."""
+        self._memory = memory
         self._report = None
 
     def _remember(self, boot: BootMemory) -> None:
-        self._change(boot=boot)
+        self._become(self._memory.but(boot=boot))
 
     @property
     def sees_the_node(self) -> bool:
@@ -140,15 +123,10 @@ class Tracker:
 
     def see(self, snapshot: Snapshot, now: float, wall: datetime) -> None:
         """Take in a look at the machine."""
-        if faults.standing(self._memory.faults, wall) != (
-            (self._report and self._report.status.faults) or []
-        ):
+        if self._report and faults.standing(self._memory.faults, wall) != (self._report.status.faults or []):
             self._report = None
-        set_aside = self._memory.set_aside
-        if set_aside and set_aside.time is None:
-            self._change(set_aside=set_aside.but(time=wall))
-        elif set_aside and set_aside.time and abs(wall - set_aside.time) >= _SET_ASIDE_IS_TOLD:
-            self._change(set_aside=None)
+        if (set_aside := past.set_aside_at(self._memory, wall)) != self._memory.set_aside:
+            self._become(self._memory.but(set_aside=set_aside))
         if not self.sees_the_node or snapshot is not self._snapshot or self._may_differ(snapshot, now):
             self._restock(snapshot, now, wall)
 
@@ -160,12 +138,9 @@ class Tracker:
         self._snapshot = snapshot
         self._scan_error = None
         self._planned = inventory.planned
-        self._change(boot=inventory.memory, baseline=inventory.baseline)
+        self._become(self._memory.but(boot=inventory.memory, baseline=inventory.baseline))
         if inventory.was_foreign:
-            set_aside = SetAside(
-                reason="OtherMachine", time=wall, message="none of its GPUs is in this machine"
-            )
-            self._change(set_aside=set_aside, pair_faults=[], faults=[])
+            self._become(past.on_another_machine(self._memory, wall))
             self.watcher.forget_the_rails()
         self._schedule.follow(inventory.planned.known_gpus, inventory.unchanged_gpus)
         if is_first_look:
@@ -207,40 +182,20 @@ class Tracker:
 
     def see_relearn_request(self, request: str | None) -> None:
         """Start the baseline anew at the next look, if this is a new request. Wrong bytes stay."""
-        if not request or request == self._memory.served_relearn:
-            return
-        self._change(
-            served_relearn=request,
-            baseline=None,
-            set_aside=None,
-            pair_faults=lasting.without_rates(self._memory.pair_faults),
-            faults=faults.without_holds(self._memory.faults),
-        )
-        self._must_restock = True
+        if request and request != self._memory.served_relearn:
+            self._become(past.relearnt(self._memory, request))
+            self._must_restock = True
 
     def see_link_results(self, results: Iterable[tuple[str, bool]], wall: datetime) -> None:
-        """Take in which NICs a check has joined with another node's, and whether each passed."""
-        baseline = self._memory.baseline_in_force
-        if baseline and (noted := baselines.with_link_results(baseline, results, wall)) != baseline:
-            self._change(baseline=noted)
+        self._become(past.after_links(self._memory, results, wall))
 
     def clear_lasting_faults(self, *, force: bool) -> None:
-        """End the faults that are gone and still count, and the wrong bytes of pairs that have passed since.
-
-        With `force` all wrong bytes end, and a pair whose last result shows them waits for a new one.
-        """
-        self._change(
-            pair_faults=lasting.cleared(self._memory.pair_faults, force=force),
-            faults=faults.without_holds(self._memory.faults),
-        )
-        if not force:
-            return
-        machine = Machine(self._known)
-        wrong = [pair for pair in machine.rail_pairs if breakage.wrong_bytes(machine.nic(pair), pair)]
-        untested = [without_results(pair).but(dmabuf=_SKIPPED, peermem=_SKIPPED) for pair in wrong]
-        nics = [without_results(machine.nic(pair)) for pair in wrong]
-        self._remember(self._memory.boot.with_results([*untested, *nics]))
-        self._schedule.request({pair.gpu for pair in wrong}, only_if_idle=True)
+        """End what `verify` ends. After `force`, a pair that had wrong bytes is tested again."""
+        if force:
+            self._schedule.request(
+                {pair.gpu for pair in past.with_wrong_bytes(self._known)}, only_if_idle=True
+            )
+        self._become(past.cleared(self._memory, force=force))
 
     def see_nothing(self, why: str) -> None:
         """Take in a look that failed. Until one works there is no verdict, and the memory stays as it is."""
@@ -305,22 +260,12 @@ class Tracker:
         pairs = [without_results(pair).but(bandwidth=_sound_rate(pair)) for pair in known.known_pairs]
         return self._planned.but(pairs=pairs, baseline=known.baseline)
 
-    def _note_wrong_bytes(self, fresh: Status) -> None:
-        versions = self._snapshot.driver_versions if self._snapshot else {}
-        self._change(
-            pair_faults=lasting.after_probe(self._memory.pair_faults, self._memory.boot, fresh, versions)
-        )
-
-    def _note_slow_rails(self) -> None:
-        self._change(
-            pair_faults=lasting.with_slow_rails(self._memory.pair_faults, self._memory.boot, self._known)
-        )
-
     def finish(self, probe: DueProbe, fresh: Status, now: float, wall: datetime) -> None:
         """Take in a probe's results. Call `see` first: a probe shows nothing of a GPU that changed under it."""
         self.watcher.see_probe(fresh)
         is_overtaken = probe.planned.fingerprint != self._memory.boot.fingerprint
-        self._note_wrong_bytes(_only_wrong_bytes(fresh) if is_overtaken else fresh)
+        versions = self._snapshot.driver_versions if self._snapshot else {}
+        self._become(past.after_tests(self._memory, fresh, versions, passes_count=not is_overtaken))
         if is_overtaken:
             return
         known = self._known
@@ -347,7 +292,10 @@ class Tracker:
         # A port may have come up while the probe ran.
         self._follow_rails(probe.planned, set(merged.probed))
         self._ask_siblings_of_hung_gpus(known, probed)
-        self._learn(known, now, wall)
+        if self._snapshot and self.sees_the_node:
+            # The probe may have told the GPUs' UUIDs, and with those whose the baseline is.
+            self._restock(self._snapshot, now, wall)
+        self._become(past.after_timing(self._memory, known))
 
     def _ask_siblings_of_hung_gpus(self, before: Status, probed: Collection[str]) -> None:
         """Have the other GPUs probed when one first hangs. Their passes may be old, and the driver may hang for all."""
@@ -355,15 +303,6 @@ class Tracker:
         hung = {record.seen.pci for record in self._memory.boot.gpus if record.seen.hangs}
         if hung - had_hung:
             self._schedule.request((gpu.pci for gpu in self.gpus if gpu.pci not in probed), only_if_idle=True)
-
-    def _learn(self, before: Status, now: float, wall: datetime) -> None:
-        """Take a probe into the baseline. It may have told the GPUs' UUIDs, and with those whose the baseline is."""
-        if self._snapshot and self.sees_the_node:
-            self._restock(self._snapshot, now, wall)
-        self._note_slow_rails()
-        known = self._known
-        if known.baseline and self._memory.boot.ownership == "ours":
-            self._change(baseline=baselines.with_measured_rates(known.baseline, before, known))
 
     def _follow_rails(self, before: Status, among: set[str]) -> None:
         self._schedule.request(coverage.with_a_new_chance(before, self._known) & among, only_if_idle=True)
@@ -405,17 +344,9 @@ class Tracker:
         judged, records = reporting.judge_with_past(
             observed, self._memory.faults, wall, awaits_a_probe=awaits_a_probe
         )
-        self._change(faults=records)
+        self._become(self._memory.but(faults=records))
         self.watcher.see_verdict(judged, [record.code for record in records if record.is_unseen], wall)
         return judged
-
-
-def _only_wrong_bytes(status: Status) -> Status:
-    """Keep the pairs that show wrong bytes, of results whose passes must not count."""
-    machine = Machine(status)
-    return status.but(
-        pairs=[pair for pair in status.known_pairs if breakage.wrong_bytes(machine.nic(pair), pair)]
-    )
 
 
 def _sound_rate(pair: Pair) -> Bandwidth | None:
