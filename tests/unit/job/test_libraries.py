@@ -92,7 +92,6 @@ STOPPED = [
     ("mooncake", ONLY_DMABUF, "WITH_NVIDIA_PEERMEM", "n", "0", "Bad address"),
     ("mooncake", ONLY_PEERMEM, "WITH_NVIDIA_PEERMEM", "False", "1", "use dma-buf"),
     ("mooncake", AMD_DMABUF, "MOONCAKE_DISABLE_HIP_DMABUF", "false", "0", "dma-buf off"),
-    ("mooncake", NODE, "MOONCAKE_PROTOCOL", "tcp", "rdma", "TCP"),
     ("mooncake", NODE, "MC_TE_FILTERS", "mlx5", RAILS, "uses TCP"),
     ("mooncake", PARTITIONED, "MC_PKEY_INDEX", "0", "1", "partition key"),
     ("nvshmem", NODE, "NVSHMEM_REMOTE_TRANSPORT", "none", "ibrc", "no transport"),
@@ -141,6 +140,7 @@ def test_a_good_setting_draws_no_word(library, node, env):
         ("ucx", {"UCX_NET_DEVICES": "mlx5_[0-3]:1"}, "UCX 1.22"),
         ("ucx", {"UCX_TLS": "rc_verbs,tcp,cuda_copy"}, "no auxiliary transport"),
         ("ucx", {"UCX_IB_PCI_RELAXED_ORDERING": "off"}, "relaxed"),
+        ("mooncake", {"MOONCAKE_PROTOCOL": "tcp"}, "TCP"),
         ("mooncake", {"MC_IB_PCI_RELAXED_ORDERING": "true"}, "relaxed"),
     ],
 )

@@ -1,6 +1,6 @@
 """SGLang, which hands Mooncake a list of NICs, or one for each GPU, from a flag.
 
-The sources are its server_args.py and mooncake_transfer_engine.py, as of SGLang 0.5.
+The sources are its server_args.py and mooncake_transfer_engine.py, as its main branch had them in 2026.
 """
 
 import json
@@ -76,7 +76,7 @@ def _device_map(wired: Wiring) -> Iterator[Row]:
     )
     settings = {"DISAGGREGATION_IB_DEVICE": json.dumps(lists, separators=(",", ":")), **in_pci_order(wired)}
     needs = f"the command has to pass it to {_FLAG}, and {BY_INDEX}"
-    yield Row("sglang", "0.5.5 and later, at least", "", message, settings, needs=needs)
+    yield Row("sglang", "2026 and later, at least", "", message, settings, needs=needs)
 
 
 LIBRARY = Library(

@@ -1,4 +1,4 @@
-"""libfabric's variables, read as libfabric 2.6 reads them. The sources are src/var.c, src/fabric.c and src/hmem.c."""
+"""libfabric's variables, read as libfabric 2.7 reads them. The sources are src/var.c, src/fabric.c and src/hmem.c."""
 
 import re
 from collections.abc import Iterator

@@ -44,11 +44,11 @@ def _forced_tcp(process: Process) -> Iterator[Conflict]:
 
 
 def _protocol(process: Process) -> Iterator[Conflict]:
-    """Find a MOONCAKE_PROTOCOL, which the engines pass on, that is not the one for these rails."""
+    """Find a MOONCAKE_PROTOCOL of TCP. The store heeds it, while the engine alone still takes any NIC it finds."""
     protocol = process.env.get("MOONCAKE_PROTOCOL")
     if protocol == "tcp":
         better = "efa" if process.efa else "rdma"
-        yield Conflict("MOONCAKE_PROTOCOL", "asks Mooncake for TCP", better)
+        yield Conflict("MOONCAKE_PROTOCOL", "asks Mooncake for TCP", better, severity="warning")
 
 
 def _devices(process: Process) -> Iterator[Conflict]:
