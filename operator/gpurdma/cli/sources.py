@@ -1,4 +1,4 @@
-"""Gets reports for the commands: from a file, from standard input or from the cluster.
+"""Gets reports for the commands: from a file or a folder, from standard input or from the cluster.
 
 The cluster's code is imported late, so that a command on a saved report never loads it.
 """
@@ -76,6 +76,14 @@ def names_a_node(argument: str) -> bool:
 
 def load_file(source: str) -> list[Capability]:
     """Read at least one report from a file, or from standard input for "-"."""
+    try:
+        return _read_file(source)
+    except UnreadableError as error:
+        fail(str(error))
+
+
+def _read_file(source: str) -> list[Capability]:
+    """Read a file's reports, or raise an error that names the file."""
     title = "standard input" if source == "-" else source
     unknown_verdicts: dict[str, str] = {}
     # Reports have no cycles, and the collector would walk a fleet's millions of objects many times over.
@@ -84,9 +92,9 @@ def load_file(source: str) -> list[Capability]:
         with sys.stdin.buffer if source == "-" else Path(source).open("rb") as stream:
             reports = read_reports(stream, unknown_verdicts.__setitem__)
     except OSError as error:
-        fail(f"cannot read {title}: {(error.strerror or str(error)).lower()}")
+        raise UnreadableError(f"cannot read {title}: {(error.strerror or str(error)).lower()}") from None
     except UnreadableError as error:
-        fail(f"{title}: {error}")
+        raise UnreadableError(f"{title}: {error}") from None
     finally:
         gc.freeze()
         gc.enable()
@@ -96,27 +104,74 @@ def load_file(source: str) -> list[Capability]:
     return reports
 
 
-def load_fleet(sources: Sequence[str]) -> "dict[str, ReportDigest]":
-    """Read saved lists into one fleet, by node. Stored verdicts stand, as the labels were made from those."""
+class SavedReports:
+    """The reports in some files and folders, each with its file, read one file at a time.
+
+    A file that the user has named must be readable. One in a folder need not be, as one node's full disk should not
+    hide the other nodes: it is named in a warning, and noted in `skipped`.
+    """
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        if sources.count("-") > 1:
+            fail("only one of the lists can come from standard input")
+        self.sources = sources
+        self.skipped: list[str] = []
+
+    def __iter__(self) -> Iterator[tuple[str, Capability]]:
+        file_of: dict[str, str] = {}
+        for source in self.sources:
+            for file, report in self._in_source(source):
+                name = report.name or "(unnamed)"
+                if name in file_of:
+                    where = "" if file_of[name] == file else f", here and in {file_of[name]}"
+                    fail(f"{file}: there are two reports of {name}{where}")
+                file_of[name] = file
+                yield file, report
+
+    def _in_source(self, source: str) -> Iterator[tuple[str, Capability]]:
+        if source == "-" or not os.path.isdir(source):  # noqa: PTH112
+            yield from ((source, report) for report in load_file(source))
+            return
+        found = False
+        # A name that starts with a dot is that of a draft, an editor's copy or a file system's own file.
+        for file in sorted(each for each in Path(source).iterdir() if not each.name.startswith(".")):
+            for report in self._in_folder_entry(file):
+                found = True
+                yield str(file), report
+        if not found:
+            fail(f"{source} holds no report")
+
+    def _in_folder_entry(self, file: Path) -> list[Capability]:
+        try:
+            # Opening a pipe would wait for ever.
+            if not os.path.isfile(file):  # noqa: PTH113
+                raise UnreadableError(f"{file}: it is not a regular file")
+            reports = _read_file(f"./{file}" if str(file) == "-" else str(file))
+            if not all(report.name for report in reports):
+                raise UnreadableError(f"{file}: a report has no name")
+        except UnreadableError as error:
+            warn(f"{error} (skipped)")
+            self.skipped.append(str(file))
+            return []
+        return reports
+
+
+def load_fleet(saved: SavedReports) -> "dict[str, ReportDigest]":
+    """Read saved reports into one fleet, by node. Stored verdicts stand, as the labels were made from those."""
     from gpurdma.fleet.digests import report_digest
     from gpurdma.fleet.rejudging import judge_again
 
-    if sources.count("-") > 1:
-        fail("only one of the lists can come from standard input")
     fleet = {}
-    for source in sources:
-        for report in load_file(source):
-            if not report.name:
-                fail(f"{source}: a report has no name")
-            if report.name in fleet:
-                fail(f"{source}: there are two reports of {report.name}")
-            stored: Json = {"metadata": {"name": report.name}, "spec": report.spec.to_json()}
-            status = report.status or Status()
-            if "path" in status.model_fields_set:
-                stored["status"] = status.to_json()
-            elif status.model_fields_set:
-                stored["status"] = judge_again(status).to_json()
-            fleet[report.name] = report_digest(stored)
+    for file, report in saved:
+        if not report.name:
+            fail(f"{file}: a report has no name")
+        stored: Json = {"metadata": {"name": report.name}, "spec": report.spec.to_json()}
+        status = report.status or Status()
+        if "path" in status.model_fields_set:
+            stored["status"] = status.to_json()
+        elif status.model_fields_set:
+            stored["status"] = judge_again(status).to_json()
+        fleet[report.name] = report_digest(stored)
     return fleet
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpurdma.cli.output import Format, FormatOption, fail, print_data
+from gpurdma.cli.output import Format, FormatOption, fail, print_data, warn
 from gpurdma.cli.render.fleet import FleetView
 from gpurdma.cli.render.terminal import console
 from gpurdma.cli.selection import NodeSelection
@@ -13,6 +13,7 @@ from gpurdma.cli.sources import (
     AllOption,
     ContextOption,
     KubeconfigOption,
+    SavedReports,
     SelectorOption,
     cluster,
     load_fleet,
@@ -21,11 +22,13 @@ from gpurdma.fleet import exit_codes
 from gpurdma.fleet.changes import compare
 from gpurdma.fleet.digests import report_digest
 from gpurdma.fleet.summary import present_reports
+from gpurdma.model.text import listed
 
 
 def diff(
     old: Annotated[
-        str, typer.Argument(metavar="OLD", help="A saved list of reports, or - for standard input.")
+        str,
+        typer.Argument(metavar="OLD", help="A saved list or a folder of reports, or - for standard input."),
     ],
     new: Annotated[
         str | None, typer.Argument(metavar="[NEW]", help="A later one. Without it, the cluster as it is now.")
@@ -46,7 +49,9 @@ def diff(
         fail("only one of the lists can come from standard input")
     if selector and new:
         fail("a saved list has no labels: -l compares OLD with the cluster")
-    before = load_fleet([old])
+    earlier = SavedReports([old])
+    later = SavedReports([] if new is None else [new])
+    before = load_fleet(earlier)
     if new is None:
         with cluster(kubeconfig, context) as client:
             nodes, reports = NodeSelection(selector=selector).fetch_fleet(client, report_digest)
@@ -54,13 +59,27 @@ def diff(
         if selector:
             before = {name: report for name, report in before.items() if name in after}
     else:
-        after = load_fleet([new])
+        after = load_fleet(later)
     # Another cluster's list, or another machine's report, must not pass for a roll-out that broke nothing.
     if before.keys().isdisjoint(after):
         fail(f"{old} and {new or 'the cluster'} have no node in common")
-    comparison = compare(before, after)
+    # A node that one side lacks is gone or new only if all of that side was read.
+    in_doubt: set[str] = set()
+    if later.skipped:
+        in_doubt |= before.keys() - after.keys()
+    if earlier.skipped:
+        in_doubt |= after.keys() - before.keys()
+    if in_doubt:
+        warn(f"could not compare {listed(sorted(in_doubt))}, whose reports may be in the skipped files")
+    comparison = compare(
+        {name: report for name, report in before.items() if name not in in_doubt},
+        {name: report for name, report in after.items() if name not in in_doubt},
+    )
     if output is Format.TABLE:
         FleetView(console(), everything=everything).print_changes(comparison)
     else:
         print_data(asdict(comparison), output)
-    raise typer.Exit(exit_codes.FAILED if comparison.worse else exit_codes.PASSED)
+    if comparison.worse:
+        raise typer.Exit(exit_codes.FAILED)
+    if skipped := earlier.skipped + later.skipped:
+        fail(f"the comparison is not whole without {listed(skipped)}")

@@ -12,7 +12,14 @@ from gpurdma.cli.durations import parse_duration
 from gpurdma.cli.output import Format, FormatOption, fail, print_data, warn
 from gpurdma.cli.render import timeline as rendering
 from gpurdma.cli.selection import NodeSelection
-from gpurdma.cli.sources import AllOption, ContextOption, KubeconfigOption, SelectorOption, cluster, load_file
+from gpurdma.cli.sources import (
+    AllOption,
+    ContextOption,
+    KubeconfigOption,
+    SavedReports,
+    SelectorOption,
+    cluster,
+)
 from gpurdma.fleet.timeline import Item, Period, grouped, items_of
 from gpurdma.kube.api import Json
 from gpurdma.kube.client import Client
@@ -35,7 +42,10 @@ def history(
     files: Annotated[
         list[str] | None,
         typer.Option(
-            "--filename", "-f", metavar="FILE|-", help="Read saved reports, and not the cluster. Repeatable."
+            "--filename",
+            "-f",
+            metavar="FILE|DIR|-",
+            help="Read saved reports, and not the cluster. Repeatable.",
         ),
     ] = None,
     since: Annotated[
@@ -101,16 +111,11 @@ def _read_age(given: str) -> timedelta:
 def _from_files(files: list[str], selection: NodeSelection, period: Period) -> dict[str, list[Item]]:
     if selection.selector or selection.pods:
         fail("a saved list has no labels and no pods: with -f, choose nodes by name")
-    if files.count("-") > 1:
-        fail("only one of the lists can come from standard input")
     histories = {}
-    for source in files:
-        for report in load_file(source):
-            name = report.name or "(unnamed)"
-            if name in histories:
-                fail(f"{source}: there are two reports of {name}")
-            entries = (report.status and report.status.history) or []
-            histories[name] = items_of(name, [entry.to_json() for entry in entries], period)
+    for _, report in SavedReports(files):
+        name = report.name or "(unnamed)"
+        entries = (report.status and report.status.history) or []
+        histories[name] = items_of(name, [entry.to_json() for entry in entries], period)
     if missing := [name for name in selection.names if name not in histories]:
         fail(f"there is no report of {listed(missing)} in {listed(files)}")
     return {name: histories[name] for name in selection.names or histories}

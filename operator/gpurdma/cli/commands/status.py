@@ -16,10 +16,12 @@ from gpurdma.cli.sources import (
     AllOption,
     ContextOption,
     KubeconfigOption,
+    SavedReports,
     SelectorOption,
     cluster,
     load_fleet,
 )
+from gpurdma.fleet import exit_codes
 from gpurdma.fleet.absent_agents import AbsentAgents
 from gpurdma.fleet.digests import report_digest
 from gpurdma.fleet.summary import Summary, summarise, summarise_saved
@@ -44,7 +46,10 @@ def status(
     files: Annotated[
         list[str] | None,
         typer.Option(
-            "--filename", "-f", metavar="FILE|-", help="Read a saved list, and not the cluster. Repeatable."
+            "--filename",
+            "-f",
+            metavar="FILE|DIR|-",
+            help="Read saved reports, and not the cluster. Repeatable.",
         ),
     ] = None,
     everything: AllOption = False,
@@ -65,8 +70,9 @@ def status(
     if output is Format.MARKDOWN:
         fail("status prints a table, json or yaml; markdown is for `explain NODE`")
     selection = NodeSelection.from_arguments(nodes, selector, pods, namespace)
+    saved = SavedReports(files or [])
     if files:
-        summary = _from_files(files, selection)
+        summary = _from_files(saved, selection)
     else:
         with cluster(kubeconfig, context) as client:
             summary = _from_cluster(client, selection, stale_after)
@@ -75,16 +81,20 @@ def status(
     else:
         print_data(summary.to_json(), output)
     if strict:
-        raise typer.Exit(summary.strict_exit_code())
+        codes = [summary.strict_exit_code()]
+        if saved.skipped and not selection.names:
+            # Such a file may be the report of a node that is broken.
+            codes.append(exit_codes.UNKNOWN)
+        raise typer.Exit(exit_codes.of_fleet(codes))
 
 
-def _from_files(files: list[str], selection: NodeSelection) -> Summary:
+def _from_files(saved: SavedReports, selection: NodeSelection) -> Summary:
     if selection.selector or selection.pods:
         fail("a saved list has no labels and no pods: with -f, choose nodes by name")
-    saved = load_fleet(files)
-    if missing := [name for name in selection.names if name not in saved]:
-        fail(f"there is no report of {listed(missing)} in {listed(files)}")
-    return summarise_saved([saved[name] for name in selection.names or saved])
+    fleet = load_fleet(saved)
+    if missing := [name for name in selection.names if name not in fleet]:
+        fail(f"there is no report of {listed(missing)} in {listed(saved.sources)}")
+    return summarise_saved([fleet[name] for name in selection.names or fleet])
 
 
 def _from_cluster(client: Client, selection: NodeSelection, stale_after: float) -> Summary:
