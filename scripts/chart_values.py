@@ -53,6 +53,7 @@ TYPES: dict[str, Schema] = {
     "boolean": {"type": "boolean"},
     "string": _STRING,
     "name": _NAME,
+    "name or empty": _text(r"\S*"),
     "path": _text("/.*|"),
     "digest": _text("sha256:[0-9a-f]{64}|"),
     "taint key": _text(f"{_LABEL_KEY}|"),

@@ -6,13 +6,13 @@
 valuesVersion: 3
 
 image:
-  # Where `make image` pushed to. No image is published, so the default finds only one that is on the node already.
-  # @type name
-  repository: localhost/gpurdma
+  # Empty for the repository that the chart was [published](releasing.md) with. In a clone that is `localhost/gpurdma`.
+  # @type name or empty
+  repository: ""
   # Empty for the chart's version.
   # @type string
   tag: ""
-  # Pins the image, as `sha256:...`.
+  # Pins the image, as `sha256:...`. A published chart pins its own images without it.
   # @type digest
   digest: ""
   # For all pods.

@@ -24,11 +24,17 @@ app.kubernetes.io/component: {{ . }}
 {{- merge $own $root.Values.commonLabels | toYaml -}}
 {{- end }}
 
-{{/* Takes the root and an image's values. */}}
+{{/*
+Takes the root and an image's values. A published chart names its images in annotations and not in its values, which
+--reuse-values would carry over to the next version. Each of their digests goes with one repository and tag alone.
+*/}}
 {{- define "gpurdma.image" -}}
-{{- with last . -}}
-{{ .repository }}:{{ .tag | default (first $).Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
-{{- end -}}
+{{- $chart := (first .).Chart -}}
+{{- $image := last . -}}
+{{- $repository := $image.repository | default (index $chart.Annotations "gpurdma.io/repository") | default "localhost/gpurdma" -}}
+{{- $name := printf "%s:%s" $repository ($image.tag | default $chart.AppVersion) -}}
+{{- $published := index $chart.Annotations "gpurdma.io/digests" | default "{}" | fromJson -}}
+{{ $name }}{{ with $image.digest | default (get $published $name) }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* Takes a duration such as 1h30m. */}}
