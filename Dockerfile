@@ -3,12 +3,11 @@ ARG BASE_IMAGE=debian:13-slim
 FROM ${BASE_IMAGE} AS runtime
 # pyverbs, libibverbs and the providers come from one source package, so they match.
 # pyverbs depends on udev, which would bring all of systemd unless it is given the standalone sysusers.
-# libdrm, libelf and libnuma are what a host's ROCm links to. ROCM=true adds Debian's own HSA runtime.
-ARG ROCM=false
+# libdrm, libelf and libnuma are what a host's ROCm links to.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         python3 python3-pyverbs ibverbs-providers systemd-standalone-sysusers \
-        libdrm-amdgpu1 libelf1 libnuma1 $([ "$ROCM" != true ] || echo libhsa-runtime64-1) \
+        libdrm-amdgpu1 libelf1 libnuma1 \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 
@@ -27,11 +26,19 @@ COPY operator operator
 RUN pip --python /opt/gpurdma/bin/python install --no-cache-dir --no-deps .
 
 FROM runtime
+COPY --from=build /opt/gpurdma /opt/gpurdma
+# ROCM=true adds Debian's own HSA runtime. It comes last, so that both images share all the layers above.
+ARG ROCM=false
+RUN if [ "$ROCM" = true ]; then \
+        apt-get update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libhsa-runtime64-1 \
+        && apt-get clean \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi
 ARG VERSION
 LABEL org.opencontainers.image.title=gpurdma \
     org.opencontainers.image.version=${VERSION} \
     org.opencontainers.image.licenses=Apache-2.0
-COPY --from=build /opt/gpurdma /opt/gpurdma
 ENV PATH=/opt/gpurdma/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 # nobody: a number, so that the kubelet can check runAsNonRoot, and one with a name, which kopf asks for.
 USER 65534:65534

@@ -2,16 +2,17 @@ BIN := .venv/bin
 VENV := .venv/installed
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' operator/gpurdma/__init__.py)
 HELM = "$$($(BIN)/python -c 'from tests.lab.tools import tool; print(tool("helm"))')"
+PATH_WITH = PATH="$$($(BIN)/python -c 'import sys, tests.lab.tools as t; print(t.search_path(*sys.argv[1:]))' $(1))"
 BUILDER ?= docker
 
 TEST_PACKAGES := ca-certificates git openssl python3-venv python3-pyverbs ibverbs-providers libibverbs-dev \
 	gcc libc6-dev qemu-system-x86 busybox-static cpio kmod iproute2 mount ucx-utils
 NODE_PACKAGES := buildah mmdebstrap debian-archive-keyring e2fsprogs libseccomp2 socat
 
-.PHONY: help demo test-unit test test-node test-fabric test-gpu bench lint generate image release packages perftest node-packages venv
+.PHONY: help demo test-unit test test-node test-fabric test-release test-gpu bench lint generate image release publish packages perftest node-packages venv
 
 help: ## List the targets
-	@sed -n 's/^\([a-z%-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z%-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-12s %s\n", $$1, $$2}'
 
 demo: $(VENV) ## Run the chart on a local control plane; KEEP=1 leaves it up until Ctrl-C
 	@$(BIN)/python -m demo $(if $(KEEP),--keep)
@@ -24,7 +25,7 @@ test: packages ## Unit, cluster and RDMA tests; ARGS go to pytest
 	@# A guest cannot keep bytecode, and is slow to make it.
 	@$(BIN)/python -m compileall -q operator
 	@# Much of the time goes to waiting, so there are more workers than a small machine has cores.
-	$(BIN)/pytest -m "not node and not gpu and not fabric" --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not node and not gpu and not fabric and not release" --numprocesses 3 --dist loadfile $(ARGS)
 
 test-node: node-packages ## The image and the chart under a real kubelet, in a guest; needs root
 	@$(MAKE) --no-print-directory venv
@@ -34,6 +35,11 @@ test-fabric: packages ## Checks between four real agents in a guest, through six
 	@$(MAKE) --no-print-directory venv
 	@$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest tests/fabric $(ARGS)
+
+test-release: ## Publish to a registry on loopback, and install and run what is there; needs root
+	@scripts/install-packages $(TEST_PACKAGES) $(NODE_PACKAGES) podman runc
+	@$(MAKE) --no-print-directory venv
+	$(BIN)/pytest tests/release tests/unit/project/test_release.py $(ARGS)
 
 test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 	$(BIN)/pytest -m gpu $(ARGS)
@@ -72,6 +78,13 @@ release: DIST ?= dist
 release: $(VENV) ## Build the wheel, the sdist and the packaged chart into dist/
 	$(BIN)/python -m build --no-isolation --outdir "$(DIST)"
 	$(HELM) package charts/gpurdma --destination "$(DIST)"
+
+publish: DIST ?= dist
+publish: $(VENV) ## Push the images and the chart to REGISTRY=HOST/PATH, and write the release's files into dist/
+	$(if $(REGISTRY),,$(error Name the registry to push to: make publish REGISTRY=registry.example.com/team))
+	@$(call PATH_WITH,helm oras syft) && export PATH && $(BIN)/python -m scripts.publish --dist "$(DIST)" \
+		$(if $(PLATFORMS),--platforms "$(PLATFORMS)") $(if $(filter 1 true yes,$(PLAIN_HTTP)),--plain-http) \
+		-- "$(REGISTRY)" $(if $(BASE_IMAGE),--build-arg "BASE_IMAGE=$(BASE_IMAGE)") $(BUILD_ARGS)
 
 packages:
 	@scripts/install-packages $(TEST_PACKAGES)

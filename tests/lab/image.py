@@ -31,10 +31,17 @@ class Builder:
         return output_of("buildah", *store, *arguments).decode().strip()
 
     def build(self, *options: str) -> None:
-        base = once(CACHE / "debian-13", _bootstrap) / "base.tar"
-        self._from_scratch(BASE, base, "/", "--env", "PATH=/usr/sbin:/usr/bin")
+        self._from_scratch(BASE, base_files(), "/", "--env", "PATH=/usr/sbin:/usr/bin")
         self.buildah(
-            *("build", "--isolation", "chroot", "--pull-never", "--tag", IMAGE, *self._host_pip_settings()),
+            *(
+                "build",
+                "--isolation",
+                "chroot",
+                "--pull-never",
+                "--tag",
+                IMAGE,
+                *host_pip_settings(self.folder),
+            ),
             *("--build-arg", f"BASE_IMAGE={BASE}", "--build-arg", f"VERSION={__version__}", *options),
             ROOT,
         )
@@ -68,20 +75,32 @@ class Builder:
         self.buildah("config", *config, container)
         self.buildah("commit", "--quiet", "--rm", container, image)
 
-    def _host_pip_settings(self) -> list[str]:
-        """The build uses the host's package index and trusts what the host trusts. The image keeps neither."""
-        asked = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
-        index = (
-            os.environ.get("PIP_INDEX_URL") or subprocess.run(asked, capture_output=True, text=True).stdout
-        )
-        settings = self.folder / "pip.conf"
-        settings.write_text("[global]\ncert = /run/host.crt\n" + (f"index-url = {index}" if index else ""))
-        trusted = shutil.copy(os.environ.get("PIP_CERT", _HOST_CERTIFICATES), self.folder / "host.crt")
-        return ["--volume", f"{settings}:/etc/pip.conf:ro", "--volume", f"{trusted}:/run/host.crt:ro"]
+
+def host_pip_settings(folder: Path) -> list[str]:
+    """The build uses the host's package index and trusts what the host trusts. The image keeps neither."""
+    asked = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    index = os.environ.get("PIP_INDEX_URL") or subprocess.run(asked, capture_output=True, text=True).stdout
+    settings = folder / "pip.conf"
+    settings.write_text("[global]\ncert = /run/host.crt\n" + (f"index-url = {index}" if index else ""))
+    trusted = shutil.copy(os.environ.get("PIP_CERT", _HOST_CERTIFICATES), folder / "host.crt")
+    return ["--volume", f"{settings}:/etc/pip.conf:ro", "--volume", f"{trusted}:/run/host.crt:ro"]
 
 
-def _bootstrap(folder: Path) -> None:
-    """Like debian:13-slim: the essential packages and apt, with no manuals or translations."""
+def base_files() -> Path:
+    """An archive like debian:13-slim: the essential packages and apt, with no manuals or translations."""
+    return once(CACHE / "debian-13", _bootstrap) / "base.tar"
+
+
+def arm64_base_files(emulated: Sequence[str]) -> Path:
+    """The same for arm64. Its packages are set up by their own programs, which run behind `emulated`."""
+
+    def bootstrap(folder: Path) -> None:
+        _bootstrap(folder, "--architectures=arm64", "--skip=check/qemu", under=emulated)
+
+    return once(CACHE / "debian-13-arm64", bootstrap) / "base.tar"
+
+
+def _bootstrap(folder: Path, *options: str, under: Sequence[str] = ()) -> None:
     slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
     licences = "--dpkgopt=path-include=/usr/share/doc/*/copyright"
-    bootstrap_debian(folder / "base.tar", "--variant=apt", *slim, licences)
+    bootstrap_debian(folder / "base.tar", "--variant=apt", *slim, licences, *options, under=under)

@@ -2,10 +2,11 @@
 
 import asyncio
 import fcntl
+import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +23,11 @@ _PROGRAMS = {
     "kubelet": (f"kubernetes-node=={KUBERNETES_VERSION}", "kubelet"),
     "helm": ("kubernetes-helm==4.2.0", "helm"),
     "helm3": ("kubernetes-helm==3.19.0", "helm"),
+    "oras": ("oras==1.2.3", "oras"),
+    "syft": ("syft==1.44.0", "syft"),
+    "cosign": ("cosign==3.0.4", "cosign"),
+    "actionlint": ("actionlint==1.7.12", "actionlint"),
+    "shellcheck": ("shellcheck==0.11.0", "shellcheck"),
 }
 
 
@@ -36,6 +42,11 @@ def tool(name: str) -> Path:
     return package(spec) / "bin" / program
 
 
+def search_path(*names: str) -> str:
+    """A value for PATH in which these programs come first."""
+    return os.pathsep.join([*(str(tool(name).parent) for name in names), os.environ["PATH"]])
+
+
 def package(spec: str) -> Path:
     """The prefix of the newest package that matches, installed without its dependencies."""
 
@@ -45,6 +56,32 @@ def package(spec: str) -> Path:
             thread.submit(asyncio.run, _install(spec, prefix)).result()
 
     return once(CACHE / "conda" / re.sub(r"[^\w.]+", "-", spec), install)
+
+
+def environment(spec: str) -> Path:
+    """The prefix of a package, installed with all that it depends on."""
+
+    async def install(prefix: Path) -> None:
+        import rattler
+
+        gateway = rattler.Gateway(cache_dir=CACHE / "conda" / "repodata")
+        system = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=system)
+        await rattler.install(records, prefix, cache_dir=CACHE / "conda" / "packages", show_progress=False)
+
+    return once(CACHE / "conda" / re.sub(r"[^\w.]+", "-", spec), lambda prefix: asyncio.run(install(prefix)))
+
+
+def unpacked(name: str) -> Path:
+    """The files of a Debian package. Installed, it would start a service or change the kernel's settings."""
+
+    def unpack(prefix: Path) -> None:
+        subprocess.run(["apt-get", "download", name], cwd=prefix, check=True, capture_output=True)
+        (archive,) = prefix.glob("*.deb")
+        subprocess.run(["dpkg-deb", "--extract", archive, prefix], check=True)
+        archive.unlink()
+
+    return once(CACHE / name, unpack)
 
 
 def once(prefix: Path, fill: Callable[[Path], None]) -> Path:
@@ -74,12 +111,13 @@ def _unpack_prometheus(prefix: Path) -> None:
         archive.unlink()
 
 
-def bootstrap_debian(target: Path, *options: str) -> None:
+def bootstrap_debian(target: Path, *options: str, under: Sequence[str] = ()) -> None:
     """An index past its date is accepted only if the host's apt accepts one, as it must behind some mirrors."""
     expiry = subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"], text=True)
     trust = ["--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"]
     trust += [f"--aptopt={line}" for line in expiry.splitlines()]
-    done = subprocess.run(["mmdebstrap", *trust, *options, "trixie", target], capture_output=True, text=True)
+    command = [*under, "mmdebstrap", *trust, *options, "trixie", str(target)]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"mmdebstrap failed:\n{done.stderr[-3000:]}")
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -10,6 +9,7 @@ import tarfile
 import pytest
 
 from gpurdma import __version__
+from tests.lab.publisher import fresh_clone
 from tests.lab.sysfs import Tree
 from tests.lab.tools import ROOT
 
@@ -49,22 +49,12 @@ def test_one_command_builds_the_wheel_the_sdist_and_the_chart(dist):
         assert {"gpurdma/values.schema.json", "gpurdma/templates/crd.yaml"} <= set(chart.getnames())
 
 
-def git_url(folder):
-    """A repository of the tracked files as they are now, committed or not."""
-    for name in run("git", "ls-files", "-z", cwd=ROOT).stdout.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
-    for command in (["init"], ["add", "."], ["commit", "--no-verify", "--message=Everything"]):
-        run("git", *identity, *command, cwd=folder)
-    return f"git+{folder.as_uri()}"
-
-
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip_install_gives_a_working_probe(dist, environment, tmp_path, source):
     pip = (sys.executable, "-m", "pip", "--python", environment / "bin/python")
-    target = next(dist.glob("*.whl")) if source == "wheel" else git_url(tmp_path / "repository")
+    target = (
+        next(dist.glob("*.whl")) if source == "wheel" else f"git+{fresh_clone(tmp_path / 'clone').as_uri()}"
+    )
     run(*pip, "uninstall", "--yes", "gpurdma", cwd=tmp_path)
     run(*pip, "install", "--no-compile", target, cwd=tmp_path)
     # An empty tree, so that the answer is the same on a developer's machine that has a GPU.

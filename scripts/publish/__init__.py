@@ -1,0 +1,1 @@
+"""`make publish`: pushes the images and the chart of one commit, and writes the files that go with them."""
