@@ -62,6 +62,7 @@ class Image:
         announce(f"Building {self.name} for {platform}")
         ours = [
             "--layers",
+            "--force-rm",
             f"--platform={platform}",
             f"--label={_REVISION}={commit}",
             f"--build-arg=VERSION={__version__}",

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -129,8 +130,11 @@ def test_the_chart_installs_from_the_registry_with_no_value(release, tmp_path, m
 
 @pytest.fixture
 def machine(tmp_path):
-    """A sound server with one GPU: its tree, its stand-ins, and the folders that a container needs for them."""
-    return server(tmp_path / "root", 1), StandIns(tmp_path / "control"), [tmp_path, libraries()]
+    """A sound server with one GPU: its tree, and the variables that load its stand-ins. All is in `tmp_path`."""
+    copy = shutil.copytree(libraries(), tmp_path / "libraries")
+    env = StandIns(tmp_path / "control").env
+    moved = {name: value.replace(str(libraries()), str(copy)) for name, value in env.items()}
+    return server(tmp_path / "root", 1), moved
 
 
 def podman(release, folder, edits, command):
@@ -159,12 +163,10 @@ def verdict(done):
 
 
 def test_podman_pulls_the_image_and_its_probe_passes(release, machine, tmp_path):
-    tree, standins, folders = machine
+    tree, standins = machine
     edits = {
-        "env": [f"{name}={value}" for name, value in standins.env.items()],
-        "mounts": [
-            {"hostPath": str(each), "containerPath": str(each), "options": ["bind"]} for each in folders
-        ],
+        "env": [f"{name}={value}" for name, value in standins.items()],
+        "mounts": [{"hostPath": str(tmp_path), "containerPath": str(tmp_path), "options": ["bind"]}],
     }
     command, _ = release.commands("one-machine.md", "podman")
     done = podman(release, tmp_path, edits, [*command, f"--root={tree.root}", "--no-bandwidth", "-o", "json"])
@@ -191,18 +193,18 @@ def test_the_arm64_image_starts_under_emulation(release, tmp_path):
 
 
 def test_apptainer_runs_the_probe_by_hand_and_in_a_slurm_prolog(release, machine, tmp_path):
-    tree, standins, folders = machine
+    tree, standins = machine
     programs = environment("apptainer==1.4.5") / "bin"
     image = str(tmp_path / "gpurdma.sif")
     settings = {
         "PATH": f"{programs}:{os.environ['PATH']}",
         "APPTAINER_CACHEDIR": str(tmp_path / "cache"),
         "APPTAINER_CONFIGDIR": str(tmp_path / "config"),
-        "APPTAINER_BIND": ",".join(map(str, folders)),
+        "APPTAINER_BIND": str(tmp_path),
         # As root Apptainer asks for every capability, and a test machine may lack this one.
         "APPTAINER_DROP_CAPS": "CAP_SYS_RESOURCE",
     }
-    settings |= {f"APPTAINERENV_{name}": value for name, value in standins.env.items()}
+    settings |= {f"APPTAINERENV_{name}": value for name, value in standins.items()}
     options = [f"--root={tree.root}", "--no-bandwidth"]
     pull, probe = (
         [word.replace("/opt/gpurdma.sif", image) for word in command]
