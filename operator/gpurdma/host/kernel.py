@@ -117,11 +117,9 @@ def _memlock_bytes() -> int:
     return -1 if hard == resource.RLIM_INFINITY or (capable and in_first_namespace) else hard
 
 
-def _kexec_handover(root: str) -> bool | None:
+def _kexec_handover(root: str) -> bool:
     """Say whether the kernel keeps scratch pages for kexec handover. They count as free CMA, and not in its total."""
     kib = dict(re.findall(r"^(Cma\w+):\s+([0-9]{1,18})", read(f"{root}/proc/meminfo") or "", re.MULTILINE))
-    if not kib:
-        return None
     return int(kib.get("CmaFree", 0)) > int(kib.get("CmaTotal", 0))
 
 

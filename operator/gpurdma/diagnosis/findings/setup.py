@@ -18,11 +18,12 @@ def _rails(machine: Machine) -> list[Nic]:
 
 def _below_the_card(machine: Machine) -> Iterator[Notice]:
     rails = _rails(machine)
+    fastest = max((nic.gbps or 0 for nic in rails if nic.active), default=0)
     for nic in rails:
         baseline = machine.in_baseline(nic.name)
-        faster = [baseline and baseline.gbps, *(other.gbps for other in rails if other.active)]
         # A port that is slower than it was, or than its siblings, is a SlowRail.
-        if nic.card_gbps and nic.gbps and not any(gbps and gbps > nic.gbps for gbps in faster):
+        best = max(fastest, (baseline and baseline.gbps) or 0)
+        if nic.card_gbps and nic.gbps and nic.gbps >= best:
             message = f"{nic.name} runs at {nic.gbps:g} Gb/s, and its card supports {nic.card_gbps}."
             yield Notice("warning", message, [nic.name])
 
@@ -65,7 +66,7 @@ RULES = [
     ),
     Rule(
         "KexecHandover",
-        "CmaFree exceeds CmaTotal in /proc/meminfo. Information from Linux 7.0 on, where that was not read.",
+        "CmaFree exceeds CmaTotal in /proc/meminfo. Information from Linux 7.0 on, for a report that does not tell.",
         "Boot with kho=off.",
         notices=_kexec_handover,
     ),
