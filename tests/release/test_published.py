@@ -40,7 +40,10 @@ class Release:
 
     def commands(self, page, start):
         """The page's commands that start so, with this registry and version, and without sudo."""
-        text = (ROOT / "docs" / page).read_text().replace("\\\n", "")
+        blocks = re.findall(
+            r"^```sh\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL
+        )
+        text = "".join(blocks).replace("\\\n", "")
         text = text.replace("registry.example.com", self.registry.host).replace("VERSION", __version__)
         return [shlex.split(line) for line in re.findall(rf"^(?:sudo )?({start} .*)", text, re.MULTILINE)]
 
