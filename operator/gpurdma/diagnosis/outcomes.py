@@ -284,6 +284,15 @@ class Machine:
         """Every GPU's outcome on every route, worked out once."""
         return {gpu.pci: {route: self.gpu_outcome(gpu, route) for route in ROUTES} for gpu in self.gpus}
 
+    @cached_property
+    def drivers_with_peer_memory(self) -> dict[str, set[str | None]]:
+        """For each GPU that some rail has registered as peer memory, the drivers of those rails."""
+        drivers: dict[str, set[str | None]] = {}
+        for pair in self.rail_pairs:
+            if pair.peermem and pair.peermem.result == "ok":
+                drivers.setdefault(pair.gpu, set()).add(self.nic(pair).driver)
+        return drivers
+
     def rail_outcomes(self, route: Route) -> dict[str, Outcome]:
         """Give each NIC of a virtual topology its best outcome with any GPU.
 

@@ -93,12 +93,12 @@ def _cause(machine: Machine, gpu: Gpu, pair: Pair) -> _Cause:
     )
     bar1 = f"see with {command('nvidia-smi', '-q', '-d', 'MEMORY', '-i', gpu.pci)} whether BAR1 is full."
     is_other_makers = driver is not None and not driver.startswith(_DRIVERS_OF_DOCA)
-    passing = [other for other in machine.rail_pairs if _passed(other.peermem)]
+    passing = machine.drivers_with_peer_memory
     if driver == "efa":
         if "efa_nv_peermem" not in loaded:
             return _Cause("EFA does not use that module", "run `modprobe efa_nv_peermem`.")
         return _Cause("the kernel's own efa driver has no peer memory", "install the EFA installer's driver.")
-    if is_other_makers and not any(machine.nic(other).driver == driver for other in passing):
+    if is_other_makers and not any(driver in drivers for drivers in passing.values()):
         return _Cause(
             f"its driver, {quoted(driver or '')}, does not ask that module",
             "install the NIC maker's own driver with its peer-memory module.",
@@ -110,7 +110,7 @@ def _cause(machine: Machine, gpu: Gpu, pair: Pair) -> _Cause:
             f"the GPU's BAR1 has only {gpu.bar1_mib} MiB to map it in", f"{bar1} Resizable BAR gives it more."
         )
     if passing:
-        if any(other.gpu == gpu.pci for other in passing):
+        if gpu.pci in passing:
             return _Cause("other NICs take the same memory", f"see {steps.kernel_log(machine, [pair.nic])}.")
         step = bar1 if with_module else f"see {steps.kernel_log(machine, [gpu.pci])}."
         return _Cause("the memory of other GPUs is taken", step)
