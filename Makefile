@@ -31,7 +31,7 @@ test-node: node-packages ## The image and the chart under a real kubelet, in a g
 	@$(MAKE) --no-print-directory venv
 	$(BIN)/pytest tests/node $(ARGS)
 
-test-fabric: packages ## Checks between four real agents in a guest, through six faults of a switch
+test-fabric: packages ## Four real agents in a guest, whose switches break under jobs and under checks
 	@$(MAKE) --no-print-directory venv
 	@$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest tests/fabric $(ARGS)
@@ -47,6 +47,8 @@ test-gpu: $(VENV) ## The tests that need an NVIDIA GPU
 bench: node-packages bench-scale ## The operator at 5,000 nodes
 
 bench-bandwidth: perftest
+
+bench-fault: packages
 
 bench-%: $(VENV) ## Any benchmark in tests/bench, by its name
 	@# As in the image.

@@ -1,21 +1,17 @@
-"""Four real agents with two soft-RoCE rails each, and six faults in their switches. `make test-fabric` runs this."""
+"""A person's checks of four idle nodes, through six faults in their switches."""
 
 import pytest
 
 from tests.lab import guest_fabric as faults
-from tests.lab.guest import require_guest
-from tests.lab.guest_fabric import MBPS, GuestFabric, blame
+from tests.lab.guest_fabric import MBPS, blame
 
 pytestmark = [pytest.mark.fabric, pytest.mark.timeout(1500)]
 
 
-@pytest.fixture(scope="module")
-def fabric(tmp_path_factory):
-    require_guest()
-    with GuestFabric(tmp_path_factory.mktemp("fabric"), nodes=4, rails=2) as running:
-        running.start()
-        yield running
-        assert "Traceback" not in running.logs()
+@pytest.fixture(scope="module", autouse=True)
+def idle_nodes(fabric):
+    fabric.start_nodes("--timeout=3m")
+    fabric.start_operator()
 
 
 def test_a_healthy_fabric_passes_at_its_rate_in_a_class_of_its_own(fabric):

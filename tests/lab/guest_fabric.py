@@ -5,16 +5,20 @@ out of the guest leads to the control plane. Their GPUs are stand-ins.
 """
 
 import json
+import shlex
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from gpurdma.agent.settings import AgentSettings
 from tests.lab import agent_process, operator_process
-from tests.lab.api import REPORTS
+from tests.lab.api import CHECKS, NODES, REPORTS
 from tests.lab.control_plane import ControlPlane
 from tests.lab.guest import Guest
+from tests.lab.label_history import our_labels
 from tests.lab.rig import GPURDMA, gpurdma
 from tests.lab.standins import StandIns, libraries
 from tests.lab.sysfs import Tree, gpu_address
@@ -23,6 +27,12 @@ from tests.lab.waiting import wait_for
 MBPS = 10
 """Every port is shaped to this, since soft-RoCE's own rate wanders with the CPU."""
 
+PATIENCE = 400
+"""The seconds to wait for anything that the agents do, which a loaded machine makes many times slower."""
+EVERY_NODE = ("-l", "rack=r9")
+
+_UPTIME = AgentSettings.boot_wait - 60
+"""An agent begins in the last minute of the wait after its node's boot. So it asks for a check, and drops soon count."""
 _API = "10.0.2.100"
 _SWITCH = """
 set -e
@@ -60,12 +70,21 @@ def black_hole(nic: str) -> Fault:
     return f"{_PORT} {nic} nomaster", f"{_PORT} {nic} master rail{nic[-1]}"
 
 
+def unplugged(nic: str) -> Fault:
+    return f"{_PORT} {nic} down", f"{_PORT} {nic} up"
+
+
 def small_mtu(nic: str) -> Fault:
     return f"{_PORT} {nic} mtu 1500", f"{_PORT} {nic} mtu 4200"
 
 
 def on_rail(nic: str, rail: int) -> Fault:
     return f"{_PORT} {nic} master rail{rail}", f"{_PORT} {nic} master rail{nic[-1]}"
+
+
+def on_another_fabric(nic: str) -> Fault:
+    """Cable a NIC to a switch of its rail's second fabric, which nothing joins with the first."""
+    return f"{_PORT} {nic} master apart{nic[-1]}", f"{_PORT} {nic} master rail{nic[-1]}"
 
 
 def shaped(nic: str, mbps: float) -> Fault:
@@ -84,16 +103,20 @@ def drops_class(nic: str, traffic_class: int) -> Fault:
 
 
 def _machine(root: Path, nics: Sequence[str]) -> None:
-    """A GPU for each rail. The ports' counters are the real ones."""
+    """A GPU for each rail. The ports' states, counters and network interfaces are the real ones."""
     tree = Tree(root)
     tree.nvidia_driver()
+    tree.file("proc/uptime", f"{_UPTIME} 0")
+    (tree.sys / "class/net").symlink_to("/sys/class/net")
     for index, nic in enumerate(nics):
         bus = 0x10 * (index + 1)
         gpu_port, nic_port = tree.switch(bus, 2)
         tree.gpu(gpu_port, gpu_address(index))
         tree.nic(nic_port, f"0000:{bus + 4:02x}:00.0", nic, gbps=MBPS / 1000, link_layer="Ethernet")
-        counters = f"class/infiniband/{nic}/ports/1/hw_counters"
-        (tree.sys / counters).symlink_to(f"/sys/{counters}")
+        for name in ("state", "hw_counters", "gid_attrs"):
+            real = f"class/infiniband/{nic}/ports/1/{name}"
+            (tree.sys / real).unlink(missing_ok=True)
+            (tree.sys / real).symlink_to(f"/sys/{real}")
 
 
 class GuestFabric(ExitStack):
@@ -101,11 +124,21 @@ class GuestFabric(ExitStack):
 
     def __init__(self, folder: Path, nodes: int, rails: int) -> None:
         super().__init__()
-        self._folder, self._rails = folder, rails
-        self._nics = {f"node-{n}": [f"n{n}r{r}" for r in range(rails)] for n in range(nodes)}
+        self._folder = folder
+        self._rails = rails
+        self.nics = {f"node-{n}": [f"n{n}r{r}" for r in range(rails)] for n in range(nodes)}
         self._agents: list[Path] = []
+        self._operator: operator_process.OperatorProcess | None = None
 
     def start(self) -> None:
+        """Bring up all that a person's check needs. No check runs by itself."""
+        self.boot()
+        # The guest has little CPU, so its agents do no more than a check needs.
+        self.start_nodes("--timeout=3m", "--look-interval=5m")
+        self.start_operator()
+
+    def boot(self) -> None:
+        """Start the control plane and the guest, and lay the cables."""
         libraries()
         self.plane = plane = self.enter_context(ControlPlane(self._folder / "plane", controllers=""))
         plane.install_crd()
@@ -114,52 +147,129 @@ class GuestFabric(ExitStack):
         (shared := self._folder / "guest").mkdir()
         self.guest = self.enter_context(Guest(shared, memory_mib=3072, cpus=2, devices=network))
         self.guest.run(self._cabling(), check=True)
-        self._start_agents(shared)
-        rights = plane.write_kubeconfig("operator", {"token": operator_process.grant_rights(plane)})
-        self.enter_context(
-            operator_process.OperatorProcess(rights, self._folder / "operator.log")
-        ).await_idle()
-        wait_for(self._all_pass, "every agent's report", timeout=400, interval=1)
+        self._pack_machines()
+        self._operator_rights = plane.write_kubeconfig(
+            "operator", {"token": operator_process.grant_rights(plane)}
+        )
+        user = {"token": agent_process.grant_rights(plane)}
+        config = json.loads(plane.write_kubeconfig("agents", user, f"https://{_API}").read_text())
+        config["clusters"][0]["cluster"]["tls-server-name"] = "127.0.0.1"
+        (shared / "kubeconfig").write_text(json.dumps(config))
 
     def _cabling(self) -> str:
-        lines = [_SWITCH, *(f"ip -netns switch link add rail{r} up type bridge" for r in range(self._rails))]
-        for host, nics in enumerate(self._nics.values(), 1):
+        bridges = [f"{fabric}{rail}" for fabric in ("rail", "apart") for rail in range(self._rails)]
+        lines = [_SWITCH, *(f"ip -netns switch link add {bridge} up type bridge" for bridge in bridges)]
+        for host, nics in enumerate(self.nics.values(), 1):
             for rail, nic in enumerate(nics):
                 lines += [_CABLE.format(nic=nic, rail=rail, host=host), _shaping(nic, MBPS)]
         return "\n".join(lines)
 
-    def _start_agents(self, shared: Path) -> None:
-        user = {"token": agent_process.grant_rights(self.plane)}
-        config = json.loads(self.plane.write_kubeconfig("agents", user, f"https://{_API}").read_text())
-        config["clusters"][0]["cluster"]["tls-server-name"] = "127.0.0.1"
-        (kubeconfig := shared / "kubeconfig").write_text(json.dumps(config))
-        for node, nics in self._nics.items():
-            self.plane.add_node(node, {"rack": "r9"})
+    def _pack_machines(self) -> None:
+        """Put the nodes' files in an archive. The guest reads its own memory many times faster than the shared folder."""
+        for node, nics in self.nics.items():
             _machine(self._folder / "machines" / node / "root", nics)
             standins = StandIns(self._folder / "machines" / node / "gpus", verbs="shim")
             standins.set(gpus=map(gpu_address, range(self._rails)))
-        # The guest reads its own memory many times faster than the shared folder.
-        subprocess.run(["tar", "cf", shared / "machines.tar", "-C", self._folder, "machines"], check=True)
-        self.guest.run(["tar", "xf", shared / "machines.tar", "-C", "/run"], check=True)
-        for node in self._nics:
-            env = standins.env | {"KUBECONFIG": str(kubeconfig), "STANDIN_DIR": f"/run/machines/{node}/gpus"}
-            # The guest has little CPU, so its agents do no more than a check needs.
-            flags = (
-                f"--root=/run/machines/{node}/root",
-                "--no-bandwidth",
-                "--timeout=3m",
-                "--look-interval=5m",
-            )
-            self._agents.append(self.guest.start([*GPURDMA, "agent", f"--node-name={node}", *flags], env=env))
+        self._agent_env = standins.env | {"KUBECONFIG": str(self.guest.shared / "kubeconfig")}
+        subprocess.run(
+            ["tar", "cf", self.guest.shared / "machines.tar", "-C", self._folder, "machines"], check=True
+        )
+
+    def start_nodes(self, *flags: str) -> None:
+        """Make the nodes anew, with idle GPUs and no past, and wait for their verdicts. No operator runs then.
+
+        The agents get these flags. They time no rail by themselves, as soft-RoCE's loopback has no steady rate.
+        """
+        self._stop_operator()
+        self._stop_agents()
+        for kind in (CHECKS, REPORTS, NODES):
+            self.plane.request("DELETE", kind)
+        self.guest.run(["tar", "xf", self.guest.shared / "machines.tar", "-C", "/run"], check=True)
+        for node in self.nics:
+            self.plane.add_node(node, {"rack": "r9"})
+            machine = f"/run/machines/{node}"
+            agent = [*GPURDMA, "agent", f"--node-name={node}", f"--root={machine}/root", "--no-bandwidth"]
+            command = f"echo $$ > {machine}/pid && exec {shlex.join([*agent, *flags])}"
+            env = self._agent_env | {"STANDIN_DIR": f"{machine}/gpus"}
+            self._agents.append(self.guest.start(command, env=env))
+        wait_for(self._all_pass, "every agent's report", PATIENCE, interval=1)
+
+    def _stop_agents(self) -> None:
+        if self._agents:
+            self.guest.run("kill $(cat /run/machines/*/pid) && rm -r /run/machines", check=True)
+            wait_for(lambda: self._running_agents() == 0, "the agents to end", PATIENCE)
+
+    def _running_agents(self) -> int:
+        return sum(not job.with_suffix(".code").exists() for job in self._agents)
 
     def _all_pass(self) -> bool:
-        assert not [job for job in self._agents if job.with_suffix(".code").exists()], self.logs()
-        reports = self.plane.request("GET", REPORTS)["items"]
-        return [report.get("status", {}).get("path") for report in reports] == ["dmabuf"] * len(self._nics)
+        if self._running_agents() < len(self.nics):
+            raise RuntimeError(f"an agent has ended:\n{self.logs()}")
+        paths = [report.get("status", {}).get("path") for report in self.reports().values()]
+        return paths == ["dmabuf"] * len(self.nics)
+
+    def start_operator(self, *flags: str) -> None:
+        """Start an operator in place of the one that runs. It checks links by itself only with `--link-checks`."""
+        self._stop_operator()
+        log = self._folder / "operator.log"
+        self._operator = self.enter_context(
+            operator_process.OperatorProcess(self._operator_rights, log, *flags)
+        )
+        self._operator.await_idle(PATIENCE)
+
+    def _stop_operator(self) -> None:
+        if self._operator:
+            self._operator.terminate()
+            self._operator = None
+
+    def occupy_gpus(self) -> None:
+        """Give every GPU a job's process, and have the agents see that."""
+        self.guest.run("for gpus in /run/machines/*/gpus; do printf 1 > $gpus/PROCESSES; done", check=True)
+        done = self.gpurdma("reprobe", *EVERY_NODE, "--wait", f"--timeout={PATIENCE}s")
+        gpus = [gpu for report in self.reports().values() for gpu in report["status"]["gpus"]]
+        assert all(gpu.get("busy") for gpu in gpus), done
+
+    def gpu_contexts(self) -> int:
+        """Count the times that an agent has opened a GPU."""
+        return self.guest.run("cat /run/machines/*/gpus/journal", check=True).stdout.count(" context ")
+
+    def reports(self) -> dict[str, Any]:
+        return {report["metadata"]["name"]: report for report in self.plane.request("GET", REPORTS)["items"]}
+
+    def labels(self, node: str) -> dict[str, str]:
+        return our_labels(self.plane.get(f"{NODES}/{node}"))
+
+    def have_all_rails_passed(self) -> bool:
+        """Tell whether every rail has passed with another node."""
+        baselines = [report["status"]["baseline"] for report in self.reports().values()]
+        return all("lastPassed" in rail for baseline in baselines for rail in baseline["rails"])
+
+    def flows(self, not_into: str | None = None) -> list[str]:
+        """Give a job's flows round every rail, each from a node to the next, but for the one into this NIC."""
+        rails = zip(*self.nics.values(), strict=True)
+        links = [link for rail in rails for link in pairwise([*rail, rail[0]])]
+        return [f"{source}:{target}" for source, target in links if target != not_into]
+
+    def await_rest(self) -> dict[str, Any]:
+        """Wait until no agent asks for a check and none runs, and give the reports."""
+
+        def at_rest() -> dict[str, Any]:
+            reports = self.reports()
+            for node, report in reports.items():
+                assert "checkRequest" not in report["status"], f"{node} asks for a check"
+                assert "check" not in report.get("spec", {}), f"{node} has a task"
+            for check in self.plane.get(CHECKS)["items"]:
+                assert "completionTime" in check.get("status", {}), check
+            return reports
+
+        return wait_for(at_rest, "the checks to end", PATIENCE, interval=0.5)
 
     def logs(self) -> str:
         logs = [*(job.with_suffix(".err") for job in self._agents), self._folder / "operator.log"]
-        return "\n".join(log.read_text()[-3000:] for log in logs if log.exists())
+        return "\n".join(log.read_text() for log in logs if log.exists())
+
+    def gpurdma(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return gpurdma(*arguments, env=self.plane.env)
 
     @contextmanager
     def broken(self, *faults: Fault) -> Iterator[None]:
@@ -171,13 +281,21 @@ class GuestFabric(ExitStack):
 
     def check(self, *flags: str) -> tuple[int, Any]:
         """The command's exit code and the check's status. Nothing may be left in the guest afterwards."""
-        done = gpurdma("check", "-l", "rack=r9", "--timeout=15m", "-o", "json", *flags, env=self.plane.env)
+        done = self.gpurdma("check", *EVERY_NODE, "--timeout=15m", "-o", "json", *flags)
         assert done.stdout, done.stderr
         made = json.loads(done.stdout)
-        print(gpurdma("check", "--show", made["metadata"]["name"], env=self.plane.env).stdout)
+        print(self.gpurdma("check", "--show", made["metadata"]["name"]).stdout)
         wait_for(lambda: not self.guest.run(_LEFTOVERS).stdout, "the guest to hold nothing", interval=1)
         return done.returncode, made["status"]
 
 
 def blame(status: Any) -> list[tuple[str, list[str], list[str]]]:
     return sorted((finding["code"], finding["nodes"], finding["devices"]) for finding in status["findings"])
+
+
+def marks(reports: Mapping[str, Any]) -> dict[str, tuple[str, list[str], bool]]:
+    """Give each marked node's cause and NICs, and whether an automatic check has left the mark."""
+    found = {node: report.get("spec", {}).get("failedCheck") for node, report in reports.items()}
+    return {
+        node: (mark["code"], mark["devices"], "automatic" in mark) for node, mark in found.items() if mark
+    }
