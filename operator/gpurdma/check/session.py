@@ -214,6 +214,11 @@ class CheckFollower:
         if self._session and (held_back or task is None or task.id != self._session.task.id):
             self._session.follow(None)
             self._session = None
+        if task and not held_back:
+            # One task replaces another until the check is over, so its later rounds need start no process.
+            self._prober.supervisor.keep_workers()
+        else:
+            self._prober.supervisor.dismiss_workers()
         if task is None:
             # This change alone is worth no write.
             self.answer = self.answer.but(ends=None)

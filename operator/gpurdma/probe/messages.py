@@ -145,6 +145,8 @@ class Event(TypedDict, total=False):
     wrong_bytes: dict[str, Route]
     """The NIC and the route of a stream that arrived wrong."""
     end: EndReport
+    free: bool
+    """The task is done and nothing is held. The worker waits for another, or to be ended."""
     rates: dict[str, Rates]
     untimed: dict[str, str]
     """Why a NIC has no figure."""

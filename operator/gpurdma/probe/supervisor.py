@@ -1,4 +1,4 @@
-"""Runs one worker process under a deadline, and makes sure that it is gone."""
+"""Runs a worker process under a deadline, and makes sure that it is gone, or holds nothing and waits for a task."""
 
 import json
 import logging
@@ -10,7 +10,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from enum import Enum, auto
 
 from gpurdma.model import vocabulary as words
 from gpurdma.model.text import printable
@@ -23,6 +25,15 @@ Listener = Callable[[Event], str | bool | None]
 
 _DYING_SECONDS = 5
 _MOST_OUTPUT_BYTES = 8192
+
+
+class _Ending(Enum):
+    """How a worker's task has ended."""
+
+    EXITED = auto()
+    FREE = auto()
+    """It has given back all that it held, and waits for another task."""
+    OVERDUE = auto()
 
 
 class _Pipes:
@@ -88,6 +99,23 @@ class Supervisor:
         self._running: list[subprocess.Popen[bytes]] = []
         self._stuck: list[subprocess.Popen[bytes]] = []
         self._closed = False
+        self._keeps_workers = False
+        self._parent = ThreadPoolExecutor(1, thread_name_prefix="workers")
+        """The kernel kills a worker when the thread that started it ends, so those that may be kept start here."""
+
+    def keep_workers(self) -> None:
+        """From now on, keep each worker that offers to take another task. Its start is most of what a small one costs."""
+        self._keeps_workers = True
+
+    def dismiss_workers(self) -> None:
+        """End the workers that wait for a task, and keep no more."""
+        with self._lock:
+            self._keeps_workers = False
+            unused = self._waiting
+            self._waiting = []
+            self._running += unused
+        for worker in unused:
+            self._end(worker)
 
     def start_ahead(self) -> None:
         """Start a worker before its task is known. It loads no driver until it has one."""
@@ -105,32 +133,52 @@ class Supervisor:
             if self._closed:
                 return words.CRASHED
             try:
-                worker = self._waiting.pop() if self._waiting else _start()
+                worker = self._take_worker()
             except OSError as error:
                 log.warning("a worker could not be started: %s", error)
                 return words.CRASHED
             self._running.append(worker)
+        ending = _Ending.OVERDUE
         try:
-            in_time = self._follow(worker, _line(task), on_event)
+            ending = self._follow(worker, _line(task), on_event)
         finally:
-            self._end(worker)
-        if not in_time:
+            if not (ending is _Ending.FREE and self._keep(worker)):
+                self._end(worker)
+        if ending is _Ending.FREE:
+            return None
+        if ending is _Ending.OVERDUE:
             return words.TIMEOUT
         if worker.returncode and worker.returncode < 0:
             with suppress(ValueError):
                 return signal.Signals(-worker.returncode).name
         return None if worker.returncode == 0 else words.CRASHED
 
-    def _follow(self, worker: subprocess.Popen[bytes], task: bytes, on_event: Listener) -> bool:
-        """Serve a worker until it ends or stays too long in a stage, and say whether it has ended."""
+    def _take_worker(self) -> subprocess.Popen[bytes]:
+        if self._waiting:
+            return self._waiting.pop()
+        return self._parent.submit(_start).result()
+
+    def _keep(self, worker: subprocess.Popen[bytes]) -> bool:
+        """Let a worker wait for another task, if workers are being kept."""
+        with self._lock:
+            if self._keeps_workers and not self._closed:
+                self._running.remove(worker)
+                self._waiting.append(worker)
+                return True
+        return False
+
+    def _follow(self, worker: subprocess.Popen[bytes], task: bytes, on_event: Listener) -> _Ending:
+        """Serve a worker until it ends, is free, or stays too long in a stage."""
         deadline = time.monotonic() + self._timeout
+        is_free = False
         with closing(_Pipes(worker, task)) as pipes:
-            while pipes.are_open:
+            while pipes.are_open and not is_free:
                 is_overdue = time.monotonic() > deadline
                 has_ended = worker.poll() is not None
                 # Pipes can outlive a worker, in a helper that a driver started. So wake now and then, and ask.
                 were_ready = pipes.serve(0 if is_overdue or has_ended else 0.1)
                 for event in pipes.take_events():
+                    is_free = "free" in event
                     reply = on_event(event)
                     if not event.keys().isdisjoint(QUESTIONS):
                         pipes.answer(reply)
@@ -140,10 +188,12 @@ class Supervisor:
                     break
         for remark in pipes.remarks.decode(errors="replace").splitlines():
             log.info("worker %d: %s", worker.pid, printable(remark))
+        if is_free:
+            return _Ending.FREE
         # Popen.wait would sleep in steps of up to 50 ms.
         while worker.poll() is None and time.monotonic() < deadline:
             time.sleep(0.002)
-        return worker.returncode is not None
+        return _Ending.OVERDUE if worker.returncode is None else _Ending.EXITED
 
     def _end(self, worker: subprocess.Popen[bytes]) -> None:
         _kill(worker)
@@ -163,11 +213,8 @@ class Supervisor:
             self._closed = True
             for worker in self._running:
                 _kill(worker)
-            unused = self._waiting
-            self._waiting = []
-            self._running += unused
-        for worker in unused:
-            self._end(worker)
+        self.dismiss_workers()
+        self._parent.shutdown()
 
 
 def _start() -> subprocess.Popen[bytes]:

@@ -22,8 +22,12 @@ class Agent:
 
     def __init__(self):
         self.inbox = queue.SimpleQueue()
+        self.keeping = []
+        supervisor = SimpleNamespace(
+            keep_workers=lambda: self.keeping.append(True), dismiss_workers=lambda: self.keeping.append(False)
+        )
         prober = SimpleNamespace(
-            occupancy=lambda _: None, supervisor=None, root=SimpleNamespace(absolute=str)
+            occupancy=lambda _: None, supervisor=supervisor, root=SimpleNamespace(absolute=str)
         )
         self.follower = CheckFollower(prober, self.inbox.put)
         self.orders = []
@@ -127,3 +131,11 @@ def test_a_withdrawal_frees_the_ends_and_costs_no_write(agent):
 def test_a_step_of_another_version_is_dropped(agent):
     agent.follower.see(Task(id="task", step="connect"), held_back=False)
     assert "another version" in agent.follower.answer.dropped
+
+
+def test_workers_are_kept_only_while_there_is_a_task_and_devices_may_be_opened(agent):
+    task = Task(id="task", step="attend")
+    agent.follower.see(task, held_back=False)
+    agent.follower.see(task, held_back=True)
+    agent.follower.see(None, held_back=False)
+    assert agent.keeping == [True, False, False]

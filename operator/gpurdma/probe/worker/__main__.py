@@ -1,4 +1,4 @@
-"""Reads a task from standard input, and writes events to standard output. Each is a line of JSON."""
+"""Reads tasks from standard input, and writes events to standard output. Each is a line of JSON."""
 
 import ctypes
 import gc
@@ -11,6 +11,7 @@ import signal
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TextIO
 
 from gpurdma.model.failure import Failure
 from gpurdma.probe.messages import Task, UsageTask
@@ -44,21 +45,7 @@ def _tell_usage(task: UsageTask, journal: Journal) -> None:
             journal.tell({"faulty": pci})
 
 
-def main() -> None:
-    gc.disable()
-    _be_harmless()
-    hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
-    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
-    # Drivers print, and must not do so among the events.
-    pipe = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    if not select.select([sys.stdin], [], [], 0)[0]:
-        # Started ahead of its task. Most GPUs need this module, and importing it loads no driver.
-        with suppress(ImportError):
-            importlib.import_module("gpurdma.gpu.cuda")
-    if not (given := sys.stdin.buffer.readline()):
-        return
-    task: Task = json.loads(given)
+def _carry_out(task: Task, pipe: TextIO) -> None:
     if task["kind"] == "survey":
         _survey(Journal(pipe, {}))
     elif task["kind"] == "usage":
@@ -71,6 +58,28 @@ def main() -> None:
     else:
         with ExitStack() as handles:
             GpuProbe(task, Journal(pipe, task["settled"]), handles).run()
+
+
+def main() -> None:
+    gc.disable()
+    _be_harmless()
+    hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
+    # Drivers print, and must not do so among the events.
+    pipe = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    if not select.select([sys.stdin], [], [], 0)[0]:
+        # Started ahead of its task. Most GPUs need this module, and importing it loads no driver.
+        with suppress(ImportError):
+            importlib.import_module("gpurdma.gpu.cuda")
+    while given := sys.stdin.buffer.readline():
+        task: Task = json.loads(given)
+        _carry_out(task, pipe)
+        # Only a process's end makes a GPU's driver let go of it.
+        if task["kind"] != "link" or task["gpu"]:
+            break
+        gc.collect()
+        Journal(pipe, {}).tell({"free": True})
     # Every handle is closed. C's exit lets the drivers tidy up, and spares the wait for Python to do so.
     sys.stdout.flush()
     ctypes.CDLL(None).exit(0)
