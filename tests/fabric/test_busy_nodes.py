@@ -22,9 +22,8 @@ GAVE_UP = "IBV_WC_RETRY_EXC_ERR"
 
 @pytest.fixture(scope="module", autouse=True)
 def first_checks(fabric):
-    """Boot node-3 on a fabric of its own, and give the checks and the reports that came of it. Then join the two."""
+    """Have the check after the boot find node-3 on a fabric of its own, and give what came of it. Then join the two."""
     with fabric.broken(faults.on_another_fabric("n3r0"), faults.on_another_fabric("n3r1")):
-        fabric.start_nodes("--timeout=3m")
         fabric.occupy_gpus()
         contexts = fabric.gpu_contexts()
         with unhealthy_only(fabric):
@@ -131,10 +130,10 @@ def test_a_job_that_is_killed_marks_nobody_and_the_check_harms_no_other_job(fabr
 
 def test_a_black_hole_is_named_and_its_mark_goes_by_itself(fabric):
     with unhealthy_only(fabric, "node-1"):
-        with traffic(fabric, breaking="n1r0"), fabric.broken(faults.black_hole("n1r0")):
+        with traffic(fabric, breaking="n1r1"), fabric.broken(faults.black_hole("n1r1")):
             fault = await_fault(fabric, "node-1")
-            assert (fault["code"], fault["devices"]) == ("FailedCheck", ["n1r0"])
-            assert marks(fabric.await_rest()) == {"node-1": ("PeerUnreachable", ["n1r0"], True)}
+            assert (fault["code"], fault["devices"]) == ("FailedCheck", ["n1r1"])
+            assert marks(fabric.await_rest()) == {"node-1": ("PeerUnreachable", ["n1r1"], True)}
         # The interval also caps the ten minutes that a marked node waits for its next check.
         fabric.start_operator("--link-checks", "--link-check-interval=10s")
         await_healthy(fabric, "node-1")
@@ -142,9 +141,9 @@ def test_a_black_hole_is_named_and_its_mark_goes_by_itself(fabric):
     assert_history_tells(
         fabric,
         "node-1",
-        ("TransportErrors", "n1r0", "retry_exceeded_err"),
-        ("Check", "n1r0", "failed"),
-        ("FaultBegan", "n1r0", "PeerUnreachable"),
+        ("TransportErrors", "n1r1", "retry_exceeded_err"),
+        ("Check", "n1r1", "failed"),
+        ("FaultBegan", "n1r1", "PeerUnreachable"),
         ("Check", None, "passed"),
         ("FaultEnded", None, "FailedCheck"),
     )
@@ -152,16 +151,16 @@ def test_a_black_hole_is_named_and_its_mark_goes_by_itself(fabric):
 
 def test_a_small_switch_mtu_is_named_and_verify_lifts_its_mark(fabric):
     with unhealthy_only(fabric, "node-2"):
-        with traffic(fabric, breaking="n2r1"), fabric.broken(faults.small_mtu("n2r1")):
+        with traffic(fabric, breaking="n2r0"), fabric.broken(faults.small_mtu("n2r0")):
             fault = await_fault(fabric, "node-2")
-            assert (fault["code"], fault["devices"]) == ("FailedCheck", ["n2r1"])
-            assert marks(fabric.await_rest()) == {"node-2": ("MtuMismatch", ["n2r1"], True)}
+            assert (fault["code"], fault["devices"]) == ("FailedCheck", ["n2r0"])
+            assert marks(fabric.await_rest()) == {"node-2": ("MtuMismatch", ["n2r0"], True)}
         verify(fabric, "node-2")
     assert_history_tells(
         fabric,
         "node-2",
-        ("TransportErrors", "n2r1", "retry_exceeded_err"),
-        ("FaultBegan", "n2r1", "MtuMismatch"),
+        ("TransportErrors", "n2r0", "retry_exceeded_err"),
+        ("FaultBegan", "n2r0", "MtuMismatch"),
         ("FaultEnded", None, "FailedCheck"),
     )
 

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.fabric, pytest.mark.timeout(1500)]
 
 @pytest.fixture(scope="module", autouse=True)
 def idle_nodes(fabric):
-    fabric.start_nodes("--timeout=3m")
+    fabric.free_gpus()
     fabric.start_operator()
 
 

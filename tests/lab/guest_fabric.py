@@ -36,6 +36,8 @@ _UPTIME = AgentSettings.boot_wait - 60
 _API = "10.0.2.100"
 _SWITCH = """
 set -e
+# QEMU translates a library anew for each address at which a process loads it.
+echo 0 > /proc/sys/kernel/randomize_va_space
 modprobe -a virtio_net veth bridge sch_tbf sch_netem sch_ingress cls_u32 act_gact
 ip address add 10.0.2.15/24 dev eth0
 ip link set eth0 up
@@ -226,8 +228,11 @@ class GuestFabric(ExitStack):
         """Give every GPU a job's process, and have the agents see that."""
         self.guest.run("for gpus in /run/machines/*/gpus; do printf 1 > $gpus/PROCESSES; done", check=True)
         done = self.gpurdma("reprobe", *EVERY_NODE, "--wait", f"--timeout={PATIENCE}s")
-        gpus = [gpu for report in self.reports().values() for gpu in report["status"]["gpus"]]
-        assert all(gpu.get("busy") for gpu in gpus), done
+        spared = [report["status"].get("agent", {}).get("spared", []) for report in self.reports().values()]
+        assert all(len(gpus) == self._rails for gpus in spared), done
+
+    def free_gpus(self) -> None:
+        self.guest.run("rm -f /run/machines/*/gpus/PROCESSES", check=True)
 
     def gpu_contexts(self) -> int:
         """Count the times that an agent has opened a GPU."""
