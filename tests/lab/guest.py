@@ -32,6 +32,8 @@ RDMA_INTERFACE = "roce0"
 Command = str | Sequence[str | Path]
 
 _QEMU = "qemu-system-x86_64"
+_KERNEL_ARGUMENTS = "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off no_timer_check norandmaps"
+"""QEMU translates a library anew for each address at which a process loads it, so the addresses are not random."""
 _PACKAGES = {
     _QEMU: "qemu-system-x86",
     "busybox": "busybox-static",
@@ -120,7 +122,7 @@ class Guest:
             *("setpriv", "--pdeathsig", "KILL", _QEMU, "-accel", "tcg", "-cpu", "Nehalem", "-nodefaults"),
             *("-display", "none", "-serial", "stdio", "-no-reboot", *self._hardware),
             *("-kernel", str(linux.image), "-initrd", str(linux.initrd)),
-            *("-append", "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off no_timer_check"),
+            *("-append", _KERNEL_ARGUMENTS),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
             *("-virtfs", f"local,path={qemu_path(self.shared)},mount_tag=shared,security_model=none"),
         ]

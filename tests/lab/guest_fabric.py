@@ -36,8 +36,6 @@ _UPTIME = AgentSettings.boot_wait - 60
 _API = "10.0.2.100"
 _SWITCH = """
 set -e
-# QEMU translates a library anew for each address at which a process loads it.
-echo 0 > /proc/sys/kernel/randomize_va_space
 modprobe -a virtio_net veth bridge sch_tbf sch_netem sch_ingress cls_u32 act_gact
 ip address add 10.0.2.15/24 dev eth0
 ip link set eth0 up
