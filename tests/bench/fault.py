@@ -61,17 +61,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, GuestFabric(Path(folder), nodes=4, rails=2) as fabric:
         fabric.boot()
         nodes = list(fabric.nics)
-        marked = None
         for sample in range(samples):
-            if sample % len(nodes) == 0:
+            index = sample % len(nodes)
+            if index == 0:
                 renew(fabric)
             else:
-                verified = fabric.gpurdma("verify", str(marked))
+                verified = fabric.gpurdma("verify", nodes[index - 1])
                 assert verified.returncode == 0, verified
-            marked = nodes[sample % len(nodes)]
-            nic = random.choice(fabric.nics[marked])
-            times.append(time_to_name(fabric, marked, nic, random))
-            print(f"{nic} of {marked}: {times[-1]:.1f} s, at a load of {os.getloadavg()[0]:.1f}", flush=True)
+            nic = random.choice(fabric.nics[nodes[index]])
+            times.append(time_to_name(fabric, nodes[index], nic, random))
+            print(
+                f"{nic} of {nodes[index]}: {times[-1]:.1f} s, at a load of {os.getloadavg()[0]:.1f}",
+                flush=True,
+            )
     print(f"The median of {samples} is {statistics.median(times):.1f} s, and the worst {max(times):.1f} s.")
     if max(times) >= MOST_SECONDS:
         sys.exit(f"The limit is {MOST_SECONDS} s.")

@@ -68,17 +68,20 @@ def await_check(fabric, node, reason):
     wait_for(served, f"a check of {node} for the reason {reason}", PATIENCE, interval=0.5)
 
 
-def await_healthy(fabric, node, value="true"):
-    wait_until_equal(lambda: fabric.labels(node).get("healthy"), value, PATIENCE, interval=0.5)
+def await_healthy(fabric, node):
+    wait_until_equal(lambda: fabric.labels(node).get("healthy"), "true", PATIENCE, interval=0.5)
 
 
-def await_fault(fabric, node):
-    """Wait until a node is labelled as not healthy, and give the label's fault and the report's."""
-    await_healthy(fabric, node, "false")
-    findings = fabric.reports()[node]["status"]["findings"]
-    [fault] = [finding for finding in findings if finding.get("fault")]
-    assert fabric.labels(node)["fault"] == fault["code"]
-    return fault
+def await_fault(fabric, node, code):
+    """Wait until a node has this fault and is labelled as not healthy, and give the fault's devices."""
+
+    def named():
+        status = fabric.reports()[node]["status"]
+        labels = fabric.labels(node)
+        assert (labels.get("healthy"), labels.get("fault")) == ("false", status.get("fault")), labels
+        return next((one for one in status["findings"] if one["code"] == code and one.get("fault")), None)
+
+    return wait_for(named, f"{code} on {node}", PATIENCE, interval=0.5)["devices"]
 
 
 def verify(fabric, node):
@@ -131,8 +134,7 @@ def test_a_job_that_is_killed_marks_nobody_and_the_check_harms_no_other_job(fabr
 def test_a_black_hole_is_named_and_its_mark_goes_by_itself(fabric):
     with unhealthy_only(fabric, "node-1"):
         with traffic(fabric, breaking="n1r1"), fabric.broken(faults.black_hole("n1r1")):
-            fault = await_fault(fabric, "node-1")
-            assert (fault["code"], fault["devices"]) == ("FailedCheck", ["n1r1"])
+            assert await_fault(fabric, "node-1", "FailedCheck") == ["n1r1"]
             assert marks(fabric.await_rest()) == {"node-1": ("PeerUnreachable", ["n1r1"], True)}
         # The interval also caps the ten minutes that a marked node waits for its next check.
         fabric.start_operator("--link-checks", "--link-check-interval=10s")
@@ -152,8 +154,7 @@ def test_a_black_hole_is_named_and_its_mark_goes_by_itself(fabric):
 def test_a_small_switch_mtu_is_named_and_verify_lifts_its_mark(fabric):
     with unhealthy_only(fabric, "node-2"):
         with traffic(fabric, breaking="n2r0"), fabric.broken(faults.small_mtu("n2r0")):
-            fault = await_fault(fabric, "node-2")
-            assert (fault["code"], fault["devices"]) == ("FailedCheck", ["n2r0"])
+            assert await_fault(fabric, "node-2", "FailedCheck") == ["n2r0"]
             assert marks(fabric.await_rest()) == {"node-2": ("MtuMismatch", ["n2r0"], True)}
         verify(fabric, "node-2")
     assert_history_tells(
@@ -172,9 +173,8 @@ def test_a_flapping_link_is_named_and_verify_ends_the_fault(fabric):
             with fabric.broken(faults.unplugged("n3r0")):
                 fabric.guest.run("sleep 1.5")
             fabric.guest.run("sleep 1.5")
-        wait_until_equal(lambda: fabric.labels("node-3").get("fault"), "LinkFlapping", PATIENCE, interval=0.5)
-        fault = await_fault(fabric, "node-3")
-        assert (fault["code"], fault["devices"]) == ("LinkFlapping", ["n3r0"])
+        # A look that falls into a drop may raise RailPortDown too.
+        assert await_fault(fabric, "node-3", "LinkFlapping") == ["n3r0"]
         verify(fabric, "node-3")
     assert_history_tells(
         fabric,
