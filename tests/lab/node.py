@@ -47,6 +47,7 @@ ip address add {_GUEST}/24 dev eth0
 ip link set eth0 up
 ip route add default via {_HOST}
 mount -t cgroup2 none /sys/fs/cgroup
+mount -t debugfs none /sys/kernel/debug
 mkdir /run/disk
 mount /dev/vda /run/disk
 mount --make-rshared /

@@ -51,21 +51,34 @@ OBJECTS = [
         "Pod": {"spec": _SPEC},
     }.items()
 ]
+# The good container once more, in a network of its own, where the RDMA device has no address.
+OBJECTS.append(
+    {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "no-address", "namespace": "default"},
+        "spec": _SPEC
+        | {"hostNetwork": False, "containers": [_SPEC["containers"][0] | {"name": "no-address"}]},
+    }
+)
+_PODS = dict.fromkeys(_CONTAINERS, "job") | {"no-address": "no-address"}
 
 
 def running(plane: ControlPlane) -> bool:
-    states = plane.get("/api/v1/namespaces/default/pods/job")["status"].get("containerStatuses", [])
-    return sum("running" in each["state"] for each in states) == len(_CONTAINERS)
+    pods = [plane.get(f"/api/v1/namespaces/default/pods/{name}") for name in set(_PODS.values())]
+    states = [each["state"] for pod in pods for each in pod["status"].get("containerStatuses", [])]
+    return sum("running" in state for state in states) == len(_PODS)
 
 
 def explain_each(plane: ControlPlane) -> dict[str, tuple[int, list[str], str]]:
     """For each container: the exit code, the findings' codes and all that was printed."""
 
     def explain(container: str) -> tuple[int, list[str], str]:
-        command = [sys.executable, "-m", "gpurdma", "explain", "pod/job", "-c", container, "-o", "json"]
+        pod = f"pod/{_PODS[container]}"
+        command = [sys.executable, "-m", "gpurdma", "explain", pod, "-c", container, "-o", "json"]
         done = subprocess.run(command, env=os.environ | plane.env, capture_output=True, text=True)
         findings = json.loads(done.stdout)["status"]["findings"] if done.stdout else []
         return done.returncode, [finding["code"] for finding in findings], done.stdout + done.stderr
 
     with ThreadPoolExecutor(2) as pool:
-        return dict(zip(_CONTAINERS, pool.map(explain, _CONTAINERS), strict=True))
+        return dict(zip(_PODS, pool.map(explain, _PODS), strict=True))

@@ -1,9 +1,11 @@
 """One release's life under a real kubelet, in order: each test starts where the one before it ended."""
 
+import json
+
 import pytest
 
 from gpurdma import __version__
-from tests.lab import chart, node_job
+from tests.lab import chart, node_job, node_training
 from tests.lab.api import NODES, REPORTS
 from tests.lab.guest import RDMA_DEVICE, RDMA_INTERFACE
 from tests.lab.image import IMAGE, PAUSE, REPOSITORY
@@ -14,6 +16,7 @@ from tests.lab.node_disk import make_disk
 from tests.lab.node_gpu import gpu_stand_ins, stand_in_gpu
 from tests.lab.rig import gpurdma
 from tests.lab.standins import libraries
+from tests.lab.sysfs import gpu_address
 from tests.lab.waiting import wait_until_equal
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(1200)]
@@ -70,7 +73,7 @@ def _in_order(request, plane):
 
 
 def eventually(read, expected):
-    wait_until_equal(read, expected, timeout=300, interval=0.5)
+    wait_until_equal(read, expected, timeout=600, interval=0.5)
 
 
 def verdict(plane):
@@ -144,7 +147,9 @@ def test_once_that_pod_has_finished_the_node_becomes_dmabuf_and_a_pending_pod_ru
         assert paths[paths.index("dmabuf") :] == ["dmabuf"]
 
 
-def test_explain_finds_what_each_container_of_a_job_lacks(plane):
+def test_explain_finds_what_each_container_of_a_job_lacks(cluster, plane):
+    # These are the next test's, and start now so that the agent's surveys pass meanwhile.
+    node_training.submit(cluster)
     plane.apply(*node_job.OBJECTS)
     eventually(lambda: node_job.running(plane), True)
     results = node_job.explain_each(plane)
@@ -155,6 +160,7 @@ def test_explain_finds_what_each_container_of_a_job_lacks(plane):
         "non-root": (1, ["PodMemlockTooLow"]),
         "no-provider": (1, ["ImageLacksVerbs"]),
         "no-shell": (3, []),
+        "no-address": (1, ["PodLacksRoceAddress"]),
     }, results
     printed = {name: text for name, (_, _, text) in results.items()}
     assert RDMA_DEVICE in printed["good"]
@@ -164,16 +170,44 @@ def test_explain_finds_what_each_container_of_a_job_lacks(plane):
     assert "the image has no shell" in printed["no-shell"]
     assert "NCCL_IB_HCA, which may come from Secret job" in printed["no-device"]
     assert node_job.SECRET not in "".join(printed.values())
-    plane.kubectl("delete", "pod", "job", "--namespace=default", "--wait=false")
+    plane.kubectl("delete", "pod", "job", "no-address", "--namespace=default", "--wait=false")
 
 
-def test_the_label_follows_the_link_down_and_up(cluster, plane):
+def test_a_pod_that_sends_from_host_memory_is_host_and_one_without_verbs_is_none(plane):
+    gpus = [gpu_address(0)]
+    eventually(
+        lambda: node_training.users(plane),
+        {
+            "rank": {"gpus": gpus, "nics": [RDMA_DEVICE], "transport": "host"},
+            "no-verbs": {"gpus": gpus, "nics": [], "transport": "none"},
+        },
+    )
+    assert verdict(plane) == ("dmabuf", "Verified")
+    counted = json.loads(gpurdma("status", "-o", "json", env=plane.env).stdout)["pods"]
+    assert counted == {transport: {"count": 1, "nodes": [NODE]} for transport in ("host", "none")}
+
+
+def test_a_cut_link_moves_the_label_and_explain_names_its_node_and_rail_and_not_the_victim(cluster, plane):
     assert plane.get(f"{REPORTS}/{NODE}")["status"]["nics"][0]["active"] is True
-    cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "down"], check=True)
-    eventually(lambda: verdict(plane)[0], "none")
-    assert verdict(plane)[1] in ("RailPortDown", "NoActivePort")
-    cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "up"], check=True)
+    with node_training.second_rank(plane):
+        culprit = node_training.rank_on(plane, NODE)["metadata"]["name"]
+        victim = node_training.rank_on(plane, node_training.OTHER_NODE)["metadata"]["name"]
+        cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "carrier", "off"], check=True)
+        eventually(lambda: verdict(plane), ("none", "RailPortDown"))
+        eventually(lambda: "status=12" in node_training.log(plane), True)
+        code, answer = node_training.explain(plane)
+    first = answer["findings"][0]
+    assert (code, first["code"]) == (1, "PeerStoppedAnswering")
+    assert (first["nodes"], first["devices"], first["pods"]) == ([NODE], [RDMA_DEVICE], [culprit])
+    assert first["victims"] == [victim]
+    assert "2 pods ran out of retries" in first["message"]
+    assert node_training.OTHER_NODE not in first["message"] + first["fix"]
+
+
+def test_the_label_follows_the_link_up_and_pods_that_have_ended_leave_the_report(cluster, plane):
+    cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "carrier", "on"], check=True)
     eventually(lambda: verdict(plane), ("dmabuf", "Verified"))
+    eventually(lambda: node_training.users(plane), {})
 
 
 def test_an_upgrade_rolls_the_agent_and_changes_no_label(plane, with_gpu):
