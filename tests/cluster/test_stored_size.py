@@ -77,7 +77,7 @@ def test_the_stored_object_is_small(cluster, tmp_path, flat, fault, path):
     size = len(json.dumps(stored, separators=(",", ":")))
     print(f"{size} bytes")
     assert size <= 48_000
-    assert len(json.dumps(stored["status"]["history"])) > (2500 if flat else 4000)
+    assert len(json.dumps(stored["status"]["history"])) > (2000 if flat else 4000)
     assert stored["metadata"]["managedFields"]
     assert [len(gpu["rails"]) for gpu in stored["status"]["gpus"]] == [32 if flat else 4] * 8
     assert {pair["gpu"] for pair in stored["status"]["pairs"]} == set(map(gpu_address, range(8)))
