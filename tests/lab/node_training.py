@@ -1,6 +1,7 @@
 """Pods for the guest that have its stand-in GPU open: a Job whose rank really sends by RDMA, and one without verbs."""
 
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -53,7 +54,11 @@ def submit(cluster: Cluster) -> None:
     volumes = [{"name": "training", "hostPath": {"path": str(folder)}}]
     apart = {"labelSelector": {"matchLabels": {"training": "rank"}}, "topologyKey": "kubernetes.io/hostname"}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
-    job = {"template": _pod("rank", rank, hostNetwork=True, volumes=volumes, affinity=affinity)}
+    # A Job that gives neither count is done after one pod, and could not be given a second.
+    job = {
+        "parallelism": 1,
+        "template": _pod("rank", rank, hostNetwork=True, volumes=volumes, affinity=affinity),
+    }
     cluster.plane.request("POST", _JOBS, {"metadata": {"name": JOB}, "spec": job})
     sleeper = ["/busybox", "sh", "-c", f"{OPEN_THE_GPU}; exec /busybox sleep 2147483647"]
     no_verbs = _pod("no-verbs", {"image": PAUSE, "command": sleeper})
@@ -80,6 +85,13 @@ def log(plane: ControlPlane) -> str:
     return plane.kubectl("logs", "--namespace=default", rank_on(plane, NODE)["metadata"]["name"])
 
 
+def _stay_ready(plane: ControlPlane, has_ended: threading.Event) -> None:
+    """Speak for the made-up node's kubelet. A node that stopped being Ready would be a second cause."""
+    while not has_ended.wait(5):
+        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": format_time(now())}
+        plane.request("PATCH", f"{NODES}/{OTHER_NODE}/status", {"status": {"conditions": [ready]}})
+
+
 @contextmanager
 def second_rank(plane: ControlPlane) -> Iterator[None]:
     """Give the Job a rank on a made-up node that is sound, and delete all of these pods afterwards.
@@ -100,7 +112,14 @@ def second_rank(plane: ControlPlane) -> Iterator[None]:
         "containerStatuses": [container],
     }
     plane.request("PATCH", f"{path}/status", {"status": status})
-    yield
+    has_ended = threading.Event()
+    beating = threading.Thread(target=_stay_ready, args=(plane, has_ended))
+    beating.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        beating.join()
     plane.kubectl("delete", "--namespace=default", "--wait=false", f"job/{JOB}", "pod/no-verbs")
     plane.request("DELETE", f"{NODES}/{OTHER_NODE}")
 

@@ -193,7 +193,7 @@ def test_a_cut_link_moves_the_label_and_explain_names_its_node_and_rail_and_not_
         culprit = node_training.rank_on(plane, NODE)["metadata"]["name"]
         victim = node_training.rank_on(plane, node_training.OTHER_NODE)["metadata"]["name"]
         cluster.guest.run(["ip", "link", "set", RDMA_INTERFACE, "carrier", "off"], check=True)
-        eventually(lambda: verdict(plane), ("none", "RailPortDown"))
+        eventually(lambda: verdict(plane), ("none", "NoActivePort"))
         eventually(lambda: "status=12" in node_training.log(plane), True)
         code, answer = node_training.explain(plane)
     first = answer["findings"][0]

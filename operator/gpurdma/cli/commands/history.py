@@ -16,6 +16,8 @@ from gpurdma.cli.sources import (
     AllOption,
     ContextOption,
     KubeconfigOption,
+    PodsNamespaceOption,
+    PodsOption,
     SavedReports,
     SelectorOption,
     cluster,
@@ -32,13 +34,8 @@ def history(
         typer.Argument(metavar="[NODE]...", help="Only these nodes.", autocompletion=complete_nodes),
     ] = None,
     selector: SelectorOption = None,
-    pods: Annotated[
-        str | None, typer.Option(metavar="SELECTOR", help="Only the nodes of the pods with these labels.")
-    ] = None,
-    namespace: Annotated[
-        str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Look for --pods here, and not everywhere."),
-    ] = None,
+    pods: PodsOption = None,
+    namespace: PodsNamespaceOption = None,
     files: Annotated[
         list[str] | None,
         typer.Option(
