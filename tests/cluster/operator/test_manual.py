@@ -11,7 +11,10 @@ from tests.lab.operator_process import NAMESPACE
 from tests.lab.publishing import publish
 from tests.lab.tools import ROOT
 
-OTHER_PROJECTS = ("kueue.x-k8s.io/", "karpenter.sh/")
+OTHER_PROJECTS = (
+    *("kueue.x-k8s.io/", "karpenter.sh/", "jobset.x-k8s.io/", "leaderworkerset.x-k8s.io/"),
+    *("kubeflow.org/", "ray.io/", "batch.volcano.sh/", "readiness.node.x-k8s.io/"),
+)
 """Their kinds are not in the lab, so their manifests are only parsed."""
 
 
