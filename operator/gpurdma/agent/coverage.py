@@ -68,12 +68,6 @@ def was_tried(pair: Pair) -> bool:
     return any(attempt and attempt.result != "skipped" for attempt in (pair.dmabuf, pair.peermem))
 
 
-def moved_bytes(pair: Pair) -> bool:
-    """Say whether its bytes arrived intact on either path."""
-    attempts = (pair.dmabuf, pair.peermem)
-    return any(attempt and attempt.result == "ok" and attempt.stage == "compare" for attempt in attempts)
-
-
 def is_untried(machine: Machine, pair: Pair) -> bool:
     """Say whether a rail has no attempt, although nothing is known to stand in the way of one."""
     nic = machine.nic(pair)

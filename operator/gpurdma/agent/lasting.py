@@ -7,7 +7,6 @@ have caused them, or with `verify`. A stream that was slow or failed stands unti
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpurdma.agent import coverage
 from gpurdma.agent.identity import DeviceId, gpu_id, match
 from gpurdma.agent.memory import BootMemory, PairFault, without_outdated_rate
 from gpurdma.diagnosis import bandwidth, breakage
@@ -103,7 +102,7 @@ def after_probe(
         if routes := breakage.wrong_bytes(probed.nic(tried), tried):
             wrong_bytes = sorted({*fault.wrong_bytes, *routes})
             changed[known.name] = fault.but(wrong_bytes=wrong_bytes, setup=setup, has_passed=False)
-        elif fault.wrong_bytes and coverage.moved_bytes(tried):
+        elif fault.wrong_bytes and tried.moved_bytes:
             is_mended = any(setup.get(name, value) != value for name, value in fault.setup.items())
             changed[known.name] = fault.but(
                 wrong_bytes=[] if is_mended else fault.wrong_bytes, has_passed=True

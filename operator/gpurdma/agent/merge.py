@@ -101,7 +101,7 @@ class Merge:
         controlled = [pair for pair in pairs if _is_ok(self._after.nic(pair).control)]
         attempts = [new.export, *(pair.attempt(route) for pair in controlled for route in ROUTES)]
         has_hung = any(attempt and attempt.error in (TIMEOUT, WORKER_STUCK) for attempt in attempts)
-        if not has_hung or any(map(coverage.moved_bytes, pairs)):
+        if not has_hung or any(pair.moved_bytes for pair in pairs):
             return None
         return min((old.hangs or 0) + 1, _MOST_HANGS_COUNTED)
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from gpurdma.cli.completion import complete_nodes
 from gpurdma.cli.output import fail, warn
 from gpurdma.model.resource import Capability, Status
 from gpurdma.model.text import listed
@@ -35,6 +36,16 @@ KubeconfigOption = Annotated[
 ]
 ContextOption = Annotated[
     str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")
+]
+NodesArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[NODE]...", help="Only these nodes.", autocompletion=complete_nodes),
+]
+FilesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--filename", "-f", metavar="FILE|DIR|-", help="Read saved reports, and not the cluster. Repeatable."
+    ),
 ]
 SelectorOption = Annotated[
     str | None,

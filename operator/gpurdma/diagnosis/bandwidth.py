@@ -125,8 +125,6 @@ def hardware_floor(nic: Nic, expected: float | None, *, is_near: bool) -> Yardst
 def shortfalls(machine: Machine) -> Iterator[Shortfall]:
     """Find each direction of a rail that is slow beside its peers, its own past, or what its hardware allows."""
     like_rails = _medians_of_like_rails(machine)
-    baseline = machine.observed.baseline
-    usual = {rail.nic: rail.usual_gbps for rail in baseline.rails} if baseline else {}
     borrowed = _borrowed(machine)
 
     def yardsticks(pair: Pair, direction: str) -> Iterator[Yardstick]:
@@ -134,8 +132,9 @@ def shortfalls(machine: Machine) -> Iterator[Shortfall]:
         is_borrowed = (pair.gpu, pair.nic) in borrowed
         if not (is_borrowed and machine.host.virtual_topology):
             yield Yardstick("like rails", like_rails[_peer_group(nic, pair), direction], SHARE_OF_LIKE_RAILS)
-        if (gbps := usual.get(pair.nic)) and not is_borrowed and not nic.software:
-            yield Yardstick("usual", gbps, SHARE_OF_USUAL)
+        rail = machine.in_baseline(pair.nic)
+        if rail and rail.usual_gbps and not is_borrowed and not nic.software:
+            yield Yardstick("usual", rail.usual_gbps, SHARE_OF_USUAL)
         is_near = shares_switch(pair) or bool(machine.host.virtual_topology and not is_borrowed)
         if floor := hardware_floor(nic, _expected_when_timed(pair), is_near=is_near):
             yield floor

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from gpurdma.cli.completion import complete_nodes
 from gpurdma.cli.durations import parse_duration
 from gpurdma.cli.output import Format, FormatOption, fail, print_data, warn
 from gpurdma.cli.render import timeline as rendering
@@ -15,7 +14,9 @@ from gpurdma.cli.selection import NodeSelection
 from gpurdma.cli.sources import (
     AllOption,
     ContextOption,
+    FilesOption,
     KubeconfigOption,
+    NodesArgument,
     PodsNamespaceOption,
     PodsOption,
     SavedReports,
@@ -29,22 +30,11 @@ from gpurdma.model.text import clipped, listed
 
 
 def history(
-    nodes: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NODE]...", help="Only these nodes.", autocompletion=complete_nodes),
-    ] = None,
+    nodes: NodesArgument = None,
     selector: SelectorOption = None,
     pods: PodsOption = None,
     namespace: PodsNamespaceOption = None,
-    files: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--filename",
-            "-f",
-            metavar="FILE|DIR|-",
-            help="Read saved reports, and not the cluster. Repeatable.",
-        ),
-    ] = None,
+    files: FilesOption = None,
     since: Annotated[
         str | None,
         typer.Option(

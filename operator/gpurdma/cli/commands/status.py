@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from gpurdma.check.failures import CheckDigest, check_digest
-from gpurdma.cli.completion import complete_nodes
 from gpurdma.cli.durations import duration_option
 from gpurdma.cli.output import Format, FormatOption, fail, print_data, warn
 from gpurdma.cli.render.fleet import FleetView
@@ -15,7 +14,9 @@ from gpurdma.cli.selection import NodeSelection
 from gpurdma.cli.sources import (
     AllOption,
     ContextOption,
+    FilesOption,
     KubeconfigOption,
+    NodesArgument,
     PodsNamespaceOption,
     PodsOption,
     SavedReports,
@@ -33,22 +34,11 @@ from gpurdma.model.text import listed
 
 
 def status(
-    nodes: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NODE]...", help="Only these nodes.", autocompletion=complete_nodes),
-    ] = None,
+    nodes: NodesArgument = None,
     selector: SelectorOption = None,
     pods: PodsOption = None,
     namespace: PodsNamespaceOption = None,
-    files: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--filename",
-            "-f",
-            metavar="FILE|DIR|-",
-            help="Read saved reports, and not the cluster. Repeatable.",
-        ),
-    ] = None,
+    files: FilesOption = None,
     everything: AllOption = False,
     strict: Annotated[
         bool,

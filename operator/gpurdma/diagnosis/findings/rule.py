@@ -16,7 +16,7 @@ from gpurdma.model.conclusions import Finding
 from gpurdma.model.observations import Attempt, Gpu, Nic, Pair
 from gpurdma.model.text import clipped, counted, natural, printable
 from gpurdma.model.vendors import ErrorNames
-from gpurdma.model.vocabulary import ROUTES, Route, Severity, Stage
+from gpurdma.model.vocabulary import Route, Severity, Stage
 
 ROUTE_NAMES: dict[Route, str] = {"dmabuf": "dma-buf", "peermem": "peer memory"}
 
@@ -152,10 +152,7 @@ class RouteProblem:
     @property
     def pair_moves_bytes(self) -> bool:
         """Whether the pair moves bytes by either route, which clears the PCIe path between the two."""
-        if self.pair is None:
-            return False
-        attempts = [self.pair.attempt(route) for route in ROUTES]
-        return any(attempt and attempt.result == "ok" and attempt.stage == "compare" for attempt in attempts)
+        return self.pair is not None and self.pair.moved_bytes
 
 
 def nics_concerned(problem: RouteProblem) -> Sequence[str]:

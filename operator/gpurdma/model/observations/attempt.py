@@ -23,5 +23,11 @@ class Attempts(Model):
     dmabuf: Attempt | None = Field(None, description="Registered with ibv_reg_dmabuf_mr.")
     peermem: Attempt | None = Field(None, description="Registered with ibv_reg_mr.")
 
+    @property
+    def moved_bytes(self) -> bool:
+        """Whether bytes arrived intact by either route."""
+        attempts = (self.dmabuf, self.peermem)
+        return any(attempt and attempt.result == "ok" and attempt.stage == "compare" for attempt in attempts)
+
     def attempt(self, route: Route) -> Attempt | None:
         return self.dmabuf if route == "dmabuf" else self.peermem
