@@ -179,12 +179,55 @@ spec:
                     maxLength: 40
                     type: string
                   partners:
-                    description: The latest nodes with which it has passed.
+                    description: With whom its rails have passed. Like rails share an entry.
                     items:
-                      maxLength: 256
-                      type: string
-                    maxItems: 4
+                      description: The latest nodes with which some of a node's rails have passed.
+                      properties:
+                        places:
+                          description: The rails, each as the number of its GPU and its own number there.
+                          items:
+                            maxLength: 72
+                            type: string
+                          maxItems: 64
+                          type: array
+                        nodes:
+                          description: The latest first.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 4
+                          type: array
+                      required:
+                      - places
+                      - nodes
+                      type: object
+                    maxItems: 64
                     type: array
+                  failing:
+                    description: The rails that passed with nobody when last tried.
+                    items:
+                      maxLength: 72
+                      type: string
+                    maxItems: 64
+                    type: array
+                  search:
+                    description: How far the search for the fabric of those rails has come.
+                    properties:
+                      places:
+                        description: The rails.
+                        items:
+                          maxLength: 72
+                          type: string
+                        maxItems: 64
+                        type: array
+                      next:
+                        description: The node at which it goes on. It is empty at the start.
+                        maxLength: 256
+                        type: string
+                    required:
+                    - places
+                    - next
+                    type: object
                   misses:
                     description: The checks in a row that have not passed it, or have left it marked.
                     maximum: 1000000

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpurdma.check.automatic import grounds, records
 from gpurdma.check.automatic.candidates import Candidate, LinkCheckSettings, LinkState, Pool, Request
 from gpurdma.check.automatic.planning import Occupied, PlannedCheck, plan
+from gpurdma.check.automatic.reach import Past
 from gpurdma.check.blame import conclude
 from gpurdma.check.evidence import LinkEvidence, LinkResult
 from gpurdma.check.marks import mark_nodes
@@ -84,17 +85,17 @@ class ImaginedCluster:
         )
         return Candidate(host.member.name, Pool("infiniband", host.zone, ""), links, host.last)
 
-    def _partners_of(self, name: str) -> list[str]:
-        last = self.hosts[name].last
-        return last.partners if last else []
-
     def _run(self, planned: PlannedCheck) -> None:
         self.made.append((self.now, planned))
         hosts = {name: self.hosts[name] for name in planned.nodes}
         for name, reason in planned.reasons.items():
             hosts[name].last = records.begun(planned.nodes[name], reason, self.now)
         members = {name: host.member for name, host in hosts.items()}
-        past = grounds.Past(self._partners_of, {name: set(host.passed) for name, host in hosts.items()})
+        past = Past(
+            {name: host.last for name, host in self.hosts.items() if host.last},
+            map(self._candidate, self.hosts.values()),
+            {name: set(host.passed) for name, host in hosts.items()},
+        )
         results: list[LinkResult] = []
 
         def evidence() -> LinkEvidence:
@@ -104,13 +105,13 @@ class ImaginedCluster:
             results += run_round(members, pairs, self.fabric)
         self._conclude(hosts, evidence(), past)
 
-    def _conclude(self, hosts: dict[str, Host], evidence: LinkEvidence, past: grounds.Past) -> None:
-        sure = grounds.Grounds(evidence, past).sure_nics()
+    def _conclude(self, hosts: dict[str, Host], evidence: LinkEvidence, past: Past) -> None:
+        weighed = grounds.Grounds(evidence, past)
         earlier = {name: host.mark for name, host in hosts.items() if host.mark}
-        marks = earlier | mark_nodes(_CHECK, conclude(evidence), earlier, {}, sure).changes
+        marks = earlier | mark_nodes(_CHECK, conclude(evidence), earlier, {}, weighed.sure_nics()).changes
         for name, host in hosts.items():
             host.mark = marks.get(name)
-            outcome = records.outcome_of(evidence, name)
+            outcome = records.outcome_of(evidence, name, weighed.reach)
             host.last = records.ended(host.last, outcome, self.now, is_marked=bool(host.mark))
         for rail in evidence.histories:
             hosts[rail.node].was_tried = True

@@ -171,6 +171,10 @@ class LinkEvidence:
         """Give every partner that a rail has had, with what came of it."""
         return self.histories.get(rail, {})
 
+    def passed_with(self, rail: RailId) -> list[RailId]:
+        """List every partner that a rail has passed with."""
+        return [partner for partner, history in self.tried_with(rail).items() if history.passed]
+
     def failed_with(self, rail: RailId) -> Mapping[RailId, LinkFailure]:
         """Give every partner that a rail has failed with, whichever of the two is to blame."""
         return self.failures.get(rail, {})

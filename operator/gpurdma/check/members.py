@@ -4,6 +4,7 @@ Names differ from node to node, and places do not. A rail's place is the slot of
 rank among that GPU's rails by PCI address, and its link layer.
 """
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -72,6 +73,11 @@ class RailPosition(NamedTuple):
     slot: int
     rank: int
     link_layer: str
+
+    @property
+    def key(self) -> str:
+        """The place as a node's record of its checks names it."""
+        return sys.intern(f"{self.slot}.{self.rank}")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from gpurdma.check.automatic.candidates import (
 )
 from gpurdma.check.automatic.due import Reason
 from gpurdma.check.automatic.planning import Occupied, plan
-from gpurdma.model.last_check import LastCheck
+from gpurdma.model.last_check import LastCheck, Partners
 from tests.lab.imagined_cluster import START, ImaginedCluster
 from tests.lab.imagined_fabric import Fabric, fleet
 
@@ -29,7 +29,8 @@ ASKING = Request("1", "TransportErrors")
 
 
 def node(number, pool=Pool("roce", "", ""), checked=START, partners=(), **links):  # noqa: B008
-    last = LastCheck(time=datetime.fromtimestamp(checked, UTC), partners=[f"gpu-{one}" for one in partners])
+    known = Partners(places=["0.0"], nodes=[f"gpu-{one}" for one in partners])
+    last = LastCheck(time=datetime.fromtimestamp(checked, UTC), partners=[known])
     return Candidate(f"gpu-{number}", pool, LinkState(**{"last_passed": checked} | links), last)
 
 

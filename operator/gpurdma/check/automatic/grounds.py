@@ -1,41 +1,27 @@
 """Whether a failure in an automatic check may mark its node, and which further rounds can make that clear.
 
-A person who names nodes says that they should reach each other. Nobody says so of the operator's partners, and a sound
-node on another fabric fails just as one with a dead cable does. So a partner speaks against a rail only if it is known
-to be within the rail's reach:
-
-- the node's other rails reach it in this check, or
-- the rail has passed before, and the partner is one of the node's acquaintances or reaches one in this check.
+Only a partner that is within a rail's reach speaks against it. `reach.py` says which those are.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
 
 from gpurdma.check import pairing
-from gpurdma.check.automatic.partners import PARTNERS, PartnersOf, acquaintances
+from gpurdma.check.automatic.partners import PARTNERS
+from gpurdma.check.automatic.reach import Past, Reach
 from gpurdma.check.evidence import PARTNERS_TO_BLAME, FabricLink, LinkEvidence, RailId
 from gpurdma.check.members import CheckedNode
 
-_MOST_ROUNDS = 4
-
-
-class Past(NamedTuple):
-    """What is known of the nodes from before this check."""
-
-    partners_of: PartnersOf
-    passed: Mapping[str, Collection[str]]
-    """Each node's NICs that have ever passed with another node."""
+_MOST_ROUNDS = 8
 
 
 class Grounds:
-    """Weighs the evidence of one check against what is known of the fabric."""
+    """Weighs the failures of one check."""
 
     def __init__(self, evidence: LinkEvidence, past: Past) -> None:
         self._evidence = evidence
-        self._past = past
-        self._islands = _islands(evidence)
-        self._island_sizes = Counter(self._islands.values())
+        self.reach = Reach(evidence, past)
+        self._islands = self.reach.islands
 
     def sure_nics(self) -> dict[str, set[str]]:
         """Give each node's NICs that may be marked."""
@@ -77,16 +63,14 @@ class Grounds:
 
     def _is_lonely(self, rail: RailId) -> bool:
         """Say whether a good rail is known to reach too few nodes for them to blame it, should it fail one day."""
-        is_on_a_small_island = self._island_sizes[self._islands[rail]] <= PARTNERS
-        return is_on_a_small_island and len(acquaintances(rail.node, self._past.partners_of)) < PARTNERS
+        return len(self._islands.around(rail)) <= PARTNERS and len(self.reach.acquaintances(rail)) < PARTNERS
 
     def _other_islands(self, rail: RailId) -> Iterator[str]:
         """Name the nodes on islands that a good rail's own has not tried. Two may be parts of one fabric."""
         evidence = self._evidence
-        island = [other for other, first in self._islands.items() if first == self._islands[rail]]
-        tried = [partner for member in island for partner in evidence.tried_with(member)]
+        tried = [partner for member in self._islands.around(rail) for partner in evidence.tried_with(member)]
         for other in self._like_rails(rail):
-            if other in evidence.good and not self._shares_island(other, tried):
+            if other in evidence.good and not self._islands.joins(other, tried):
                 yield other.node
 
     def _partners_for(self, rail: RailId) -> Iterator[str]:
@@ -96,20 +80,22 @@ class Grounds:
         untried = [other for other in able if other not in evidence.tried_with(rail)]
         witnesses = self._witnesses(rail)
         # An earlier partner that it has not met may be all that is left of its own fabric.
-        earlier = self._past.partners_of(rail.node)
+        earlier = self.reach.earlier_partners(rail)
         yield from (
             other.node
             for other in untried
-            if other.node in earlier and not self._shares_island(other, witnesses)
+            if other.node in earlier and not self._islands.joins(other, witnesses)
         )
         if self._is_sure(rail):
             return
-        yield from (other.node for other in untried if self._is_within_reach(other, rail))
+        yield from (other.node for other in untried if self.reach.includes(rail, other))
+        at_hand = {other.node for other in untried}
+        yield from (name for name in self.reach.left_to_search(rail) if name in at_hand)
         if len(witnesses) >= PARTNERS_TO_BLAME:
             yield from (other.node for other in witnesses if other in able)
             return
         tried = list(evidence.tried_with(rail))
-        strangers = [other for other in untried if not self._shares_island(other, tried)]
+        strangers = [other for other in untried if not self._islands.joins(other, tried)]
         yield from (other.node for other in sorted(strangers, key=lambda other: other in evidence.good))
 
     def _is_sure(self, rail: RailId) -> bool:
@@ -120,21 +106,7 @@ class Grounds:
         return rail in self._evidence.at_fault and len(witnesses) >= PARTNERS_TO_BLAME and is_repeated
 
     def _witnesses(self, rail: RailId) -> list[RailId]:
-        return [other for other in self._evidence.failed_partners(rail) if self._is_within_reach(other, rail)]
-
-    def _is_within_reach(self, other: RailId, rail: RailId) -> bool:
-        for place in self._evidence.nodes[rail.node].rails:
-            if self._shares_island(RailId(other.node, place), [RailId(rail.node, place)]):
-                return True
-        if self._evidence.rail(rail).nic not in self._past.passed.get(rail.node, ()):
-            return False
-        known = acquaintances(rail.node, self._past.partners_of)
-        return self._shares_island(other, [RailId(name, rail.place) for name in known])
-
-    def _shares_island(self, rail: RailId, others: Collection[RailId]) -> bool:
-        """Say whether a rail is one of the others, or links that have passed lead to one."""
-        island = self._islands.get(rail, rail)
-        return any(self._islands.get(other, other) == island for other in others)
+        return [other for other in self._evidence.failed_partners(rail) if self.reach.includes(rail, other)]
 
 
 def rounds(
@@ -147,19 +119,6 @@ def rounds(
         if not pairs:
             return
         yield "making sure of what failed", pairs
-
-
-def _islands(evidence: LinkEvidence) -> dict[RailId, RailId]:
-    """Give each good rail one that stands for all rails to which links that have passed lead from it."""
-    islands: dict[RailId, RailId] = {}
-    for first in evidence.good:
-        frontier = [first]
-        while frontier:
-            rail = frontier.pop()
-            if rail not in islands:
-                islands[rail] = first
-                frontier += [other for other, history in evidence.tried_with(rail).items() if history.passed]
-    return islands
 
 
 def _all_rails(near: CheckedNode, far: CheckedNode) -> pairing.NodePair:

@@ -9,17 +9,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from gpurdma.check.automatic.candidates import Candidate, Pool
+from gpurdma.model.last_check import LastCheck
 
 PARTNERS: Final = 3
 """Two must fail with a rail before it is blamed, and each must pass with another. A third makes up for a bad one."""
+_MOST_KNOWN = 4 * PARTNERS
 _LATELY = 86_400
 
-PartnersOf = Callable[[str], Sequence[str]]
-"""Gives the latest nodes with which a node has passed."""
 
+def acquaintances(node: str, place: str, record_of: Callable[[str], LastCheck | None]) -> list[str]:
+    """List the nodes that are known to share the fabric of a node's rail: its earlier partners, and then theirs."""
 
-def acquaintances(node: str, partners_of: PartnersOf) -> list[str]:
-    """List the nodes that are known to share a node's fabric: its earlier partners, and then theirs."""
+    def partners_of(name: str) -> list[str]:
+        last = record_of(name)
+        return last.partners_at(place) if last else []
+
     own = partners_of(node)
     theirs = [other for partner in own for other in partners_of(partner)]
     return [name for name in dict.fromkeys([*own, *theirs]) if name != node]
@@ -46,8 +50,13 @@ class PartnerPool:
 
     def choose(self, node: Candidate) -> list[Candidate]:
         """Choose a node's partners: those it knows, and the nearest that have passed lately where these are too few."""
-        known = self._known_to(node)
-        chosen = {partner.name: partner for partner in known[:PARTNERS]}
+        chosen: dict[str, Candidate] = {}
+        known_to_rails = [self._known_to(node, place) for place in _places_to_cover(node)]
+        # Rails may be on unlike fabrics. Those with few acquaintances choose first, as theirs may serve the others too.
+        for known in sorted(known_to_rails, key=len):
+            best = sorted(known, key=lambda partner: (partner.is_troubled, partner.name not in chosen))
+            if len(chosen) + PARTNERS <= _MOST_KNOWN:
+                chosen |= {partner.name: partner for partner in best[:PARTNERS]}
         for strangers in (self._proven, self._untroubled):
             for partner in _nearest(node, strangers):
                 if sum(not one.is_troubled for one in chosen.values()) < PARTNERS:
@@ -55,21 +64,19 @@ class PartnerPool:
         for partner in _nearest(node, self._nodes):
             if len(chosen) < PARTNERS:
                 chosen[partner.name] = partner
-        if node.is_in_doubt and len(known) < PARTNERS:
+        if node.is_in_doubt and min(map(len, known_to_rails), default=0) < PARTNERS:
             chosen |= {partner.name: partner for partner in self._next_to_explore(node)}
         return list(chosen.values())
 
-    def _known_to(self, node: Candidate) -> list[Candidate]:
-        """List a node's acquaintances that are here, the untroubled first."""
+    def _known_to(self, node: Candidate, place: str) -> list[Candidate]:
+        """List the acquaintances of a node's rail that are here."""
 
-        def partners_of(name: str) -> Sequence[str]:
+        def record_of(name: str) -> LastCheck | None:
             other = node if name == node.name else self._by_name.get(name)
-            return other.last.partners if other and other.last else []
+            return other.last if other else None
 
-        known = [
-            self._by_name[name] for name in acquaintances(node.name, partners_of) if name in self._by_name
-        ]
-        return sorted(known, key=lambda partner: partner.is_troubled)
+        known = acquaintances(node.name, place, record_of)
+        return [self._by_name[name] for name in known if name in self._by_name]
 
     def _next_to_explore(self, node: Candidate) -> list[Candidate]:
         """Choose other nodes after each failure, as the node's fabric may lie anywhere in its pool."""
@@ -80,6 +87,11 @@ class PartnerPool:
                 index = _index_of(node, others) + failures - 1
                 explored.append(others[index % len(others)])
         return explored
+
+
+def _places_to_cover(node: Candidate) -> list[str]:
+    """Give one place for each set of a node's rails that have had the same partners."""
+    return [entry.places[0] for entry in node.last.partners if entry.places] if node.last else []
 
 
 def _index_of(node: Candidate, nodes: Sequence[Candidate]) -> int:

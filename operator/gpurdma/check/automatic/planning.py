@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 from gpurdma.check.automatic.candidates import Candidate, LinkCheckSettings, Pool
 from gpurdma.check.automatic.due import Reason, routine_time, urgent_reason
 from gpurdma.check.automatic.partners import PARTNERS, PartnerPool, pools_of
+from gpurdma.check.automatic.survey import Survey
 
 MOST_AT_ONCE: Final = 64
 """The nodes in all automatic checks together, partners included."""
@@ -102,6 +103,7 @@ class _Packer:
         self._occupied = occupied
         self._now = now
         self._partner_pools: dict[Pool, PartnerPool] = {}
+        self._surveys: dict[Pool, Survey] = {}
 
     def pack(self, due: Sequence[tuple[Candidate, Reason]]) -> list[PlannedCheck]:
         """Take the nodes in their order, for as long as there is room."""
@@ -132,7 +134,9 @@ class _Packer:
         if node.pool not in self._partner_pools:
             available = [other for other in self._pools[node.pool] if other.name not in self._occupied.others]
             self._partner_pools[node.pool] = PartnerPool(available, self._now)
-        partners = self._partner_pools[node.pool].choose(node)
+            self._surveys[node.pool] = Survey(available)
+        chosen = self._partner_pools[node.pool].choose(node) + self._surveys[node.pool].scouts(node)
+        partners = list({partner.name: partner for partner in chosen}.values())
         if not partners or any(partner.name in self._occupied.automatic for partner in partners):
             return []
         return [node, *partners]

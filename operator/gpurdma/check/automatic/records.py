@@ -1,6 +1,7 @@
 """What the operator remembers of a node's checks, from their beginning and from their end."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -9,8 +10,17 @@ from pydantic import ValidationError
 
 from gpurdma.check.automatic.candidates import Candidate
 from gpurdma.check.automatic.due import ALLOWANCES, WINDOW, Reason
+from gpurdma.check.automatic.reach import Reach
 from gpurdma.check.evidence import LinkEvidence, RailId
-from gpurdma.model.last_check import MOST_PARTNERS, MOST_SERVED, LastCheck, Served
+from gpurdma.model.last_check import (
+    MOST_PARTNERS,
+    MOST_PLACES,
+    MOST_SERVED,
+    LastCheck,
+    Partners,
+    Search,
+    Served,
+)
 from gpurdma.model.views import mapping
 
 _MOST_COUNTED = 1000
@@ -19,25 +29,26 @@ _MOST_COUNTED = 1000
 class Outcome(NamedTuple):
     """What one check has shown of a node's links."""
 
-    partners: list[str]
-    """Those with which it passed on every rail that passed at all."""
+    partners: dict[str, list[str]]
+    """The nodes with which it has passed, by the place of the rail."""
+    failing: list[str]
+    """The places of the rails that have failed, and passed with nobody."""
     has_passed: bool
     """Every rail that could be tried has passed."""
-    has_failed: bool
-    """A rail has failed, and passed with nobody."""
+    search: Search | None = None
 
 
-def outcome_of(evidence: LinkEvidence, node: str) -> Outcome:
+def outcome_of(evidence: LinkEvidence, node: str, reach: Reach | None) -> Outcome:
+    """`reach` is absent where a person has chosen the nodes."""
     rails = [RailId(node, place) for place in evidence.nodes[node].offered]
     good = [rail for rail in rails if rail in evidence.good]
-    passed_with = [
-        {partner.node for partner, history in evidence.tried_with(rail).items() if history.passed}
-        for rail in good
-    ]
     return Outcome(
-        partners=sorted(set.intersection(*passed_with)) if good else [],
+        partners={
+            rail.place.key: sorted(other.node for other in evidence.passed_with(rail)) for rail in good
+        },
+        failing=[rail.place.key for rail in rails if rail in evidence.failures and rail not in good],
         has_passed=bool(good) and good == rails,
-        has_failed=any(rail in evidence.failures and rail not in evidence.good for rail in rails),
+        search=reach.search_of(node) if reach else None,
     )
 
 
@@ -66,16 +77,32 @@ def ended(before: LastCheck | None, outcome: Outcome, now: float, *, is_marked: 
     """Note a check's outcome. One that showed nothing of the node leaves its failures as they were."""
     last = _at(before, now)
     failures = last.failures
-    if outcome.has_failed:
+    if outcome.failing:
         failures += 1
     elif outcome.has_passed:
         failures = 0
     misses = 0 if outcome.has_passed and not is_marked else last.misses + 1
+    failing = [
+        place for place in dict.fromkeys(outcome.failing + last.failing) if place not in outcome.partners
+    ]
+    is_search_open = last.search and set(last.search.places) & set(failing)
     return last.but(
-        partners=list(dict.fromkeys(outcome.partners + last.partners))[:MOST_PARTNERS],
+        partners=_latest_partners(last, outcome),
+        failing=failing[:MOST_PLACES],
+        search=outcome.search or (last.search if is_search_open else None),
         misses=min(misses, _MOST_COUNTED),
         failures=min(failures, _MOST_COUNTED),
     )
+
+
+def _latest_partners(last: LastCheck, outcome: Outcome) -> list[Partners]:
+    """Put each rail's new partners before its earlier ones."""
+    earlier = [place for entry in last.partners for place in entry.places]
+    places_of = defaultdict(list)
+    for place in list(dict.fromkeys([*outcome.partners, *earlier]))[:MOST_PLACES]:
+        nodes = dict.fromkeys([*outcome.partners.get(place, []), *last.partners_at(place)])
+        places_of[tuple(nodes)[:MOST_PARTNERS]].append(place)
+    return [Partners(places=places, nodes=list(nodes)) for nodes, places in places_of.items()]
 
 
 def _at(last: LastCheck | None, now: float) -> LastCheck:

@@ -270,7 +270,7 @@ class CheckController:
         is_automatic = origins.is_automatic(check.metadata)
         for node, outcome in ending.outcomes.items():
             # A person's check leaves nodes out for reasons of its own, as when they are busy.
-            if is_automatic or outcome.has_passed or outcome.has_failed:
+            if is_automatic or outcome.has_passed or outcome.failing:
                 self._fleet.note(node, outcome, is_marked=bool(marks.get(node)))
         try:
             await together(self._agents.mark(node, mark) for node, mark in marking.changes.items())

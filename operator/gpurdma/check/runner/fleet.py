@@ -1,7 +1,7 @@
 """What checks need to know of all nodes, from the operator's watches."""
 
 import asyncio
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Set
 
 from gpurdma.check.automatic import records
 from gpurdma.check.automatic.candidates import (
@@ -68,10 +68,6 @@ class Fleet:
     def zone_of(self, name: str) -> str:
         placement = self._placements.get(name)
         return placement.zone if placement else ""
-
-    def partners_of(self, name: str) -> Sequence[str]:
-        last = self.records.get(name)
-        return last.partners if last else []
 
     def has_jobs_beside(self, nodes: Set[str]) -> bool:
         """Tells whether any other node has reported a GPU in use."""

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from gpurdma.check import origins, pairing
 from gpurdma.check.automatic import grounds
+from gpurdma.check.automatic.reach import Past
 from gpurdma.check.automatic.records import Outcome, outcome_of
 from gpurdma.check.blame import Conclusion, conclude
 from gpurdma.check.evidence import LinkEvidence, LinkResult
@@ -69,7 +70,7 @@ class CheckRun:
         self._passed_before: dict[str, set[str]] = {}
         self._past = None
         if origins.has_chosen_partners(check.metadata):
-            self._past = grounds.Past(fleet.partners_of, self._passed_before)
+            self._past = Past(dict(fleet.records), fleet.candidates(), self._passed_before)
         self.tasks = self._exchange.tasks
         self.down = self._exchange.down
         self.marks: dict[str, FailedCheck] = {}
@@ -90,8 +91,10 @@ class CheckRun:
 
     def _conclude(self, unfinished: str | None) -> Ending:
         evidence = self._evidence()
-        outcomes = {name: outcome_of(evidence, name) for name in self._nodes}
-        sure = grounds.Grounds(evidence, self._past).sure_nics() if self._past else None
+        weighed = grounds.Grounds(evidence, self._past) if self._past else None
+        reach = weighed.reach if weighed else None
+        outcomes = {name: outcome_of(evidence, name, reach) for name in self._nodes}
+        sure = weighed.sure_nics() if weighed else None
         return Ending(conclude(evidence, unfinished), outcomes, sure)
 
     async def _run_rounds(self, progress: Progress, limit: asyncio.Timeout) -> None:

@@ -1,0 +1,130 @@
+"""Which nodes a failing rail should reach.
+
+A person who names nodes says that they should reach each other. Nobody says so of the operator's partners, and a sound
+rail on another fabric fails just as one with a dead cable does. So a partner is within a rail's reach only if:
+
+- the rail has passed before, and the partner is one of that rail's acquaintances or reaches one in this check, or
+- the node's other rails reach the partner, and a search has found no node in the pool that this rail reaches.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+
+from gpurdma.check.automatic.candidates import Candidate
+from gpurdma.check.automatic.islands import Islands
+from gpurdma.check.automatic.partners import acquaintances, pools_of
+from gpurdma.check.automatic.survey import Survey
+from gpurdma.check.evidence import PARTNERS_TO_BLAME, LinkEvidence, RailId
+from gpurdma.model.last_check import MOST_PLACES, LastCheck, Search
+
+
+class Past:
+    """What is known of the nodes from before a check."""
+
+    def __init__(
+        self,
+        records: Mapping[str, LastCheck],
+        candidates: Iterable[Candidate],
+        passed: Mapping[str, Collection[str]],
+    ) -> None:
+        """`records` are also those of nodes that cannot take part now. `passed` has the NICs that have ever passed."""
+        self.records = records
+        self.candidates = {node.name: node for node in candidates}
+        self.passed = passed
+
+    def survey_around(self, node: str) -> Survey:
+        return self._surveys[node]
+
+    @cached_property
+    def _surveys(self) -> dict[str, Survey]:
+        surveys: dict[str, Survey] = {}
+        for nodes in pools_of(self.candidates.values()).values():
+            surveys |= dict.fromkeys((node.name for node in nodes), Survey(nodes))
+        return surveys
+
+
+class Reach:
+    """Holds the evidence of one check against what is known of the fabric."""
+
+    def __init__(self, evidence: LinkEvidence, past: Past) -> None:
+        self._evidence = evidence
+        self._past = past
+        self.islands = Islands(evidence)
+        self._left: dict[RailId, list[str]] = {}
+
+    def earlier_partners(self, rail: RailId) -> list[str]:
+        """List the latest nodes with which a rail has passed, as far as they still exist."""
+        last = self._past.records.get(rail.node)
+        partners = last.partners_at(rail.place.key) if last else []
+        return [name for name in partners if name in self._past.records]
+
+    def acquaintances(self, rail: RailId) -> list[str]:
+        return acquaintances(rail.node, rail.place.key, self._past.records.get)
+
+    def includes(self, rail: RailId, other: RailId) -> bool:
+        """Say whether a rail should reach another."""
+        if self._has_passed_before(rail):
+            known = (RailId(name, rail.place) for name in self.acquaintances(rail))
+            if self.islands.joins(other, known):
+                return True
+        is_searched_out = self._searches(rail) and not self.left_to_search(rail)
+        return is_searched_out and self._are_joined(rail.node, other.node)
+
+    def left_to_search(self, rail: RailId) -> list[str]:
+        """List the nodes, in their order, that a rail might still reach. It is empty for a rail that does not search."""
+        if rail not in self._left:
+            self._left[rail] = self._not_ruled_out(rail) if self._searches(rail) else []
+        return self._left[rail]
+
+    def search_of(self, node: str) -> Search | None:
+        """Say where the search of a node's rails goes on. One that has ended starts again, as nodes come and go."""
+        rails = [RailId(node, place) for place in self._evidence.nodes[node].rails]
+        searching = [rail for rail in rails if self._searches(rail)]
+        if not searching:
+            return None
+        upcoming = [left[0] for rail in searching if (left := self.left_to_search(rail))]
+        first = min(upcoming, key=lambda name: self._past.candidates[name].order, default="")
+        return Search(places=[rail.place.key for rail in searching][:MOST_PLACES], next=first)
+
+    def _has_passed_before(self, rail: RailId) -> bool:
+        return self._evidence.rail(rail).nic in self._past.passed.get(rail.node, ())
+
+    def _are_joined(self, node: str, other: str) -> bool:
+        """Say whether any rail leads from one node to another in this check."""
+        places = self._evidence.nodes[node].rails
+        return any(self.islands.joins(RailId(other, place), [RailId(node, place)]) for place in places)
+
+    def _searches(self, rail: RailId) -> bool:
+        """Say whether a rail fails where its node's other rails pass, and has no partners of its own to go back to.
+
+        Where those are merely away, or its only one has broken, it is sound although it reaches nobody.
+        """
+        evidence = self._evidence
+        if rail not in evidence.at_fault or rail.node not in self._past.candidates:
+            return False
+        if not any(self._are_joined(rail.node, other.node) for other in evidence.failed_partners(rail)):
+            return False
+        if not self._has_passed_before(rail) or not self.earlier_partners(rail):
+            return True
+        lost = {other.node for other in evidence.failed_with(rail)}.intersection(self.acquaintances(rail))
+        return len(lost) >= PARTNERS_TO_BLAME
+
+    def _not_ruled_out(self, rail: RailId) -> list[str]:
+        """Take from a rail's search the nodes that it has tried, and the circles of those that work and fail with it."""
+        evidence = self._evidence
+        survey = self._past.survey_around(rail.node)
+        circles = survey.circles(rail.place.key)
+        tried = evidence.tried_with(rail)
+        apart = [other for other, history in tried.items() if history.failure or history.barrier]
+        settled = set()
+        settled_circles = set()
+        for node in evidence.nodes.values():
+            other = RailId(node.name, rail.place)
+            is_unlike = not node.absent and node.build != evidence.nodes[rail.node].build
+            if is_unlike or (other in evidence.good and self.islands.joins(other, apart)):
+                settled_circles.add(circles.get(node.name))
+            elif other in tried or not node.offers(rail.place):
+                settled.add(node.name)
+        unsearched = survey.unsearched(self._past.candidates[rail.node], [rail.place.key])
+        possible = (node.name for node in unsearched if node.name in circles and node.name not in settled)
+        return [name for name in possible if circles[name] not in settled_circles]
