@@ -12,6 +12,8 @@ from gpurdma.model.history import Entry
 
 JobTransport = Literal["gpudirect", "host", "tcp", "mixed", "local", "unknown"]
 
+BETWEEN_NODES: Final = ("gpudirect", "host", "tcp", "mixed")
+"""The transports that show bytes to go from one node to another."""
 SYMPTOMS: Final = ("JobUsesTcp", "JobStagesThroughHost")
 """The codes that say how a job's bytes go, and not why."""
 

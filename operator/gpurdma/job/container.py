@@ -54,6 +54,8 @@ class Inside:
     """The names of the communication libraries' files that its processes have loaded."""
     installed: frozenset[str] = frozenset()
     """The names of UCX's and libfabric's files in the image."""
+    connected_to: frozenset[str] = frozenset()
+    """The far ends of the open TCP connections in its network."""
 
 
 @dataclass(frozen=True)

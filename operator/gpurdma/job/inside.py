@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from ipaddress import IPv6Address
+from ipaddress import IPv6Address, ip_address
 
 from gpurdma.job.container import Gid, Inside, Variable, VerbsDevice
 from gpurdma.job.environment import NCCL_CONF, Environment
@@ -40,6 +40,13 @@ def command(environment: Environment) -> list[str]:
 def _as_gid(address: str) -> IPv6Address:
     """Read an address as /proc/net writes it, and give it the form that it has in a GID."""
     return IPv6Address(f"::ffff:{address}" if "." in address else int(address, 16))
+
+
+def _far_end(written: str) -> str:
+    """Read an address from a table of TCP connections, which has each four bytes in reverse on amd64 and arm64."""
+    raw = bytes.fromhex(written)
+    address = ip_address(b"".join(raw[start : start + 4][::-1] for start in range(0, len(raw), 4)))
+    return str(address.ipv4_mapped or address) if isinstance(address, IPv6Address) else str(address)
 
 
 def _own_gids(facts: Mapping[str, list[str]]) -> dict[str, list[Gid]]:
@@ -110,6 +117,7 @@ def read_look(output: str, environment: Environment) -> Look:
         ),
         mapped=frozenset(facts["mapped"]),
         installed=frozenset(facts["installed"]),
+        connected_to=frozenset(map(_far_end, facts["connection"])),
     )
     values = settings("variable") | dict.fromkeys(settings("private"))
     return Look(inside, environment.from_inside(values, settings("conf")))

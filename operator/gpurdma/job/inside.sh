@@ -64,6 +64,15 @@ if [ "$roce" ]; then
     done </proc/net/fib_trie
 fi 2>/dev/null
 
+# The far ends of the first TCP connections that are established in it.
+for table in /proc/net/tcp /proc/net/tcp6; do
+    lines=0
+    while [ "$lines" -lt 500 ] && read -r _ _ far state _; do
+        lines=$((lines + 1))
+        [ "$state" = 01 ] && printf 'connection %s\0' "${far%:*}"
+    done <"$table"
+done 2>/dev/null
+
 for folder in /proc/driver/nvidia/gpus/*; do
     [ -r "$folder/information" ] && while read -r first second minor; do
         [ "$first $second" = "Device Minor:" ] && [ -c "/dev/nvidia$minor" ] && printf 'gpu %s\0' "${folder##*/}"

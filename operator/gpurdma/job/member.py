@@ -92,6 +92,10 @@ class Member:
     """The GPUs that are its own, or may be."""
     rails: frozenset[str] = frozenset()
     knows_gpus: bool = True
+    names_peers: bool = False
+    """Its spec makes it one rank of a job on several pods."""
+    connected_to: frozenset[str] = frozenset()
+    """The addresses to which it was seen to have TCP connections."""
     user: User | None = None
     explanation: Explanation | None = None
     logged: Logged = Logged()

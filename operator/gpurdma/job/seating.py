@@ -46,8 +46,11 @@ def seated(
     unseen = member.unseen
     if like and like.inside:
         unseen += ("its own inside: it is taken to be as a like pod that was entered",)
+    # On the host's network, the connections of all the node's programs show.
+    connected_to = container.inside.connected_to if container.inside and not container.host_network else ()
     return replace(
         member,
+        connected_to=frozenset(connected_to),
         gpus=frozenset(gpu.pci for gpu in own.gpus),
         rails=frozenset(nic.name for nic in own.rails),
         knows_gpus=len(own.gpus) == own.gpu_count,

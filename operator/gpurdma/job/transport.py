@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from gpurdma.job.answer import JobFinding, JobTransport
+from gpurdma.job.answer import BETWEEN_NODES, JobFinding, JobTransport
 from gpurdma.job.member import Member
+from gpurdma.job.peers import spans_nodes, talk_between_nodes
 from gpurdma.model.text import counted, listed
 from gpurdma.model.users import DOUBTS
 
-_BETWEEN_NODES: Final = ("gpudirect", "host", "tcp", "mixed")
 _WOULD_SHOW: Final = "A log would: set NCCL_DEBUG=INFO, or for UCX and NIXL UCX_PROTO_INFO=y."
 _MOST_NAMES: Final = 4
 
@@ -21,18 +21,14 @@ class Shown(NamedTuple):
     source: str = ""
 
 
-def spans_nodes(members: Sequence[Member]) -> bool:
-    return len({member.node.name for member in members if member.node and member.has_gpu}) > 1
-
-
 def of_member(member: Member, *, has_peers: bool) -> Shown:
     """Give one pod's transport. Its log knows its connections, so that goes before the kernel.
 
-    A pod that has no RDMA device open uses TCP only if there is another node to send to.
+    A pod that has no RDMA device open uses TCP only if it is shown to have peers on other nodes.
     """
     by_log = member.logged.transport
     by_kernel = member.user.transport if member.user else "unknown"
-    if by_log in _BETWEEN_NODES:
+    if by_log in BETWEEN_NODES:
         return Shown(by_log, "logs")
     if by_kernel in ("gpudirect", "host"):
         return Shown(by_kernel, "kernel")
@@ -46,17 +42,17 @@ def _why_unknown(members: Sequence[Member]) -> str:
     if doubt := next(filter(None, doubts), None):
         return f"The kernel does not show it, as {doubt}. {_WOULD_SHOW}"
     if any(member.user and member.user.transport == "none" for member in members):
-        return f"It has no RDMA device open, which is harmless on one node. {_WOULD_SHOW}"
+        return f"It has no RDMA device open, which is harmless unless it sends to other nodes. {_WOULD_SHOW}"
     return f"Nothing shows it. {_WOULD_SHOW}"
 
 
 def of_job(members: Sequence[Member], *, is_whole: bool) -> tuple[JobTransport, str]:
     """Give a job's transport, and a sentence on what shows it. One pod that is asked about is not a whole job."""
-    has_peers = spans_nodes(members)
+    has_peers = talk_between_nodes(members)
     shown = {member.name: of_member(member, has_peers=has_peers) for member in members}
     pods: dict[JobTransport, list[str]] = defaultdict(list)
     for name, each in shown.items():
-        if each.transport in _BETWEEN_NODES:
+        if each.transport in BETWEEN_NODES:
             pods[each.transport].append(name)
     if len(pods) > 1 or "mixed" in pods:
         rarest_first = sorted(pods.items(), key=lambda item: len(item[1]))
@@ -68,7 +64,7 @@ def of_job(members: Sequence[Member], *, is_whole: bool) -> tuple[JobTransport, 
         share = f", for {len(names):,} of {counted(len(names) + len(silent), 'pod')}" if silent else ""
         return transport, f"Shown by the {sources}{share}."
     is_placed = all(member.node for member in members if member.has_gpu)
-    if is_whole and is_placed and not has_peers:
+    if is_whole and is_placed and not spans_nodes(members):
         return "local", "Its GPUs are all on one node."
     if all(shown[member.name].transport == "local" for member in members if member.has_gpu):
         return "local", "The logs show no peer on another node."
@@ -77,7 +73,7 @@ def of_job(members: Sequence[Member], *, is_whole: bool) -> tuple[JobTransport, 
 
 def kernel_findings(members: Sequence[Member]) -> Iterator[JobFinding]:
     """Note the pods that the kernel shows to go without GPUDirect. What a log shows is among the logs' findings."""
-    has_peers = spans_nodes(members)
+    has_peers = talk_between_nodes(members)
     rules: list[tuple[JobTransport, str, str]] = [
         (
             "tcp",

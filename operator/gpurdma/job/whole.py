@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from gpurdma.check.members import FabricKey, fabric_key
-from gpurdma.job import stoppage, transport
+from gpurdma.job import peers, stoppage, transport
 from gpurdma.job.answer import SYMPTOMS, JobExplanation, JobFinding, NodeEntry, PodExplanation, PodGroup
 from gpurdma.job.explanation import RULES as POD_RULES
 from gpurdma.job.explanation import Explanation, JobAnswer
@@ -33,7 +33,8 @@ class JobRule(NamedTuple):
 RULES: Final = [
     JobRule(
         SPANS_NETWORKS,
-        "The job's pods are on unlike networks, or on EFA in unlike zones.",
+        "The job's pods are on unlike networks, or on EFA in unlike zones. For replicas that are seen to use no RDMA, "
+        "it is information.",
         "Keep its pods together with a node selector on `gpurdma.io/network`, and for EFA on the zone.",
     ),
     JobRule(
@@ -81,9 +82,13 @@ def _spans_networks(members: Sequence[Member]) -> Iterator[JobFinding]:
     selector = f"gpurdma.io/network: {right.network}"
     if right.zone:
         selector += f" and topology.kubernetes.io/zone: {right.zone}"
+    uses_no_rdma = all(
+        member.user and member.user.transport == "none" for member in members if member.has_gpu
+    )
+    is_harmless = uses_no_rdma and not peers.talk_between_nodes(members)
     yield JobFinding(
         code=SPANS_NETWORKS,
-        severity="error",
+        severity="info" if is_harmless else "error",
         message=f"The job's nodes cannot all reach each other by RDMA. {places}.",
         fix=f"Keep its pods on one network, as with the node selector {selector}.",
         pods=[member.name for member in strays],
@@ -142,7 +147,7 @@ def _groups(members: Sequence[Member], findings: Sequence[JobFinding]) -> list[P
     for finding in findings:
         for pod in finding.pods if finding.severity != "info" else ():
             codes[pod][finding.code] = None
-    has_peers = transport.spans_nodes(members)
+    has_peers = peers.talk_between_nodes(members)
     like = defaultdict(list)
     for member in members:
         way = transport.of_member(member, has_peers=has_peers).transport
@@ -201,7 +206,7 @@ def _answer(members: Sequence[Member], own_findings: Sequence[JobFinding], way: 
     is_blocked = any(member.explanation and member.explanation.answer == "blocked" for member in members)
     if is_blocked or any(finding.severity != "info" for finding in own_findings):
         return "blocked"
-    has_peers = transport.spans_nodes(members)
+    has_peers = peers.talk_between_nodes(members)
     # A launcher's log has the lines of every rank.
     is_vouched_for = way == "local" or any(
         not member.has_gpu and member.logged.transport == "gpudirect" for member in members

@@ -1,7 +1,9 @@
 """The script, in this machine's own shells."""
 
 import re
+import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +18,7 @@ FROM_SECRET = {"valueFrom": {"secretKeyRef": {"name": "keys", "key": "key"}}}
 def run(container, env, shell="/bin/sh", root=""):
     environment = trace({"spec": {}}, container, {"nccl": {"NCCL_IB_HCA": "mlx5"}})
     _, option, script, *arguments = inside.command(environment)
-    script = re.sub(r"/(sys/class|dev)/infiniband", lambda path: f"{root}{path[0]}", script)
+    script = re.sub(r"/(sys/class|dev)/infiniband|/proc/net/tcp", lambda path: f"{root}{path[0]}", script)
     # With no PATH, as it may count on no program.
     done = subprocess.run(
         [shell, option, script, *arguments],
@@ -107,3 +109,21 @@ def test_only_the_gids_of_its_own_network_count(tmp_path, shell):
     (tmp_path / "dev/infiniband/uverbs0").symlink_to("/dev/null")
     [device] = run({}, {}, shell, root=tmp_path)[1].inside.devices
     assert device.gids == (Gid(2, f"{mapped}:7f00:0001", "RoCE v2"),)
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+def test_the_far_ends_of_connections_are_read_as_the_kernel_writes_them(tmp_path, shell):
+    """The connections are real, and only their rows are kept, as this machine may have many others."""
+    with (
+        socket.create_server(("127.1.2.3", 0)) as first,
+        socket.create_server(("127.4.5.6", 0)) as second,
+        socket.create_server(("127.7.8.9", 0)) as unused,
+        socket.create_connection(first.getsockname()),
+        socket.create_connection((f"::ffff:{second.getsockname()[0]}", second.getsockname()[1])),
+    ):
+        ports = [f":{server.getsockname()[1]:04X} " for server in (first, second, unused)]
+        (tmp_path / "proc/net").mkdir(parents=True)
+        for table in ("proc/net/tcp", "proc/net/tcp6"):
+            rows = Path("/", table).read_text().splitlines(keepends=True)
+            (tmp_path / table).write_text("".join(row for row in rows if any(port in row for port in ports)))
+    assert run({}, {}, shell, root=tmp_path)[1].inside.connected_to == {"127.0.0.1", "127.1.2.3", "127.4.5.6"}

@@ -40,6 +40,7 @@ class Pod:
     kernel: str | None = None
     open_gpus: list = field(default_factory=lambda: GPUS)
     gpus: int = 2
+    names_peers: bool = False
     node: dict = field(default_factory=dict)
     metadata: dict = field(default_factory=dict)
     status: dict = field(default_factory=dict)
@@ -66,6 +67,7 @@ def explain(*pods):
             life=read_life(whole, ["train"]),
             node=replace(node, lapse=None if pod.report else "it has no report", **pod.node),
             has_gpu=bool(pod.gpus),
+            names_peers=pod.names_peers,
             user=pod.kernel and User(pod_uid=name, gpus=pod.open_gpus, transport=pod.kernel),
             logged=logs.of_pod(name),
         )
@@ -282,7 +284,9 @@ def test_a_container_that_ran_out_of_memory():
         (Pod(nccl_start(0), kernel="unknown"), Pod(nccl_start(1)), "gpudirect", "clear", []),
         (Pod(nccl_start(0)), Pod(nccl_start(1), report=None), "gpudirect", "unknown", []),
         (Pod(kernel="host"), Pod(kernel="host"), "host", "blocked", ["JobStagesThroughHost"]),
-        (Pod(kernel="none"), Pod(kernel="none"), "tcp", "blocked", ["JobUsesTcp"]),
+        (Pod(kernel="none", names_peers=True), Pod(kernel="none"), "tcp", "blocked", ["JobUsesTcp"]),
+        (Pod(kernel="none"), Pod(kernel="none"), "unknown", "unknown", []),
+        (Pod(kernel="none"), Pod(kernel="gpudirect"), "mixed", "blocked", ["JobUsesTcp"]),
         (
             Pod(nccl_start(0, "tcp"), kernel="none"),
             Pod(nccl_start(1, "tcp")),
@@ -319,6 +323,13 @@ def test_the_evidence_names_the_pods_that_differ_or_what_would_show_the_transpor
 def test_a_job_that_spans_networks(reports, zones, strays):
     pods = [Pod(report=report, node={"zone": zone}) for report, zone in zip(reports, zones, strict=True)]
     assert [each.nodes for each in explain(*pods).findings if each.code == "JobSpansNetworks"] == strays
+
+
+@pytest.mark.parametrize(("names_peers", "answer"), [(False, "unknown"), (True, "blocked")])
+def test_replicas_that_use_no_rdma_may_span_networks(names_peers, answer):
+    pods = [Pod(report=report, kernel="none", names_peers=names_peers) for report in (SOUND, ROCE)]
+    explanation = explain(*pods)
+    assert (codes(explanation)[0], explanation.answer) == ("JobSpansNetworks", answer)
 
 
 def test_a_pod_of_an_earlier_attempt_is_on_no_network_of_the_job():

@@ -1,6 +1,6 @@
 """Makes one job of its logs: its processes, and the way in which their bytes go between nodes."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -68,7 +68,7 @@ class _Surroundings:
     """What the whole job shows, and one process's lines do not."""
 
     spans_nodes: bool
-    ranks_on_host: Counter[tuple[str | None, str | None]]
+    ranks_on_host: Mapping[tuple[str | None, str | None], set[int]]
     sends_differ: bool
     """Some GPU receives with GPUDirect and sends without, as NCCL does by design before Ampere."""
 
@@ -106,12 +106,12 @@ def join(logs: Mapping[str | None, Log]) -> JobLog:
 
 
 def _surroundings(testimonies: Sequence[tuple[Writer, str, Testimony]]) -> _Surroundings:
-    ranks_on_host: Counter[tuple[str | None, str | None]] = Counter()
+    ranks_on_host: dict[tuple[str | None, str | None], set[int]] = defaultdict(set)
     hosts = set()
     most_nodes = 0
     sends_differ = False
     for writer, _, testimony in testimonies:
-        ranks_on_host[writer.pod, writer.host] += len(testimony.ranks)
+        ranks_on_host[writer.pod, writer.host] |= {rank.rank for rank in testimony.ranks.values()}
         hosts.add(writer.host)
         most_nodes = max(most_nodes, testimony.nodes)
         ways = {(connection.carriage, connection.only_sends) for _, connection in testimony.connections}
@@ -161,7 +161,7 @@ def _is_local(writer: Writer, testimony: Testimony, surroundings: _Surroundings)
     size = max((rank.ranks for rank in testimony.ranks.values()), default=0)
     if testimony.nodes:
         return testimony.nodes == 1 and not (testimony.connections and surroundings.spans_nodes)
-    return 0 < size <= surroundings.ranks_on_host[writer.pod, writer.host] and not surroundings.spans_nodes
+    return 0 < size <= len(surroundings.ranks_on_host[writer.pod, writer.host])
 
 
 def _carriages(

@@ -32,6 +32,7 @@ SMALL = "0..220 | software emulation | rc_mlx5/mlx5_2:1"
 TCP_LANES = ucx("ucp_context_0 inter-node cfg#2 tag(tcp/eth0)  rma_am(tcp/eth0)  ka(ud_mlx5/mlx5_0:1)")
 MOONCAKE_NIC = glog("RDMA device: mlx5_3, LID: 31, GID: (GID_Index 0) fe:80:00:00", "I")
 IBGDA = "NVSHMEM INFO Successfully initialized the transport: IBGDA. It will be used for device-side APIs over IB."
+REPLICAS = [f"{host}-{line}" for host in ("first", "second") for line in nccl_job(8, "Socket/0")]
 
 TRANSPORTS = {
     "GPUDirect": (nccl_job(16), "gpudirect"),
@@ -42,6 +43,8 @@ TRANSPORTS = {
         [*nccl_job(8, "Socket/0"), *info("NET/IB : No device found.")],
         "local",
     ),
+    "replicas on two nodes": (REPLICAS, "local"),
+    "replicas on two nodes, before 2.20": ([line for line in REPLICAS if "nNodes" not in line], "local"),
     "one node, before 2.20": ([line for line in nccl_job(8, "Socket/0") if "nNodes" not in line], "local"),
     "a communicator within a node": (
         nccl_job(16, "IB/0") + info("comm 0x1 rank 0 nRanks 8 nNodes 1 localRanks 8 localRank 0 MNNVL 0"),
