@@ -37,7 +37,7 @@ test-fabric: packages ## Four real agents in a guest, whose switches break under
 	$(BIN)/pytest tests/fabric $(ARGS)
 
 test-release: ## Publish to a registry on loopback, and install and run what is there; needs root
-	@scripts/install-packages $(TEST_PACKAGES) $(NODE_PACKAGES) podman runc
+	@scripts/install-packages $(TEST_PACKAGES) $(NODE_PACKAGES) podman runc pipx
 	@$(MAKE) --no-print-directory venv
 	$(BIN)/pytest tests/release tests/unit/project/test_release.py $(ARGS)
 

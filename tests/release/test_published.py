@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,6 +17,7 @@ from tests.lab.chart import await_pod
 from tests.lab.control_plane import ControlPlane
 from tests.lab.emulation import arm64_emulation, why_no_emulation
 from tests.lab.image import arm64_base_files, base_files, host_pip_settings
+from tests.lab.manual import commands_of
 from tests.lab.publisher import Publisher
 from tests.lab.registry import Registry, running_registry
 from tests.lab.rendering import agent_pods, objects_in
@@ -40,12 +40,13 @@ class Release:
 
     def commands(self, page, start):
         """The page's commands that start so, with this registry and version, and without sudo."""
-        blocks = re.findall(
-            r"^```sh\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL
-        )
-        text = "".join(blocks).replace("\\\n", "")
-        text = text.replace("registry.example.com", self.registry.host).replace("VERSION", __version__)
-        return [shlex.split(line) for line in re.findall(rf"^(?:sudo )?({start} .*)", text, re.MULTILINE)]
+        shown = (command.removeprefix("sudo ") for command in commands_of(ROOT / "docs" / page))
+        ours = (command.replace("registry.example.com", self.registry.host) for command in shown)
+        return [
+            shlex.split(command.replace("VERSION", __version__))
+            for command in ours
+            if command.startswith(f"{start} ")
+        ]
 
     def pinned(self, name):
         return f"{self.registry.host}/{name}@{self.registry.tags()[name]}"

@@ -142,3 +142,9 @@ def test_an_upgrade_that_reuses_values_gets_the_new_image_or_says_that_it_does_n
         notes = plane.helm("upgrade", *release, "--reuse-values", f"--set=image.tag={__version__}")
         assert images() == {f"{registry.host}/{IMAGE}"}
         assert f"agent runs {registry.host}/{IMAGE}.\nYour values set that tag or digest" in notes
+
+        plane.helm("upgrade", *release, "--reuse-values", "--set=image.repository=example.com/own")
+        plane.helm(
+            "upgrade", *release, "--reset-then-reuse-values", "--set=image.repository=", "--set=image.tag="
+        )
+        assert images() == {pinned["team/gpurdma:99.0.0"]}

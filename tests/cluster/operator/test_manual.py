@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.lab.chart import CHART
+from tests.lab.manual import PAGES
 from tests.lab.operator_process import NAMESPACE
 from tests.lab.publishing import publish
 from tests.lab.tools import ROOT
@@ -27,10 +28,7 @@ def manifests(page):
     return [one for one in documents if isinstance(one, dict) and {"apiVersion", "kind"} <= one.keys()]
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if yaml_blocks(page)]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if yaml_blocks(page)], ids=lambda page: page.name)
 def test_manifests_and_values_are_accepted(cluster, namespace, page, tmp_path):
     for manifest in manifests(page):
         if manifest["apiVersion"].startswith(OTHER_PROJECTS):

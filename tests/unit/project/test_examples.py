@@ -6,9 +6,7 @@ import pytest
 import yaml
 
 from gpurdma.model.labels import HEALTHY_LABEL, PREFIX
-from tests.lab.tools import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.lab.manual import PAGES
 
 
 def placements(document):

@@ -26,7 +26,8 @@ ADVICE = [
     Row("mooncake", "0.3.11 and later", "capable pkey", f"{OTHER_PARTITION} Older versions cannot use another index.",
         {"MC_PKEY_INDEX": "{pkey}"}, host_only=HOST_PKEY, blocks=True),
     Row("mooncake", "0.3.8 to 0.3.12", "capable mlx5 roce",
-        "It registers memory with strict PCIe ordering, so bursts are slow and set off PFC pauses.",
+        "It registers memory with strict PCIe ordering, so bursts are slow and set off PFC pauses. `ethtool -S` then "
+        "shows the rail's pause counters rising.",
         {"MC_IB_PCI_RELAXED_ORDERING": "1"}, any_version=True),
     Row("mooncake", "all", "capable efa",
         "Its RDMA transport needs reliable connections, which EFA lacks. Use a build for EFA, and have the engine ask "
