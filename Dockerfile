@@ -17,10 +17,10 @@ RUN apt-get update \
     && python3 -m venv --system-site-packages --without-pip /opt/gpurdma
 WORKDIR /source
 COPY requirements/runtime.txt requirements/
-RUN pip --python /opt/gpurdma/bin/python install --no-cache-dir --ignore-installed --no-deps \
+RUN pip --python /opt/gpurdma/bin/python install --no-cache-dir --ignore-installed --no-deps --no-compile \
         --only-binary :all: --requirement requirements/runtime.txt
-# The bytecode of the generated Kubernetes API classes is a fifth of the image, and they are not imported.
-RUN find /opt/gpurdma -regex '.*/kubernetes/.*client/\(api\|models\)/__pycache__' -prune -exec rm -r {} +
+# The generated Kubernetes API classes are not imported. Their bytecode would be a fifth of the image, and slow to make.
+RUN python3 -m compileall -q -j 0 -x '/kubernetes/.*client/(api|models)/' /opt/gpurdma/lib
 COPY pyproject.toml README.md LICENSE ./
 COPY operator operator
 RUN pip --python /opt/gpurdma/bin/python install --no-cache-dir --no-deps .
