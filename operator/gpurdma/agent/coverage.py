@@ -2,7 +2,7 @@
 
 from gpurdma.diagnosis.breakage import gpu_is_broken
 from gpurdma.diagnosis.outcomes import Machine, Outcome, gpu_grounds, interrupted
-from gpurdma.model.observations import Gpu, Pair
+from gpurdma.model.observations import Gpu, Pair, has_worked
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import GPU_BUSY, GPU_RESERVED, MIG_UNAVAILABLE, ROUTES, WORKER_STUCK
 
@@ -40,7 +40,7 @@ def has_nothing_to_gain(machine: Machine, gpu: Gpu) -> bool:
     if is_broken(machine, gpu):
         return False
     controls = [machine.nic(pair).control for pair in machine.rails[gpu.pci]]
-    can_move_bytes = any(control and control.result == "ok" for control in controls)
+    can_move_bytes = any(map(has_worked, controls))
     return has_result(machine, gpu) or (export_is_known(gpu) and not can_move_bytes)
 
 

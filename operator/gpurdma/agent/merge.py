@@ -5,7 +5,7 @@ from collections.abc import Set
 from gpurdma.agent import coverage
 from gpurdma.agent.memory import BootMemory, Subject, nameplate, with_host_results_of, without_results
 from gpurdma.diagnosis.outcomes import Machine, Outcome
-from gpurdma.model.observations import Attempt, Gpu, Pair
+from gpurdma.model.observations import Attempt, Gpu, Pair, has_worked
 from gpurdma.model.resource import Status
 from gpurdma.model.vocabulary import GPU_RESERVED, ROUTES, TIMEOUT, WORKER_STUCK, Route
 
@@ -98,7 +98,7 @@ class Merge:
         if coverage.was_left_alone(new):
             return old.hangs
         pairs = self._after.rails[new.pci]
-        controlled = [pair for pair in pairs if _is_ok(self._after.nic(pair).control)]
+        controlled = [pair for pair in pairs if has_worked(self._after.nic(pair).control)]
         attempts = [new.export, *(pair.attempt(route) for pair in controlled for route in ROUTES)]
         has_hung = any(attempt and attempt.error in (TIMEOUT, WORKER_STUCK) for attempt in attempts)
         if not has_hung or any(pair.moved_bytes for pair in pairs):
@@ -108,8 +108,8 @@ class Merge:
     def _control_stands(self, pair: Pair) -> bool:
         """Say whether a kept result keeps its NIC's control. Only a newer pass or a fault replaces that."""
         nic = self._after.nic(pair)
-        is_outdated = _is_ok(nic.control) or self._after.refuses_host_memory(nic)
-        return _is_ok(self._before.nic(pair).control) and not is_outdated
+        is_outdated = has_worked(nic.control) or self._after.refuses_host_memory(nic)
+        return has_worked(self._before.nic(pair).control) and not is_outdated
 
     def _pair(self, old: Gpu, new: Gpu, pair: Pair, *, may_keep: bool) -> Pair:
         """Choose the attempts that count for one rail."""
@@ -129,7 +129,7 @@ class Merge:
         else:
             pair = tried
         # The probe hands back a rate that it did not time again. That stands while the pair passes.
-        passes = _is_ok(pair.dmabuf) or _is_ok(pair.peermem)
+        passes = has_worked(pair.dmabuf) or has_worked(pair.peermem)
         return pair.but(bandwidth=tried.bandwidth if passes else None)
 
 
@@ -155,7 +155,3 @@ def newly_failing(known: Status, merged: Status) -> set[str]:
 
 def _untested_routes(machine: Machine, gpu: Gpu, pair: Pair) -> set[Route]:
     return {route for route in ROUTES if machine.pair_grounds(gpu, pair, route).outcome is Outcome.UNKNOWN}
-
-
-def _is_ok(attempt: Attempt | None) -> bool:
-    return attempt is not None and attempt.result == "ok"

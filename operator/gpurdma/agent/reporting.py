@@ -14,7 +14,7 @@ from gpurdma.agent.watching.watcher import Watcher
 from gpurdma.diagnosis.judge import judge
 from gpurdma.diagnosis.shortening import ROOMY_BYTES_IN_ALL, shorten, stored_bytes
 from gpurdma.model.memory import AgentState, Kept
-from gpurdma.model.observations import Attempt, Pair
+from gpurdma.model.observations import Attempt, Pair, has_worked
 from gpurdma.model.resource import Status
 from gpurdma.model.users import User
 from gpurdma.model.vocabulary import ROUTES
@@ -44,7 +44,7 @@ def observations(known: Status, memory: AgentMemory, watcher: Watcher, now: floa
 
 def _as_untested(pair: Pair) -> Pair:
     """Take a pair's passes away, and leave what speaks against it."""
-    passed = [route for route in ROUTES if (attempt := pair.attempt(route)) and attempt.result == "ok"]
+    passed = [route for route in ROUTES if has_worked(pair.attempt(route))]
     return pair.but(**dict.fromkeys(passed, _SKIPPED))
 
 

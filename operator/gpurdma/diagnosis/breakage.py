@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from gpurdma.model import vocabulary as words
-from gpurdma.model.observations import Attempt, Gpu, Host, Nic, Pair
+from gpurdma.model.observations import Attempt, Gpu, Host, Nic, Pair, has_worked
 from gpurdma.model.vocabulary import Route
 
 _GRACE_BEARS_PASSTHROUGH_FROM = (6, 11)
@@ -107,7 +107,7 @@ def _was_cut_short(attempts: Iterable[Attempt | None]) -> bool:
 def _runs_through(gpu: Gpu, pairs: Iterable[Pair]) -> bool:
     """Say whether a GPU has been opened, and nothing has hung on it since."""
     attempts = [gpu.retest, *(pair.attempt(route) for pair in pairs for route in words.ROUTES)]
-    return bool(gpu.export and gpu.export.result == "ok") and not gpu.hangs and not _was_cut_short(attempts)
+    return has_worked(gpu.export) and not gpu.hangs and not _was_cut_short(attempts)
 
 
 def _did_not_start(host: Host, gpu: Gpu) -> bool:
@@ -166,7 +166,7 @@ def wrong_bytes(nic: Nic, pair: Pair) -> dict[Route, str]:
     seen: dict[Route, str] = dict.fromkeys(pair.wrong_bytes or [], "in a test that no `verify` has cleared")
     if pair.bandwidth and pair.bandwidth.corrupted and not seen:
         # The report does not name the stream's path, which is the first that passed.
-        passed = pair.dmabuf is not None and pair.dmabuf.result == "ok"
+        passed = has_worked(pair.dmabuf)
         seen["dmabuf" if passed else "peermem"] = "in a stream at full speed"
     for route in words.ROUTES:
         tests = {

@@ -8,6 +8,7 @@ from gpurdma.diagnosis.findings.warnings import gpus_sending_through_a_peer
 from gpurdma.diagnosis.outcomes import TRANSFER_STAGES, Machine
 from gpurdma.diagnosis.rails import shares_switch
 from gpurdma.model.conclusions import Finding, Verdict
+from gpurdma.model.observations import has_worked
 from gpurdma.model.text import natural
 from gpurdma.model.vendors import AMD, NVIDIA
 from gpurdma.model.vocabulary import CAPABLE_PATHS
@@ -109,7 +110,7 @@ def _of_routes(machine: Machine, verdict: Verdict) -> dict[str, object]:
         "dmabuf": verdict.dmabuf,
         "dmabuf-only": verdict.dmabuf and verdict.peermem is False,
         "peermem-only": verdict.peermem and verdict.dmabuf is False,
-        "exports": any(gpu.export and gpu.export.result == "ok" for gpu in machine.gpus),
+        "exports": any(has_worked(gpu.export) for gpu in machine.gpus),
         # These two errors are what libraries ask a NIC for at start-up, so they see them coming.
         "import-misleads": any(
             attempt.error not in (*UNSUPPORTED, "EPROTONOSUPPORT") for attempt in failures

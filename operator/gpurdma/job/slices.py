@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from gpurdma.model.observations import has_worked
 from gpurdma.model.resource import Status
 from gpurdma.model.slices import Device
 from gpurdma.model.text import natural
@@ -27,7 +28,5 @@ def denied_rails(devices: Sequence[Device], status: Status) -> list[str]:
     """
     addresses = without_rdma(devices)
     rails = {name for gpu in status.known_gpus for name in gpu.rail_names}
-    passed = [
-        nic for nic in status.known_nics if nic.control and nic.control.result == "ok" and not nic.hidden
-    ]
+    passed = [nic for nic in status.known_nics if has_worked(nic.control) and not nic.hidden]
     return sorted((nic.name for nic in passed if nic.name in rails and nic.pci in addresses), key=natural)

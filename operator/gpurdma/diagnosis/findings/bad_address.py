@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpurdma.diagnosis.findings import steps
 from gpurdma.diagnosis.findings.rule import RouteProblem, command, has_efa, quoted
 from gpurdma.diagnosis.outcomes import Machine
-from gpurdma.model.observations import Attempt, Gpu, Pair
+from gpurdma.model.observations import Gpu, Pair, has_worked
 from gpurdma.model.vendors import AMD, NVIDIA
 
 _ERRORS = {"EFAULT": '"Bad address" (EFAULT)', "EINVAL": '"Invalid argument" (EINVAL)'}
@@ -46,10 +46,6 @@ def _loaded(machine: Machine, gpu: Gpu) -> list[str]:
     return modules or [
         name for name in gpu.maker.peer_clients if name in (machine.host.peer_memory_clients or [])
     ]
-
-
-def _passed(attempt: Attempt | None) -> bool:
-    return attempt is not None and attempt.result == "ok"
 
 
 def _fix(machine: Machine, gpu: Gpu, step: str) -> str:
@@ -162,7 +158,7 @@ def note_on_own_calls(machine: Machine) -> str | None:
         return (
             f"{lead} No peer-memory module is loaded, and it needs one. Instead, {_DMABUF_CALLS[NVIDIA.name]}"
         )
-    if not all(map(_passed, tried)):
+    if not all(map(has_worked, tried)):
         return None
     of_cumemcreate = [pair.vmm.peermem for pair in machine.rail_pairs if pair.vmm and pair.vmm.peermem]
     if any(attempt.error == "EFAULT" for attempt in of_cumemcreate):

@@ -9,7 +9,7 @@ from gpurdma.model.base import Model, Text, Word, at_most
 from gpurdma.model.baseline import Baseline, SetAside
 from gpurdma.model.expectations import Expect
 from gpurdma.model.faults import StandingFault
-from gpurdma.model.observations.attempt import Attempt, Attempts
+from gpurdma.model.observations.attempt import Attempt, Attempts, has_worked
 from gpurdma.model.observations.gpu import Gpu
 from gpurdma.model.observations.host import Host
 from gpurdma.model.observations.link import Link
@@ -18,7 +18,18 @@ from gpurdma.model.observations.pair import Bandwidth, Pair
 from gpurdma.model.task import FailedCheck
 from gpurdma.model.watching import Watched
 
-__all__ = ["Attempt", "Attempts", "Bandwidth", "Gpu", "Host", "Link", "Nic", "Observations", "Pair"]
+__all__ = [
+    "Attempt",
+    "Attempts",
+    "Bandwidth",
+    "Gpu",
+    "Host",
+    "Link",
+    "Nic",
+    "Observations",
+    "Pair",
+    "has_worked",
+]
 
 
 class Observations(Model):

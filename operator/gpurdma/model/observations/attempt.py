@@ -17,6 +17,10 @@ class Attempt(Model):
     )
 
 
+def has_worked(attempt: Attempt | None) -> bool:
+    return attempt is not None and attempt.result == "ok"
+
+
 class Attempts(Model):
     """One attempt for each way to register GPU memory."""
 
