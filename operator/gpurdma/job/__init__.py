@@ -5,8 +5,8 @@ One container: `fetch` gathers what is known of the `container`, from its pod's 
 and `settings`.
 
 A whole job: each pod is a `member`, with its `life`, what its logs say (`logged`, from `logs`) and its explanation
-(`seating`). `incidents` picks what its node saw of it. `stoppage` says what went first, `peers` whether the pods work
-together, `transport` how the bytes go, and `whole` joins all into one `answer`.
+(`seating`). `incidents` picks what its node saw of it. `stoppage` says what went first, `peers` and `launchers` whether
+the pods work together, `transport` how the bytes go, and `whole` joins all into one `answer`.
 
 Only `fetch` asks the cluster. All rules are pure.
 """

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gpurdma.job.container import Container, Inside
+from gpurdma.job.launchers import names_peers
 from gpurdma.job.member import JobNode, Life, Member
-from gpurdma.job.peers import names_peers, talk_between_nodes
+from gpurdma.job.peers import talk_between_nodes
 from gpurdma.job.seating import seated
 from tests.lab.jobs import START
 

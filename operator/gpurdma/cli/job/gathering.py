@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from gpurdma.cli.job import nodes, pod_logs
 from gpurdma.cli.render.terminal import console
-from gpurdma.job import fetch, life, peers, spec
+from gpurdma.job import fetch, launchers, life, spec
 from gpurdma.job.answer import JobFinding
 from gpurdma.job.container import Container
 from gpurdma.job.logged import JobLogs, PodLogs
@@ -189,7 +189,7 @@ def gather(client: Client, pods: Sequence[Json], question: Question) -> Gathered
             life=life.read_life(each.pod, _logged_containers(each, question)),
             node=each.node,
             has_gpu=each.name in judged,
-            names_peers=peers.names_peers(each.pod, each.stated.container.name),
+            names_peers=launchers.names_peers(each.pod, each.stated.container.name),
             user=each.user,
             logged=job_logs.of_pod(each.name),
             unseen=tuple(unseen),
