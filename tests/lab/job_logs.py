@@ -1,6 +1,7 @@
 """Made-up logs, written as each library's format strings would write them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from random import Random
 
 from gpurdma.job.logs.explanation import LogExplanation, explain_log
 from gpurdma.job.logs.joining import Process, join
@@ -47,6 +48,10 @@ def nccl_job(ranks: int, via: str = "IB/{gpu}/GDRDMA", per_node: int = 8) -> lis
     return [line for rank in range(ranks) for line in nccl_rank(rank, ranks, via, per_node=per_node)]
 
 
+def info(*messages: str, rank: int = 0) -> list[str]:
+    return [f"{origin(rank)} NCCL INFO {message}" for message in messages]
+
+
 def nccl_warning(rank: int, message: str, per_node: int = 8) -> str:
     return f"{origin(rank, per_node)} transport/net_ib.cc:2453 NCCL WARN {message}"
 
@@ -84,6 +89,16 @@ def training_steps(count: int) -> Iterator[str]:
             f"2026-09-21 14:{step // 60 % 60:02}:{step % 60:02} | INFO | [rank{step % 64}] step {step} | "
             f"loss {9 / (1 + step % 977):.4f} | lr 3.0e-04 | grad_norm {step % 89 / 7:.3f} | tokens/s {step * 37 % 99991}"
         )
+
+
+def damaged(lines: list[str]) -> Iterator[str]:
+    """Give each line several times, each time with something put in or left out."""
+    random = Random(1)
+    pieces = ["", "9" * 30, "٣", "\r", "\\u0000", "[", "@", ":"]
+    pieces += ["9999-99-99T99:99:99Z ", "0001-01-01T00:00:00+23:00 "]
+    for line in lines * 8:
+        start = random.randrange(len(line))
+        yield line[:start] + random.choice(pieces) + line[start + random.randrange(4) :]
 
 
 def as_bytes(lines: Iterable[str]) -> bytes:

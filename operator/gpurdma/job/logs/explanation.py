@@ -119,6 +119,11 @@ def unseen_in(job: JobLog) -> Iterator[str]:
             f"whether the job has several nodes. {titles(on_tcp)} has chosen TCP, which is harmless only on one. "
             "Add the log of another of its pods"
         )
+    elif job.transport == "unknown" and any(each.has_tables for each in job.processes):
+        yield (
+            "how GPU memory goes to another node, as UCX's tables show no such transfer. "
+            "Take the log again after the job has made one"
+        )
     elif job.transport == "unknown" and (not quiet or with_rdma.difference(quiet)):
         yield f"the transport. {_switches(job)}"
     elif job.transport == "unknown":

@@ -33,6 +33,8 @@ class Process:
     """Each way in which it sends between nodes."""
     is_local: bool = False
     has_rdma: bool = False
+    has_tables: bool = False
+    """It has printed UCX's tables of protocols, so its log is as full as it can be."""
     has_tcp_alone: bool = False
     nics: tuple[str, ...] = ()
     clues: tuple[Clue, ...] = ()
@@ -147,6 +149,7 @@ def _processes(
             carriages=() if is_local else tuple(sorted(carriages)),
             is_local=is_local,
             has_rdma=any(choice.network != "tcp" for choice in testimony.choices),
+            has_tables=testimony.has_tables,
             has_tcp_alone={choice.network for choice in testimony.choices} == {"tcp"},
             nics=tuple(sorted(nics, key=natural)),
             clues=testimony.clues,

@@ -38,6 +38,7 @@ class Testimony:
     failure: Failure | None = None
     """The first error. An echo is kept only until there is a real one."""
     failed_gpu: int | None = None
+    has_tables: bool = False
     in_table_between_nodes: bool = True
     in_table_of_gpu_memory: bool = False
 
@@ -67,6 +68,7 @@ class Testimony:
                 self.failed_gpu = record.gpu
 
     def _enter_table(self, heading: Heading) -> None:
+        self.has_tables = True
         if heading.between_nodes is not None:
             self.in_table_between_nodes = heading.between_nodes
         self.in_table_of_gpu_memory = bool(heading.gpu_memory)
