@@ -43,6 +43,7 @@ class ImaginedCluster:
         self.fabric = fabric or Fabric()
         self.settings = LinkCheckSettings()
         self.now = START
+        self.are_more_coming = False
         self.made: list[tuple[float, PlannedCheck]] = []
         self.ever_marked: set[str] = set()
         self._next_routine = 0.0
@@ -93,8 +94,9 @@ class ImaginedCluster:
         members = {name: host.member for name, host in hosts.items()}
         past = Past(
             {name: host.last for name, host in self.hosts.items() if host.last},
-            map(self._candidate, self.hosts.values()),
             {name: set(host.passed) for name, host in hosts.items()},
+            lambda: map(self._candidate, self.hosts.values()),
+            self.are_more_coming,
         )
         results: list[LinkResult] = []
 

@@ -230,7 +230,7 @@ spec:
                     - next
                     type: object
                   misses:
-                    description: The checks in a row that have not passed it, or have left it marked.
+                    description: Its own checks in a row that have not passed it, or have left it marked.
                     maximum: 1000000
                     minimum: 0
                     type: integer

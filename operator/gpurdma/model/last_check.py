@@ -49,7 +49,7 @@ class LastCheck(Model):
         None, description="How far the search for the fabric of those rails has come."
     )
     misses: Count = Field(
-        0, description="The checks in a row that have not passed it, or have left it marked."
+        0, description="Its own checks in a row that have not passed it, or have left it marked."
     )
     failures: Count = Field(
         0, description="The checks in a row in which one of its rails passed with nobody."

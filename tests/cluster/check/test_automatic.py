@@ -12,6 +12,7 @@ from gpurdma.model.check import Check, CheckSpec
 from gpurdma.model.task import FailedCheck
 from tests.lab.api import CHECKS, REPORTS
 from tests.lab.imagined_agents import ImaginedAgents, baseline_of
+from tests.lab.imagined_fabric import Fabric
 from tests.lab.operator_process import OperatorProcess
 from tests.lab.publishing import publish
 from tests.lab.reports import changed, healthy
@@ -82,6 +83,27 @@ def test_a_node_that_asks_is_marked_on_sure_ground_and_cleared_after_its_repair(
         agents.fabric.faults.clear()
         agents.ask("gpu-2", "RailUp")
         wait_until_equal(lambda: specs(cluster, "failedCheck"), {})
+    assert "Traceback" not in operator.output()
+
+
+def test_a_rail_that_never_passed_is_marked_and_one_on_a_fabric_of_two_nodes_is_not(
+    cluster, operator_kubeconfig, tmp_path
+):
+    names = [f"gpu-{number}" for number in range(8)]
+    for name in names:
+        cluster.add_node(name)
+        publish(cluster, name, healthy(2).but(baseline=baseline_of(healthy(2))))
+    small_fabric = {(name, "mlx5_1"): "another switch" for name in ("gpu-1", "gpu-5")}
+    fabric = Fabric({("gpu-3", "mlx5_1"): "black hole"}, cabled_to=small_fabric)
+    with ImaginedAgents(cluster, names, fabric) as agents:
+        for name in names:
+            agents.ask(name, "Boot")
+        with OperatorProcess(operator_kubeconfig, tmp_path / "log", "--link-checks") as operator:
+            wait_for(lambda: specs(cluster, "failedCheck") and not specs(cluster, "check"), "a mark")
+    assert {name: mark["devices"] for name, mark in specs(cluster, "failedCheck").items()} == {
+        "gpu-3": ["mlx5_1"]
+    }
+    assert {"places": ["1.0"], "nodes": ["gpu-5"]} in specs(cluster, "lastCheck")["gpu-1"]["partners"]
     assert "Traceback" not in operator.output()
 
 

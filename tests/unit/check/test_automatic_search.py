@@ -4,7 +4,9 @@ from random import Random
 
 import pytest
 
-from tests.lab.imagined_cluster import Host, ImaginedCluster
+from gpurdma.check.automatic.candidates import LinkCheckSettings
+from gpurdma.check.runner.fleet import Fleet
+from tests.lab.imagined_cluster import START, Host, ImaginedCluster
 from tests.lab.imagined_fabric import Fabric, fleet
 
 HOUR = 3600
@@ -99,3 +101,34 @@ def test_the_first_node_of_a_new_rack_loses_its_mark_as_soon_as_the_second_boots
     cluster.ask([second.name], "Boot")
     cluster.settle()
     assert (cluster.marks, cluster.ever_marked) == ({}, {first.name})
+
+
+def test_while_agents_start_one_by_one_only_a_dead_rail_is_marked_and_only_afterwards():
+    members = fleet(16, gpus=2, mode="reach")
+    racks = {(node.name, "mlx5_1"): f"rack {index // 4}" for index, node in enumerate(members)}
+    cluster = ImaginedCluster([], Fabric({("gpu-5", "mlx5_1"): "black hole"}, cabled_to=racks))
+    cluster.are_more_coming = True
+    for member in members:
+        cluster.hosts[member.name] = Host(member)
+        cluster.ask([member.name], "Boot")
+        cluster.wait(5, step=5)
+    assert cluster.ever_marked == set()
+    cluster.are_more_coming = False
+    cluster.wait(HOUR)
+    assert (cluster.marks, cluster.ever_marked) == ({"gpu-5": ["mlx5_1"]}, {"gpu-5"})
+
+
+def test_a_gpu_node_is_awaited_until_it_reports_and_for_ten_minutes_at_most():
+    clock = [START]
+    known = Fleet(LinkCheckSettings(), lambda: clock[0])
+
+    def add(name, resource):
+        known.put_node({"metadata": {"name": name, "uid": name}, "status": {"capacity": {resource: "8"}}})
+        return known.awaits_reports()
+
+    assert (add("control", "cpu"), add("first", "nvidia.com/gpu")) == (False, True)
+    heartbeat = {"time": "2027-01-15T08:00:00Z", "fieldsV1": {"f:status": {"f:lastHeartbeatTime": {}}}}
+    known.put_report({"metadata": {"name": "first", "managedFields": [heartbeat]}})
+    assert (known.awaits_reports(), add("without-an-agent", "amd.com/gpu")) == (False, True)
+    clock[0] += 601
+    assert not add("without-an-agent", "amd.com/gpu")

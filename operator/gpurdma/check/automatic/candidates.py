@@ -36,6 +36,7 @@ class Placement(NamedTuple):
     zone: str
     group: str
     is_down: bool
+    offers_gpus: bool
 
 
 class Request(NamedTuple):
@@ -107,6 +108,7 @@ def placement_of(node: Mapping[str, Any], group_by: str | None) -> Placement:
         zone=sys.intern(labels.get(ZONE_LABEL, "")),
         group=sys.intern(labels.get(group_by, "")),
         is_down=any(one["type"] == "Ready" and one["status"] != "True" for one in conditions),
+        offers_gpus=any(name.endswith("/gpu") for name in node.get("status", {}).get("capacity") or {}),
     )
 
 

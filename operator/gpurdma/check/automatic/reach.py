@@ -7,10 +7,11 @@ rail on another fabric fails just as one with a dead cable does. So a partner is
 - the node's other rails reach the partner, and a search has found no node in the pool that this rail reaches.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
-from gpurdma.check.automatic.candidates import Candidate
+from gpurdma.check.automatic.candidates import Candidate, Pool
 from gpurdma.check.automatic.islands import Islands
 from gpurdma.check.automatic.partners import acquaintances, pools_of
 from gpurdma.check.automatic.survey import Survey
@@ -18,29 +19,17 @@ from gpurdma.check.evidence import PARTNERS_TO_BLAME, LinkEvidence, RailId
 from gpurdma.model.last_check import MOST_PLACES, LastCheck, Search
 
 
-class Past:
+class Past(NamedTuple):
     """What is known of the nodes from before a check."""
 
-    def __init__(
-        self,
-        records: Mapping[str, LastCheck],
-        candidates: Iterable[Candidate],
-        passed: Mapping[str, Collection[str]],
-    ) -> None:
-        """`records` are also those of nodes that cannot take part now. `passed` has the NICs that have ever passed."""
-        self.records = records
-        self.candidates = {node.name: node for node in candidates}
-        self.passed = passed
-
-    def survey_around(self, node: str) -> Survey:
-        return self._surveys[node]
-
-    @cached_property
-    def _surveys(self) -> dict[str, Survey]:
-        surveys: dict[str, Survey] = {}
-        for nodes in pools_of(self.candidates.values()).values():
-            surveys |= dict.fromkeys((node.name for node in nodes), Survey(nodes))
-        return surveys
+    records: Mapping[str, LastCheck]
+    """These are also of nodes that cannot take part now."""
+    passed: Mapping[str, Collection[str]]
+    """Each node's NICs that have ever passed with another node."""
+    list_candidates: Callable[[], Iterable[Candidate]]
+    """There may be thousands, so they are listed only for a search."""
+    are_more_coming: bool = False
+    """Further nodes are about to take part, so no search is at its end."""
 
 
 class Reach:
@@ -67,8 +56,9 @@ class Reach:
             known = (RailId(name, rail.place) for name in self.acquaintances(rail))
             if self.islands.joins(other, known):
                 return True
-        is_searched_out = self._searches(rail) and not self.left_to_search(rail)
-        return is_searched_out and self._are_joined(rail.node, other.node)
+        if self._past.are_more_coming or not self._searches(rail) or self.left_to_search(rail):
+            return False
+        return self._are_joined(rail.node, other.node)
 
     def left_to_search(self, rail: RailId) -> list[str]:
         """List the nodes, in their order, that a rail might still reach. It is empty for a rail that does not search."""
@@ -83,8 +73,16 @@ class Reach:
         if not searching:
             return None
         upcoming = [left[0] for rail in searching if (left := self.left_to_search(rail))]
-        first = min(upcoming, key=lambda name: self._past.candidates[name].order, default="")
+        first = min(upcoming, key=lambda name: self._candidates[name].order, default="")
         return Search(places=[rail.place.key for rail in searching][:MOST_PLACES], next=first)
+
+    @cached_property
+    def _candidates(self) -> dict[str, Candidate]:
+        return {node.name: node for node in self._past.list_candidates()}
+
+    @cached_property
+    def _surveys(self) -> dict[Pool, Survey]:
+        return {pool: Survey(nodes) for pool, nodes in pools_of(self._candidates.values()).items()}
 
     def _has_passed_before(self, rail: RailId) -> bool:
         return self._evidence.rail(rail).nic in self._past.passed.get(rail.node, ())
@@ -100,19 +98,20 @@ class Reach:
         Where those are merely away, or its only one has broken, it is sound although it reaches nobody.
         """
         evidence = self._evidence
-        if rail not in evidence.at_fault or rail.node not in self._past.candidates:
+        if rail not in evidence.at_fault:
             return False
         if not any(self._are_joined(rail.node, other.node) for other in evidence.failed_partners(rail)):
             return False
-        if not self._has_passed_before(rail) or not self.earlier_partners(rail):
-            return True
         lost = {other.node for other in evidence.failed_with(rail)}.intersection(self.acquaintances(rail))
-        return len(lost) >= PARTNERS_TO_BLAME
+        has_partners = self._has_passed_before(rail) and self.earlier_partners(rail)
+        if has_partners and len(lost) < PARTNERS_TO_BLAME:
+            return False
+        return rail.node in self._candidates
 
     def _not_ruled_out(self, rail: RailId) -> list[str]:
         """Take from a rail's search the nodes that it has tried, and the circles of those that work and fail with it."""
         evidence = self._evidence
-        survey = self._past.survey_around(rail.node)
+        survey = self._surveys[self._candidates[rail.node].pool]
         circles = survey.circles(rail.place.key)
         tried = evidence.tried_with(rail)
         apart = [other for other, history in tried.items() if history.failure or history.barrier]
@@ -125,6 +124,6 @@ class Reach:
                 settled_circles.add(circles.get(node.name))
             elif other in tried or not node.offers(rail.place):
                 settled.add(node.name)
-        unsearched = survey.unsearched(self._past.candidates[rail.node], [rail.place.key])
+        unsearched = survey.unsearched(self._candidates[rail.node], [rail.place.key])
         possible = (node.name for node in unsearched if node.name in circles and node.name not in settled)
         return [name for name in possible if circles[name] not in settled_circles]

@@ -65,6 +65,8 @@ def recall(report: Mapping[str, Any], now: float) -> LastCheck | None:
 def begun(node: Candidate, reason: Reason, now: float) -> LastCheck:
     """Note that a node gets its check, so that it is not due again at once even if that check never ends."""
     last = _at(node.last, now)
+    # It counts as a miss until it has passed. Checks as a mere partner do not add up, as many may come in a minute.
+    last = last.but(misses=min(last.misses + 1, _MOST_COUNTED))
     if reason in (Reason.ERRORS, Reason.RETURN) and node.links.request:
         last = last.but(request=node.links.request.id)
     if reason in ALLOWANCES:
@@ -81,7 +83,7 @@ def ended(before: LastCheck | None, outcome: Outcome, now: float, *, is_marked: 
         failures += 1
     elif outcome.has_passed:
         failures = 0
-    misses = 0 if outcome.has_passed and not is_marked else last.misses + 1
+    misses = 0 if outcome.has_passed and not is_marked else max(last.misses, 1)
     failing = [
         place for place in dict.fromkeys(outcome.failing + last.failing) if place not in outcome.partners
     ]
@@ -90,7 +92,7 @@ def ended(before: LastCheck | None, outcome: Outcome, now: float, *, is_marked: 
         partners=_latest_partners(last, outcome),
         failing=failing[:MOST_PLACES],
         search=outcome.search or (last.search if is_search_open else None),
-        misses=min(misses, _MOST_COUNTED),
+        misses=misses,
         failures=min(failures, _MOST_COUNTED),
     )
 

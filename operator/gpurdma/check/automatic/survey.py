@@ -5,6 +5,7 @@ reach may be sound, and merely among strangers. Only a search of the whole pool 
 a *circle* is all nodes that earlier checks have linked on one rail, and any of them that works answers for the rest.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Final
@@ -33,9 +34,12 @@ class Survey:
     def unsearched(self, node: Candidate, places: Collection[str]) -> list[Candidate]:
         """List the like nodes, in their order, that earlier checks have not ruled out for these of a node's rails."""
         search = node.last.search if node.last else None
-        start = natural(search.next if search and set(places) <= set(search.places) else "")
-        alike = (other for other in self._nodes if other.links.gpus == node.links.gpus)
-        return [other for other in alike if other.name != node.name and other.order[1] >= start]
+        resume_at = search.next if search and set(places) <= set(search.places) else ""
+        gpus = node.links.gpus
+        start = bisect_left(self._nodes, (gpus, natural(resume_at)), key=lambda other: other.order)
+        return [
+            other for other in self._nodes[start:] if other.links.gpus == gpus and other.name != node.name
+        ]
 
     def scouts(self, node: Candidate) -> list[Candidate]:
         """Choose one node from each of the next circles that a node's search has to try."""

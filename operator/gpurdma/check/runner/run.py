@@ -70,7 +70,7 @@ class CheckRun:
         self._passed_before: dict[str, set[str]] = {}
         self._past = None
         if origins.has_chosen_partners(check.metadata):
-            self._past = Past(dict(fleet.records), fleet.candidates(), self._passed_before)
+            self._past = Past(fleet.records, self._passed_before, fleet.candidates, fleet.awaits_reports())
         self.tasks = self._exchange.tasks
         self.down = self._exchange.down
         self.marks: dict[str, FailedCheck] = {}

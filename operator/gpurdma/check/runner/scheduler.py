@@ -78,6 +78,7 @@ class Scheduler:
 
     async def _make_due_checks(self) -> None:
         fleet = self._fleet
+        fleet.forget_orphans()
         planning = partial(plan, fleet.candidates(), fleet.settings, self._occupied(), fleet.now())
         planned = await off_the_loop(partial(planning, self._next_routine))
         self._next_routine = planned.next_routine
