@@ -25,9 +25,11 @@ def test_a_healthy_fabric_passes_at_its_rate_in_a_class_of_its_own(fabric):
 
 def test_a_black_hole_and_a_small_switch_mtu(fabric):
     with fabric.broken(faults.black_hole("n1r0"), faults.small_mtu("n2r1")):
-        code, status = fabric.check("--mode=reach")
+        code, status = fabric.check()
     assert blame(status) == [("MtuMismatch", ["node-2"], ["n2r1"]), ("PeerUnreachable", ["node-1"], ["n1r0"])]
     assert (code, status["nodes"]) == (1, {"selected": 4, "passed": 2, "failed": 2, "untested": 0})
+    rails = [rail for node in status["results"] for rail in node["rails"]]
+    assert [rail["nic"] for rail in rails if "gbps" not in rail] == ["n1r0", "n2r1"]
 
 
 def test_two_swapped_rails(fabric):

@@ -130,13 +130,6 @@ class GuestFabric(ExitStack):
         self._agents: list[Path] = []
         self._operator: operator_process.OperatorProcess | None = None
 
-    def start(self) -> None:
-        """Bring up all that a person's check needs. No check runs by itself."""
-        self.boot()
-        # The guest has little CPU, so its agents do no more than a check needs.
-        self.start_nodes("--timeout=3m", "--look-interval=5m")
-        self.start_operator()
-
     def boot(self) -> None:
         """Start the control plane and the guest, and lay the cables."""
         libraries()

@@ -1,7 +1,7 @@
 """A fabric that exists only as rules, and a check carried out on it in one process.
 
 Its nodes are `reports.healthy` ones, so mlx5_N is on rail N. Rails are isolated from each other, unless a spine
-joins them. The symptoms are those that soft-RoCE shows for each fault, which tests/rdma holds them to.
+joins them. The symptoms are those that soft-RoCE shows for each fault, which tests/fabric holds them to.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
