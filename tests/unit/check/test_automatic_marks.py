@@ -51,6 +51,42 @@ def test_a_node_that_has_passed_in_its_own_fabric_is_not_marked_among_strangers(
     assert cluster.ever_marked == set()
 
 
+def moved_apart(seed, choose):
+    """Some nodes of a fabric that has worked for half a day are cabled to another, and boot there."""
+    random = Random(seed)
+    size = random.choice([8, 16, 30])
+    cluster = booted([size, 6], random.choice([1, 2]))
+    cluster.wait(12 * HOUR, step=3 * HOUR)
+    moved = choose(random, list(cluster.hosts)[:size])
+    cluster.fabric_of |= dict.fromkeys(moved, 1)
+    cluster.ask(moved, "Boot")
+    cluster.settle()
+    cluster.wait(12 * HOUR, step=HOUR)
+    return cluster, moved
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_nobody_is_marked_when_half_of_a_fabric_is_moved_to_another(seed):
+    cluster, _ = moved_apart(seed, lambda random, names: random.sample(names, len(names) // 2))
+    assert cluster.ever_marked == set()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_node_that_is_moved_alone_finds_its_new_fabric_by_itself(seed):
+    cluster, moved = moved_apart(seed, lambda random, names: [random.choice(names)])
+    assert cluster.marks == {}
+    assert cluster.ever_marked <= set(moved)
+
+
+def test_a_node_whose_agent_has_seen_errors_is_marked_by_its_first_check():
+    cluster = booted([40], rails=2)
+    cluster.fabric.faults["gpu-13", "mlx5_0"] = "black hole"
+    cluster.made.clear()
+    cluster.ask(["gpu-13"])
+    cluster.settle()
+    assert (cluster.marks, len(cluster.made)) == ({"gpu-13": ["mlx5_0"]}, 1)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_one_bad_rail_among_four_or_more_joined_nodes_is_marked_alone_and_at_once(seed):
     random = Random(seed)

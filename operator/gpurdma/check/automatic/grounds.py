@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 
 from gpurdma.check import pairing
+from gpurdma.check.automatic.due import Reason
 from gpurdma.check.automatic.partners import PARTNERS
 from gpurdma.check.automatic.reach import Past, Reach
 from gpurdma.check.evidence import PARTNERS_TO_BLAME, FabricLink, LinkEvidence, RailId
@@ -20,6 +21,7 @@ class Grounds:
 
     def __init__(self, evidence: LinkEvidence, past: Past) -> None:
         self._evidence = evidence
+        self._past = past
         self.reach = Reach(evidence, past)
         self._islands = self.reach.islands
 
@@ -27,7 +29,7 @@ class Grounds:
         """Give each node's NICs that may be marked."""
         sure = defaultdict(set)
         for rail in self._evidence.at_fault:
-            if self._is_sure(rail):
+            if self._has_witnesses(rail) and not self._needs_second_check(rail):
                 sure[rail.node].add(self._evidence.rail(rail).nic)
         return dict(sure)
 
@@ -86,7 +88,12 @@ class Grounds:
             for other in untried
             if other.node in earlier and not self._islands.joins(other, witnesses)
         )
-        if self._is_sure(rail):
+        tried = list(evidence.tried_with(rail))
+        strangers = [other for other in untried if not self._islands.joins(other, tried)]
+        if self._has_witnesses(rail):
+            # A stranger may be on its fabric even so. One that reaches nobody else gets a round only in a later check.
+            is_thorough = self._has_failed_before(rail)
+            yield from (other.node for other in strangers if is_thorough or other in evidence.good)
             return
         yield from (other.node for other in untried if self.reach.includes(rail, other))
         at_hand = {other.node for other in untried}
@@ -94,16 +101,32 @@ class Grounds:
         if len(witnesses) >= PARTNERS_TO_BLAME:
             yield from (other.node for other in witnesses if other in able)
             return
-        tried = list(evidence.tried_with(rail))
-        strangers = [other for other in untried if not self._islands.joins(other, tried)]
         yield from (other.node for other in sorted(strangers, key=lambda other: other in evidence.good))
 
-    def _is_sure(self, rail: RailId) -> bool:
+    def _has_failed_before(self, rail: RailId) -> bool:
+        last = self._past.records.get(rail.node)
+        return bool(last and last.failures)
+
+    def _has_witnesses(self, rail: RailId) -> bool:
         """Say whether a rail fails with enough partners within its reach, and has done so again in a repeat."""
         witnesses = self._witnesses(rail)
         failures = self._evidence.failed_with(rail)
         is_repeated = any(failures[witness].link.purpose == "repeat" for witness in witnesses)
         return rail in self._evidence.at_fault and len(witnesses) >= PARTNERS_TO_BLAME and is_repeated
+
+    def _needs_second_check(self, rail: RailId) -> bool:
+        """Say whether a rail may fail only because it or its partners have been moved to another fabric.
+
+        A first failure brings a second check at once, with nodes from all over the pool. A rail does without it only
+        where its own agent has seen errors, and its own partners are here.
+        """
+        if self._past.is_final or self._has_failed_before(rail):
+            return False
+        last = self._past.records.get(rail.node)
+        has_seen_errors = last and any(one.reason == Reason.ERRORS for one in last.served)
+        earlier = self.reach.earlier_partners(rail)
+        present = [name for name in earlier if name in self._evidence.nodes]
+        return not has_seen_errors or len(present) < min(len(earlier), PARTNERS)
 
     def _witnesses(self, rail: RailId) -> list[RailId]:
         return [other for other in self._evidence.failed_partners(rail) if self.reach.includes(rail, other)]

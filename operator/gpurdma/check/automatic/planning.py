@@ -135,8 +135,9 @@ class _Packer:
             available = [other for other in self._pools[node.pool] if other.name not in self._occupied.others]
             self._partner_pools[node.pool] = PartnerPool(available, self._now)
             self._surveys[node.pool] = Survey(available)
-        chosen = self._partner_pools[node.pool].choose(node) + self._surveys[node.pool].scouts(node)
-        partners = list({partner.name: partner for partner in chosen}.values())
+        partners = self._partner_pools[node.pool].choose(node) + self._surveys[node.pool].scouts(node)
         if not partners or any(partner.name in self._occupied.automatic for partner in partners):
             return []
-        return [node, *partners]
+        sample = self._surveys[node.pool].sample(node)
+        free = [other for other in sample if other.name not in self._occupied.automatic]
+        return list({member.name: member for member in [node, *partners, *free]}.values())

@@ -30,6 +30,8 @@ class Past(NamedTuple):
     """There may be thousands, so they are listed only for a search."""
     are_more_coming: bool = False
     """Further nodes are about to take part, so no search is at its end."""
+    is_final: bool = False
+    """Somebody waits for this check's answer, so nothing is left to a second one."""
 
 
 class Reach:

@@ -5,6 +5,7 @@ reach may be sound, and merely among strangers. Only a search of the whole pool 
 a *circle* is all nodes that earlier checks have linked on one rail, and any of them that works answers for the rest.
 """
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -15,6 +16,7 @@ from gpurdma.model.text import natural
 
 MOST_SCOUTS: Final = 28
 """With a node and its usual partners, these fill half of the room that automatic checks have."""
+_SAMPLE = 8
 
 
 class Survey:
@@ -56,6 +58,18 @@ class Survey:
             if len(scouts) == MOST_SCOUTS:
                 break
         return scouts
+
+    def sample(self, node: Candidate) -> list[Candidate]:
+        """Choose nodes from all over the pool for one that fails, and others after each failure.
+
+        Its fabric may be elsewhere than the records say, as it or its partners may have been moved.
+        """
+        if not node.last or not node.last.failures:
+            return []
+        like = [other for other in self._nodes if other.links.gpus == node.links.gpus]
+        stride = math.ceil(len(like) / _SAMPLE)
+        sample = like[node.last.failures % stride :: stride]
+        return [other for other in sample if not other.is_troubled]
 
 
 def _circles(nodes: Sequence[Candidate], place: str) -> dict[str, str]:

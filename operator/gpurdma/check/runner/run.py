@@ -70,7 +70,13 @@ class CheckRun:
         self._passed_before: dict[str, set[str]] = {}
         self._past = None
         if origins.has_chosen_partners(check.metadata):
-            self._past = Past(fleet.records, self._passed_before, fleet.candidates, fleet.awaits_reports())
+            self._past = Past(
+                fleet.records,
+                self._passed_before,
+                fleet.candidates,
+                are_more_coming=fleet.awaits_reports(),
+                is_final=not origins.is_automatic(check.metadata),
+            )
         self.tasks = self._exchange.tasks
         self.down = self._exchange.down
         self.marks: dict[str, FailedCheck] = {}
