@@ -91,6 +91,8 @@ def test_a_rail_that_dies_and_then_flaps_moves_the_label_as_little_as_it_must(no
     for up, path in ((False, "none"), (True, "dmabuf")) * 2:
         node.tree.port("mlx5_0", active=up)
         node.await_label(path)
+        # This port counts no drops, so each state must last until a reading has seen it.
+        node.await_looks()
     node.tree.port("mlx5_0", active=False)
     wait_for(lambda: node.status["nics"][0].get("flapping"))
     node.await_label("dmabuf")

@@ -136,9 +136,9 @@ def test_a_jobs_nodes_are_checked_with_its_settings(cluster, agents):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP], ids=lambda stop: stop.name)
 def test_a_signal_deletes_the_check_and_its_tasks(cluster, checks, agents, roles, tmp_path, stop):
     agents.silent_at["gpu-0"] = "send"
-    with Process(
-        [*GPURDMA, "check", "gpu-0", "gpu-1"], tmp_path / "log", roles["gpurdma-checker"]
-    ) as command:
+    # A shell's background job inherits an ignored SIGINT, and one under nohup an ignored SIGHUP.
+    arguments = ["env", "--default-signal", *GPURDMA, "check", "gpu-0", "gpu-1"]
+    with Process(arguments, tmp_path / "log", roles["gpurdma-checker"]) as command:
         wait_for(lambda: agents.steps["send"] and "Round 1" in command.output())
         command.signal(stop)
         assert command.wait() == 130
