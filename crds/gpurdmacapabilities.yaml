@@ -234,7 +234,7 @@ spec:
                     minimum: 0
                     type: integer
                   failures:
-                    description: The checks in a row in which one of its rails passed with nobody.
+                    description: The checks in a row in which a rail passed with nobody, or failed within its own fabric.
                     maximum: 1000000
                     minimum: 0
                     type: integer

@@ -52,7 +52,8 @@ class LastCheck(Model):
         0, description="Its own checks in a row that have not passed it, or have left it marked."
     )
     failures: Count = Field(
-        0, description="The checks in a row in which one of its rails passed with nobody."
+        0,
+        description="The checks in a row in which a rail passed with nobody, or failed within its own fabric.",
     )
     request: Word | None = Field(None, description="The id of the last status.checkRequest that got a check.")
     served: Annotated[list[Served], at_most(maxItems=MOST_SERVED)] = Field(

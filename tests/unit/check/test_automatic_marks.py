@@ -139,6 +139,34 @@ def test_a_failure_that_does_not_repeat_marks_nobody():
     assert (cluster.fabric.failures, cluster.ever_marked) == (0, set())
 
 
+@pytest.mark.parametrize("nodes", [4, 9])
+@pytest.mark.parametrize("sound_sends", range(4))
+def test_a_rail_that_breaks_during_a_check_is_marked_without_being_asked_again(nodes, sound_sends):
+    class Breaking(Fabric):
+        sends = 0
+
+        def send(self, node, end, peer):
+            self.sends += ("gpu-2", "mlx5_0") in ((node, end.nic), peer)
+            self.faults = {("gpu-2", "mlx5_0"): "black hole"} if self.sends > sound_sends else {}
+            return super().send(node, end, peer)
+
+    cluster = booted([nodes], rails=2)
+    cluster.fabric = Breaking()
+    cluster.ask(["gpu-1"])
+    cluster.settle()
+    assert (cluster.marks, cluster.ever_marked) == ({"gpu-2": ["mlx5_0"]}, {"gpu-2"})
+
+
+def test_two_nodes_that_only_fail_with_each_other_are_not_marked_and_bring_no_storm():
+    cluster = booted([4], rails=2)
+    cluster.fabric.apart = lambda one, other: {one, other} == {"gpu-1", "gpu-2"}
+    cluster.made.clear()
+    cluster.ask(["gpu-1"])
+    cluster.wait(24 * HOUR)
+    assert cluster.ever_marked == set()
+    assert len(cluster.made) < 20
+
+
 def test_a_marked_node_is_tried_less_and_less_often_and_its_mark_goes_after_the_repair():
     cluster = booted([6], rails=2)
     cluster.settings = type(cluster.settings)(interval=1000 * HOUR)

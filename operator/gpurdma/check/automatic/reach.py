@@ -52,6 +52,10 @@ class Reach:
     def acquaintances(self, rail: RailId) -> list[str]:
         return acquaintances(rail.node, rail.place.key, self._past.records.get)
 
+    def is_inconsistent(self, rail: RailId) -> bool:
+        """Say whether a rail has failed with one that it reaches through others, as when it broke during the check."""
+        return self.islands.joins(rail, self._evidence.failed_with(rail))
+
     def includes(self, rail: RailId, other: RailId) -> bool:
         """Say whether a rail should reach another."""
         if self._has_passed_before(rail):

@@ -36,19 +36,23 @@ class Outcome(NamedTuple):
     has_passed: bool
     """Every rail that could be tried has passed."""
     search: Search | None = None
+    is_inconsistent: bool = False
+    """A rail has passed, and has also failed within its own fabric. Only another check can tell which holds."""
 
 
 def outcome_of(evidence: LinkEvidence, node: str, reach: Reach | None) -> Outcome:
     """`reach` is absent where a person has chosen the nodes."""
     rails = [RailId(node, place) for place in evidence.nodes[node].offered]
     good = [rail for rail in rails if rail in evidence.good]
+    is_inconsistent = reach is not None and any(map(reach.is_inconsistent, good))
     return Outcome(
         partners={
             rail.place.key: sorted(other.node for other in evidence.passed_with(rail)) for rail in good
         },
         failing=[rail.place.key for rail in rails if rail in evidence.failures and rail not in good],
-        has_passed=bool(good) and good == rails,
+        has_passed=bool(good) and good == rails and not is_inconsistent,
         search=reach.search_of(node) if reach else None,
+        is_inconsistent=is_inconsistent,
     )
 
 
@@ -79,7 +83,7 @@ def ended(before: LastCheck | None, outcome: Outcome, now: float, *, is_marked: 
     """Note a check's outcome. One that showed nothing of the node leaves its failures as they were."""
     last = _at(before, now)
     failures = last.failures
-    if outcome.failing:
+    if outcome.failing or outcome.is_inconsistent:
         failures += 1
     elif outcome.has_passed:
         failures = 0
