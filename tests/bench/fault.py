@@ -8,6 +8,7 @@ on each, the nodes are made anew. No flow leads into the broken NIC, so one node
 """
 
 import argparse
+import json
 import os
 import statistics
 import sys
@@ -33,6 +34,15 @@ def renew(fabric: GuestFabric) -> None:
     wait_for(fabric.have_all_rails_passed, "every rail to pass", PATIENCE, interval=0.5)
 
 
+def await_label(fabric: GuestFabric, node: str) -> None:
+    """Wait until a node is labelled as not healthy. If it never is, show how far the agents and the operator got."""
+    try:
+        wait_for(lambda: fabric.labels(node).get("healthy") == "false", "the label", PATIENCE, interval=0.2)
+    except TimeoutError:
+        print(json.dumps(fabric.reports()[node], indent=2), fabric.logs(), sep="\n", file=sys.stderr)
+        raise
+
+
 def time_to_name(fabric: GuestFabric, node: str, nic: str, random: Random) -> float:
     reports = fabric.await_rest()
     assert all(report["status"]["healthy"] for report in reports.values())
@@ -42,9 +52,7 @@ def time_to_name(fabric: GuestFabric, node: str, nic: str, random: Random) -> fl
         time.sleep(random.uniform(0, READING_SECONDS))
         began = time.monotonic()
         with fabric.broken(black_hole(nic)):
-            wait_for(
-                lambda: fabric.labels(node).get("healthy") == "false", "the label", PATIENCE, interval=0.2
-            )
+            await_label(fabric, node)
             seconds = time.monotonic() - began
             assert marks(fabric.await_rest()) == {node: ("PeerUnreachable", [nic], True)}
     return seconds

@@ -140,6 +140,10 @@ def test_a_black_hole_is_named_and_its_mark_goes_by_itself(fabric):
         fabric.start_operator("--link-checks", "--link-check-interval=10s")
         await_healthy(fabric, "node-1")
         fabric.start_operator("--link-checks")
+    # The partners' own transfers to that NIC ran out of retries, and no job's did.
+    for node in ("node-2", "node-3"):
+        history = fabric.reports()[node]["status"]["history"]
+        assert not [entry for entry in history if "retry_exceeded_err" in entry["message"]]
     assert_history_tells(
         fabric,
         "node-1",

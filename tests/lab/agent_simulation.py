@@ -1,7 +1,8 @@
 """The agent's decisions on a sysfs tree, with simulated time and with scripted answers in place of workers."""
 
 import json
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -18,11 +19,13 @@ from gpurdma.agent.reporting import Report
 from gpurdma.agent.settings import AgentSettings
 from gpurdma.agent.storing import encode, read_status, recall
 from gpurdma.agent.tracker import DueProbe, Tracker
+from gpurdma.agent.watching.breakdowns import probe_results
 from gpurdma.agent.watching.clock import Moment
 from gpurdma.agent.watching.readings import LogReading
 from gpurdma.agent.watching.transport import COUNTERS_LAG_SECONDS
 from gpurdma.host.scanning import scan
 from gpurdma.model.allocations import Allocations
+from gpurdma.model.failure import Failure
 from gpurdma.model.labels import FAULT_LABEL, labels_for
 from gpurdma.model.resource import Spec, Status
 from gpurdma.probe.messages import slot
@@ -115,10 +118,10 @@ class Simulation:
             self.tracker.see_allocations(self._allocations())
             while job := self.tracker.due_probe(self.spec, self.now):
                 self.tracker.watcher.begin_test(job.nics)
-                fresh = self._probe(job)
+                fresh, failed_connections = self._probe(job)
                 self._look()
                 self.tracker.finish(job, fresh, self.now, self.wall)
-                self._end_test()
+                self._end_test(probe_results(fresh), failed_connections)
                 self._publish(waiting=True)
             self._publish(waiting=False)
             if self.now >= end:
@@ -146,12 +149,13 @@ class Simulation:
         results = [("check-1", nic, error is None, error) for nic, error in errors.items()]
         self.tracker.see_link_results([(nic, passed) for _, nic, passed, _ in results], self.wall)
         self.tracker.watcher.see_link_results(results, self.moment)
-        self._end_test()
+        self._end_test(errors, Counter(nic for nic, error in errors.items() if error))
         return self.run()
 
-    def _end_test(self) -> None:
+    def _end_test(self, used: Collection[str], failed_connections: Counter[str]) -> None:
         """Here a test takes no time, and the counters do not lag behind it."""
-        self.tracker.watcher.end_test(Moment(self.now - COUNTERS_LAG_SECONDS, self.wall))
+        long_enough_ago = Moment(self.now - COUNTERS_LAG_SECONDS, self.wall)
+        self.tracker.watcher.end_test(used, failed_connections, long_enough_ago)
         self.watch()
 
     def watch(self) -> None:
@@ -182,14 +186,21 @@ class Simulation:
             if self.labels[-1:] != [labels_for(report)]:
                 self.labels.append(labels_for(report))
 
-    def _probe(self, job: DueProbe) -> Status:
+    def _probe(self, job: DueProbe) -> tuple[Status, Counter[str]]:
         usable = {nic.name for nic in job.planned.nics or () if nic.testable}
         pairs = [pair for pair in job.planned.pairs or () if pair.nic in usable]
         tried = {gpu: [pair.nic for pair in pairs if pair.gpu == gpu] for gpu in job.gpus}
         records = {gpu: self._worker(gpu, nics, job.restraint) for gpu, nics in tried.items()}
         self.during_probe()
         fresh = self.extras(with_records(job.planned, records, tried))
-        return fresh.but(gpus=[g.but(probed_at=g.probed_at and self.wall) for g in fresh.gpus or ()])
+        failed_connections = Counter(
+            name.split()[-1]
+            for record in records.values()
+            for name, answer in record.answers.items()
+            if Failure(answer.get("error", "")).is_of_a_transfer
+        )
+        gpus = [gpu.but(probed_at=gpu.probed_at and self.wall) for gpu in fresh.gpus or ()]
+        return fresh.but(gpus=gpus), failed_connections
 
     def _worker(self, gpu: str, nics: list[str], restraint: Restraint) -> Record:
         self.asked.append((self.now, gpu))

@@ -275,7 +275,7 @@ class Agent:
             if self._sysfs.is_up_to_date:
                 self._sysfs.ask()
                 # What the counters show by now is none of this work's doing.
-                self._watch.read_by(now)
+                self._watch.read_at(now)
                 self._wake()
             return
         # A worker would hold the driver open, and with that fail an upgrade that has just begun.
@@ -291,10 +291,10 @@ class Agent:
         self._sysfs.ask()
 
     def _finish_work(self, at: Moment) -> None:
-        if self._unfinished:
-            self._users.end_test(self._unfinished(), at.seconds)
-        self._tracker.watcher.end_test(at)
-        self._watch.read_by(at.seconds + COUNTERS_LAG_SECONDS)
+        used = self._unfinished() if self._unfinished else ()
+        self._users.end_test(used, at.seconds)
+        self._tracker.watcher.end_test(used, self._prober.supervisor.take_failed_connections(), at)
+        self._watch.read_at(at.seconds + COUNTERS_LAG_SECONDS)
         self._work = None
         self._unfinished = None
         self._unknown_waits_until = 0

@@ -36,6 +36,7 @@ class Watch:
         self._watcher = watcher
         self._look_interval = look_interval
         self._next_reading = 0.0
+        self._asked_times: list[float] = []
         self._next_full_reading = 0.0
         self._reads_everything = True
         self._has_the_ways = False
@@ -58,16 +59,20 @@ class Watch:
     @property
     def next_time(self) -> float:
         """When there is next something to do, unless an answer comes first."""
-        return min(self._next_reading, self._ports.deadline, self._log.deadline, self._pcie.deadline)
+        return min(self._next_due, self._ports.deadline, self._log.deadline, self._pcie.deadline)
 
-    def read_by(self, time: float) -> None:
-        """Have a reading begin at this time at the latest."""
-        self._next_reading = min(self._next_reading, time)
+    @property
+    def _next_due(self) -> float:
+        return min([self._next_reading, *self._asked_times])
+
+    def read_at(self, time: float) -> None:
+        """Have a reading begin at this time. One that begins earlier does not stand for it."""
+        self._asked_times.append(time)
 
     def turn(self, at: Moment) -> bool:
         """Begin the readings that are due, take in those that have ended, and say whether there were any."""
         now = at.seconds
-        if now >= self._next_reading:
+        if now >= self._next_due:
             self._ask(now)
         pcie = self._pcie.poll(now)
         self._has_the_ways = self._has_the_ways or pcie is not None
@@ -88,6 +93,7 @@ class Watch:
 
     def _ask(self, now: float) -> None:
         self._next_reading = now + min(READING_SECONDS, self._look_interval)
+        self._asked_times = [time for time in self._asked_times if time > now]
         self._reads_everything = now >= self._next_full_reading
         if self._reads_everything:
             self._next_full_reading = now + self._look_interval

@@ -2,6 +2,8 @@
 
 import errno
 
+from gpurdma.model.vocabulary import NO_COMPLETION
+
 _KERNEL_ENOTSUPP = 524
 
 
@@ -11,6 +13,11 @@ class Failure(Exception):
     def __init__(self, symbol: str) -> None:
         super().__init__(symbol)
         self.symbol = symbol
+
+    @property
+    def is_of_a_transfer(self) -> bool:
+        """Whether the NIC took a request, and failed it or never completed it."""
+        return self.symbol == NO_COMPLETION or self.symbol.startswith("IBV_WC_")
 
 
 def errno_symbol(number: int) -> str:

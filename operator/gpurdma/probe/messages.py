@@ -144,6 +144,8 @@ class Event(TypedDict, total=False):
     """A stream is about to start on this NIC. The prober answers whether every GPU that it serves is free."""
     wrong_bytes: dict[str, Route]
     """The NIC and the route of a stream that arrived wrong."""
+    failed_connections: dict[str, int]
+    """The NIC of a transfer that has failed, and how many connections may have run out of retries with it."""
     end: EndReport
     free: bool
     """The task is done and nothing is held. The worker waits for another, or to be ended."""

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -100,6 +101,7 @@ class Supervisor:
         self._stuck: list[subprocess.Popen[bytes]] = []
         self._closed = False
         self._keeps_workers = False
+        self._failed_connections: Counter[str] = Counter()
         self._parent = ThreadPoolExecutor(1, thread_name_prefix="workers")
         """The kernel kills a worker when the thread that started it ends, so those that may be kept start here."""
 
@@ -153,6 +155,13 @@ class Supervisor:
                 return signal.Signals(-worker.returncode).name
         return None if worker.returncode == 0 else words.CRASHED
 
+    def take_failed_connections(self) -> Counter[str]:
+        """Give, for each NIC, how many connections of any worker have failed since the last call."""
+        with self._lock:
+            failed = self._failed_connections
+            self._failed_connections = Counter()
+        return failed
+
     def _take_worker(self) -> subprocess.Popen[bytes]:
         if self._waiting:
             return self._waiting.pop()
@@ -179,6 +188,8 @@ class Supervisor:
                 were_ready = pipes.serve(0 if is_overdue or has_ended else 0.1)
                 for event in pipes.take_events():
                     is_free = "free" in event
+                    with self._lock:
+                        self._failed_connections.update(event.get("failed_connections", {}))
                     reply = on_event(event)
                     if not event.keys().isdisjoint(QUESTIONS):
                         pipes.answer(reply)

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from gpurdma.agent.watch import READING_SECONDS, Watch
 from gpurdma.model.resource import Spec
 from gpurdma.model.watching import ClearRequest
 from tests.lab.agent_simulation import HOUR, MINUTE, failure
@@ -103,14 +104,53 @@ def test_errors_during_our_check_ask_only_if_they_cannot_be_its_own(node, signal
     assert bool(told(node.report, "TransportErrors")) == (error is None)
 
 
+def test_a_job_that_dies_while_our_own_transfer_fails_asks(node, signals):
+    report = node.check(lambda: signals.add("mlx5_0", GAVE_UP, 3), mlx5_0="IBV_WC_RETRY_EXC_ERR")
+    assert request(report) == ("TransportErrors", ["mlx5_0"])
+    assert [entry.count for entry in told(report, "TransportErrors")] == [2]
+
+
+@pytest.mark.parametrize("dying_jobs", [0, 1])
+def test_our_failure_with_a_bad_partner_hides_no_job_that_dies_after_the_next_round(
+    node, signals, dying_jobs
+):
+    watcher = node.tracker.watcher
+    for failed_connections in (1, 1, 0):
+        watcher.begin_test(["mlx5_0"])
+        signals.add("mlx5_0", GAVE_UP, failed_connections)
+        node.now += 1
+        watcher.end_test(["mlx5_0"], {"mlx5_0": failed_connections}, node.moment)
+        node.watch()
+    signals.add("mlx5_0", GAVE_UP, dying_jobs)
+    assert bool(request(node.run(30))) == bool(dying_jobs)
+
+
+def test_a_reading_within_the_counters_lag_does_not_replace_the_one_after_it(node):
+    watch = Watch(
+        node.tracker.watcher, node.tree.root, lambda: None, look_interval=30, timeout=60, read_timeout=60
+    )
+    watch.read_at(node.now + 2)
+    watch.turn(node.moment)
+    assert watch.next_time == node.now + 2
+    node.now += 2
+    watch.turn(node.moment)
+    assert watch.next_time == node.now + READING_SECONDS
+
+
 def test_errors_of_a_rail_that_our_check_does_not_use_ask(node, signals):
     report = node.check(lambda: signals.add("mlx5_1", TIMEOUTS), mlx5_0="IBV_WC_RETRY_EXC_ERR")
     assert request(report) == ("TransportErrors", ["mlx5_1"])
 
 
-def test_a_probes_own_retries_ask_for_nothing(node, signals):
-    node.script = lambda gpu, test, nic: failure("write", "IBV_WC_RETRY_EXC_ERR") if nic == "mlx5_0" else None
-    node.during_probe = lambda: signals.add("mlx5_0", GAVE_UP)
+@pytest.mark.parametrize("failing", [("control", "dmabuf", "peermem"), ("peermem",)])
+def test_a_probes_own_retries_ask_for_nothing(node, signals, failing):
+    def script(_gpu, test, nic):
+        if nic != "mlx5_0" or test not in failing:
+            return None
+        signals.add(nic, GAVE_UP)
+        return failure("write", "IBV_WC_RETRY_EXC_ERR")
+
+    node.script = script
     node.spec = Spec(probe_request="1")
     assert request(node.run(2 * MINUTE)) is None
 

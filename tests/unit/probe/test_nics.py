@@ -41,6 +41,16 @@ def test_in_a_vrf_jobs_get_the_routable_gid_and_not_the_one_that_looped_back(rig
     assert {advice.env.get("NCCL_IB_GID_INDEX") for advice in status.advice} - {None} == {str(for_jobs)}
 
 
+@pytest.mark.parametrize(("table", "failed_connections"), [("lLDA", {"mlx5_0": 1}), ("lLA", {})])
+def test_a_probe_that_passes_owns_up_to_a_gid_that_got_no_answer(
+    rig, prober, planned, table, failed_connections
+):
+    rig.standins.set(kind="roce", gids=table)
+    assert prober.run(planned).nics[0].control == MOVED
+    assert prober.supervisor.take_failed_connections() == failed_connections
+    assert not prober.supervisor.take_failed_connections()
+
+
 def show_gids(rig, *indexes):
     for index in range(16):
         gid = f"0000:0000:0000:0000:0000:{'ffff:c000:0201' if index in indexes else '0000:0000:0000'}"

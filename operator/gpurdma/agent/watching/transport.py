@@ -3,7 +3,7 @@
 None of them is a fault: a peer that merely exits causes retries on a sound port. Only a link check decides.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -52,60 +52,57 @@ def entries(grown_by_nic: Mapping[str, Mapping[str, int]], wall: datetime, note:
 
 
 @dataclass
-class _Test:
-    """Our own transfers on one rail, from their start until its counters have shown them."""
+class _Tests:
+    """Our own transfers on one rail, from the first one's start until its counters have shown the last."""
 
     over_at: float = inf
-    passed: bool | None = None
-    was_idle: bool = False
-    grown: dict[str, int] = field(default_factory=dict)
+    was_used: bool = False
+    failed_connections: int = 0
+    grown: Counter[str] = field(default_factory=Counter)
 
 
 class OwnTraffic:
     """Sets aside what a rail's counters show while a probe or a check uses it, until it is known how that ended."""
 
     def __init__(self) -> None:
-        self._tests: dict[DeviceId, _Test] = {}
+        self._tests: dict[DeviceId, _Tests] = {}
+        self._running: Mapping[str, DeviceId] = {}
 
-    def begin(self, rails: Collection[DeviceId]) -> None:
-        for rail in rails:
-            test = self._tests.setdefault(rail, _Test())
-            test.over_at = inf
-            test.was_idle = False
+    def begin(self, rails: Mapping[str, DeviceId]) -> None:
+        """`rails` are by the names of their NICs."""
+        self._running = rails
+        for rail in rails.values():
+            self._tests.setdefault(rail, _Tests()).over_at = inf
 
-    def see_result(self, rail: DeviceId, *, passed: bool) -> None:
-        if test := self._tests.get(rail):
-            test.passed = passed and test.passed is not False
-
-    def see_no_traffic(self, rail: DeviceId) -> None:
-        """Take in that a rail was not used after all, as by a probe that left its GPU alone."""
-        if (test := self._tests.get(rail)) and test.passed is None:
-            test.was_idle = True
-
-    def end(self, now: float) -> None:
-        for test in self._tests.values():
-            test.over_at = min(test.over_at, now + COUNTERS_LAG_SECONDS)
+    def end(self, used: Collection[str], failed_connections: Mapping[str, int], now: float) -> None:
+        """Take in what the test has done on each NIC. A probe that leaves a GPU alone may not use its rails."""
+        for nic, rail in self._running.items():
+            tests = self._tests[rail]
+            tests.over_at = now + COUNTERS_LAG_SECONDS
+            tests.was_used |= nic in used
+            tests.failed_connections += failed_connections.get(nic, 0)
+        self._running = {}
 
     def sort(
         self, rail: DeviceId, grown: Mapping[str, int], now: float
     ) -> tuple[Mapping[str, int], Mapping[str, int]]:
         """Split a reading's growth into that of others, and what may be either's.
 
-        Transfers that passed never ran out of retries, so that was a job. Their timeouts may be ours, and a job's go on
-        after the test. Transfers that failed explain everything, and their failure is looked into anyway.
+        A connection runs out of retries only once, so any more than ours that failed were a job's. That is all that a
+        dead job ever shows. Timeouts cannot be told apart, but a job's go on after the test or end in that way.
         """
-        test = self._tests.get(rail)
-        if test is None:
+        tests = self._tests.get(rail)
+        if tests is None:
             return grown, {}
-        for path, amount in grown.items():
-            test.grown[path] = test.grown.get(path, 0) + amount
-        if now < test.over_at:
+        tests.grown.update(grown)
+        if now < tests.over_at:
             return {}, {}
         del self._tests[rail]
-        if test.was_idle:
-            return test.grown, {}
-        if not test.passed:
-            return {}, {}
-        if gave_up := of_signal(test.grown, "gave up"):
-            return gave_up, {}
-        return {}, of_signal(test.grown, "timeout")
+        ours = tests.failed_connections
+        if not tests.was_used and not ours:
+            return tests.grown, {}
+        gave_up = of_signal(tests.grown, "gave up")
+        of_others = {path: count - ours for path, count in gave_up.items() if count > ours}
+        if of_others or ours:
+            return of_others, {}
+        return {}, of_signal(tests.grown, "timeout")

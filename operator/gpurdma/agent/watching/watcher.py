@@ -248,31 +248,26 @@ class Watcher:
 
     def begin_test(self, nics: Collection[str]) -> None:
         """Take in that a probe or a check begins to use these NICs."""
-        used = [rail.id for rail in self.rails if rail.nic.name in nics]
+        used = {rail.nic.name: rail.id for rail in self.rails if rail.nic.name in nics}
         self._own_traffic.begin(used)
-        self._under_test = set(used)
+        self._under_test = set(used.values())
 
-    def end_test(self, at: Moment) -> None:
-        self._own_traffic.end(at.seconds)
+    def end_test(self, used: Collection[str], failed_connections: Mapping[str, int], at: Moment) -> None:
+        """Take in which NICs the test did use, and how many of its connections have failed on each."""
+        self._own_traffic.end(used, failed_connections, at.seconds)
 
     def see_probe(self, fresh: Observations) -> None:
         """Take in a probe's results, which end what was held against each rail that passed."""
         results = breakdowns.probe_results(fresh)
         for rail in self.rails:
-            passed = results.get(rail.nic.name)
-            if passed is None:
-                self._own_traffic.see_no_traffic(rail.id)
-                continue
-            self._own_traffic.see_result(rail.id, passed=passed)
-            if passed and rail.id in self._under_test:
+            if results.get(rail.nic.name) and rail.id in self._under_test:
                 self._records[rail.id] = breakdowns.mended(self._records[rail.id])
 
     def see_link_results(self, results: Sequence[tuple[str, str, bool, str | None]], at: Moment) -> None:
         """Take in how a check's links ended, each as the check, the NIC, whether it passed, and its error."""
         ids = {rail.nic.name: rail.id for rail in self.rails}
-        for _, nic, passed, _ in results:
+        for _, nic, _, _ in results:
             if device := ids.get(nic):
-                self._own_traffic.see_result(device, passed=passed)
                 self._records[device] = self._records[device].but(wish=None, is_requested=False)
         self._tell(of_check(results, at.wall))
 

@@ -41,7 +41,6 @@ _FEWEST_PACKETS = 1000
 """A slow link has its figure within three hundred, among which even a loss of 3% can leave too few gaps to tell."""
 _CHANCE_RETRANSMISSIONS = 2
 """So few would weigh too much in a short stream."""
-_WIRE_ERRORS = ("IBV_WC_", words.NO_COMPLETION, words.MISMATCH)
 
 
 def _bytes_of(seed: str) -> bytes:
@@ -90,7 +89,11 @@ class LinkEnd:
         self._attempt(work)
 
     def send(self) -> None:
-        self._attempt(self._send)
+        def work() -> None:
+            with self._nic.owning_up_to_failures(self._endpoint):
+                self._send()
+
+        self._attempt(work)
 
     def close(self) -> None:
         """Check that the GPU and the port have stayed idle, and tell what the port has counted.
@@ -123,7 +126,9 @@ class LinkEnd:
         try:
             work()
         except Failure as failure:
-            on_the_wire = self._stage == "connect" or failure.symbol.startswith(_WIRE_ERRORS)
+            on_the_wire = (
+                self._stage == "connect" or failure.is_of_a_transfer or failure.symbol == words.MISMATCH
+            )
             self.report.update({"stage": self._stage if on_the_wire else "local", "error": failure.symbol})
 
     def _require_idle(self) -> None:

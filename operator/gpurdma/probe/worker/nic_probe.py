@@ -102,7 +102,18 @@ class NicProbe:
             self._journal.reach("connect")
             here.connect(there.endpoint_address)
             there.connect(here.endpoint_address)
-            yield here, there
+            with self.owning_up_to_failures(here):
+                yield here, there
+
+    @contextmanager
+    def owning_up_to_failures(self, endpoint: Endpoint) -> Iterator[None]:
+        """Tell of a transfer that fails. The port counts it too, and the agent must not take it for a job's."""
+        try:
+            yield
+        except Failure as failure:
+            if failure.is_of_a_transfer:
+                self._journal.tell({"failed_connections": {self._target["nic"]: endpoint.queue_pairs}})
+            raise
 
     def _round_trip(self, buffer: Buffer, region: Region) -> None:
         """Have the NIC write the buffer's first half and read its second. Then both sides must hold the same."""

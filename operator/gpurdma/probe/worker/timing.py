@@ -63,11 +63,6 @@ class LinkWatch:
             self.degraded = [link._asdict() for link in training.degraded_on_card(self._gpu, self._functions)]
 
 
-def _is_the_rails_doing(failure: Failure) -> bool:
-    """Say whether the NIC took a stream's requests, and failed them or never completed them."""
-    return failure.symbol == words.NO_COMPLETION or failure.symbol.startswith("IBV_WC_")
-
-
 class Timing:
     """Streams from the second half of one buffer into its first, on one rail after another."""
 
@@ -108,7 +103,7 @@ class Timing:
                 if failure.symbol == words.MISMATCH:
                     self._journal.tell({"wrong_bytes": {nic: route}})
                     continue
-                if not _is_the_rails_doing(failure):
+                if not failure.is_of_a_transfer:
                     raise
                 rates = Rates(write=None, read=None, error=failure.symbol)
             if not quiet_ports([port], SHORT_WATCH_SECONDS, after_our_stream=True):
