@@ -110,7 +110,8 @@ class ImaginedCluster:
     def _conclude(self, hosts: dict[str, Host], evidence: LinkEvidence, past: Past) -> None:
         weighed = grounds.Grounds(evidence, past)
         earlier = {name: host.mark for name, host in hosts.items() if host.mark}
-        marks = earlier | mark_nodes(_CHECK, conclude(evidence), earlier, {}, weighed.sure_nics()).changes
+        conclusion = conclude(evidence, strangers=weighed.strangers())
+        marks = earlier | mark_nodes(_CHECK, conclusion, earlier, {}, weighed.sure_nics()).changes
         for name, host in hosts.items():
             host.mark = marks.get(name)
             outcome = records.outcome_of(evidence, name, weighed.reach)

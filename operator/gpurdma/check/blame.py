@@ -1,7 +1,7 @@
 """The one function from a check's evidence to its result."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -252,7 +252,7 @@ def _rails_fail(node: CheckedNode, nics: Sequence[str]) -> str:
     return f"{joined(nics)} of {node.name} {verb}"
 
 
-def _widespread(evidence: LinkEvidence) -> set[str]:
+def _widespread(evidence: LinkEvidence, strangers: Collection[RailId]) -> set[str]:
     """Find the codes that over half of the joined nodes share.
 
     Undecided rails count too: where most nodes fail, too few are left to speak against them all.
@@ -260,8 +260,10 @@ def _widespread(evidence: LinkEvidence) -> set[str]:
     joined_nodes = {rail.node for rail in evidence.histories}
     failing = defaultdict(set)
     for rail, failures in evidence.failures.items():
+        if rail in evidence.good or rail in strangers:
+            continue
         for partner, failure in failures.items():
-            if rail not in evidence.good and partner not in evidence.at_fault:
+            if partner not in evidence.at_fault:
                 failing[failure.cause.code].add(rail.node)
     codes = {code for code, nodes in failing.items() if len(nodes) > len(joined_nodes) / 2}
     if causes.UNREACHABLE.code in codes:
@@ -270,8 +272,14 @@ def _widespread(evidence: LinkEvidence) -> set[str]:
     return codes
 
 
-def conclude(evidence: LinkEvidence, unfinished: str | None = None) -> Conclusion:
-    """Draw a check's result from its evidence. `unfinished` says why rounds were left out, which is never a pass."""
+def conclude(
+    evidence: LinkEvidence, unfinished: str | None = None, strangers: Collection[RailId] = ()
+) -> Conclusion:
+    """Draw a check's result from its evidence.
+
+    `unfinished` says why rounds were left out, which is never a pass. `strangers` are rails that may be on another
+    fabric than their partners, so their failures make no fault widespread.
+    """
     blamer = _Blamer(evidence)
     results = [blamer.judge_node(evidence.nodes[name]) for name in sorted(evidence.nodes, key=natural)]
     notices = [notice for against_one in blamer.blamed.values() for notice in against_one]
@@ -279,7 +287,7 @@ def conclude(evidence: LinkEvidence, unfinished: str | None = None) -> Conclusio
     notices += blamer.judge_fabric()
     if unfinished:
         notices.append(causes.notice(causes.NOT_TESTED, unfinished, [], merge_key="unfinished"))
-    return Conclusion(summed_up(results, notices), dict(blamer.blamed), _widespread(evidence))
+    return Conclusion(summed_up(results, notices), dict(blamer.blamed), _widespread(evidence, strangers))
 
 
 def refusal(why: str) -> CheckStatus:

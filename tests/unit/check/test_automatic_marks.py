@@ -21,6 +21,9 @@ def booted(sizes, rails, random=None):
     fabric_of = {member.name: fabric for member, fabric in zip(members, fabrics, strict=True)}
     cluster = ImaginedCluster(members, Fabric(apart=lambda one, other: fabric_of[one] != fabric_of[other]))
     cluster.fabric_of = fabric_of
+    cluster.fabrics = [
+        [name for name in fabric_of if fabric_of[name] == index] for index in range(len(sizes))
+    ]
     cluster.ask(cluster.hosts, "Boot")
     cluster.settle()
     return cluster
@@ -51,31 +54,47 @@ def test_a_node_that_has_passed_in_its_own_fabric_is_not_marked_among_strangers(
     assert cluster.ever_marked == set()
 
 
-def moved_apart(seed, choose):
-    """Some nodes of a fabric that has worked for half a day are cabled to another, and boot there."""
+@pytest.mark.parametrize("seed", range(16))
+def test_nobody_is_marked_when_half_of_a_fabric_is_moved_to_another(seed):
     random = Random(seed)
     size = random.choice([8, 16, 30])
     cluster = booted([size, 6], random.choice([1, 2]))
     cluster.wait(12 * HOUR, step=3 * HOUR)
-    moved = choose(random, list(cluster.hosts)[:size])
+    moved = random.sample(cluster.fabrics[0], size // 2)
     cluster.fabric_of |= dict.fromkeys(moved, 1)
     cluster.ask(moved, "Boot")
     cluster.settle()
     cluster.wait(12 * HOUR, step=HOUR)
-    return cluster, moved
-
-
-@pytest.mark.parametrize("seed", range(16))
-def test_nobody_is_marked_when_half_of_a_fabric_is_moved_to_another(seed):
-    cluster, _ = moved_apart(seed, lambda random, names: random.sample(names, len(names) // 2))
     assert cluster.ever_marked == set()
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_node_that_is_moved_alone_finds_its_new_fabric_by_itself(seed):
-    cluster, moved = moved_apart(seed, lambda random, names: [random.choice(names)])
-    assert cluster.marks == {}
-    assert cluster.ever_marked <= set(moved)
+@pytest.mark.parametrize("seed", range(24))
+def test_a_node_that_is_moved_alone_finds_its_new_fabric_and_is_never_marked(seed):
+    random = Random(seed)
+    sizes = [random.choice([8, 16, 30, 60]), random.choice([1, 2, 3, 6])]
+    cluster = booted(sizes, random.choice([1, 2]), random if seed % 2 else None)
+    cluster.wait(12 * HOUR, step=3 * HOUR)
+    moved = random.choice(cluster.fabrics[0])
+    cluster.fabric_of[moved] = 1
+    cluster.ask([moved], "Boot")
+    cluster.wait(3 * HOUR, step=HOUR)
+    assert cluster.ever_marked == set()
+    assert cluster.hosts[moved].last.partners_at("0.0")[0] in cluster.fabrics[1]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_nodes_of_twenty_other_fabrics_do_not_hide_a_bad_rail(seed):
+    random = Random(seed)
+    sizes = [random.choice([4, 5, 9]), *(random.choice([1, 1, 2, 4]) for _ in range(20))]
+    cluster = booted(sizes, random.choice([1, 2]))
+    cluster.wait(6 * HOUR, step=3 * HOUR)
+    # A node gets a second check only once in ten minutes.
+    cluster.now += 601
+    bad = random.choice(cluster.fabrics[0])
+    cluster.fabric.faults[bad, "mlx5_0"] = "black hole"
+    cluster.ask([bad], "RailUp")
+    cluster.settle()
+    assert (cluster.marks, cluster.ever_marked) == ({bad: ["mlx5_0"]}, {bad})
 
 
 def test_a_node_whose_agent_has_seen_errors_is_marked_by_its_first_check():
@@ -94,7 +113,7 @@ def test_one_bad_rail_among_four_or_more_joined_nodes_is_marked_alone_and_at_onc
     others = random.choice([[], [], [1], [2, 5]])
     cluster = booted([random.choice([4, 4, 5, 9, 40]), *others], rails, random if seed % 2 else None)
     cluster.wait(48 * HOUR if others and seed % 2 else HOUR, step=3 * HOUR)
-    joined = [name for name, fabric in cluster.fabric_of.items() if fabric == 0]
+    joined = cluster.fabrics[0]
     bad = random.choice(joined)
     nic = f"mlx5_{random.randrange(rails)}"
     cluster.fabric.faults[bad, nic] = random.choice(FAULTS)

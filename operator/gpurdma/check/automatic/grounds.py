@@ -33,12 +33,18 @@ class Grounds:
                 sure[rail.node].add(self._evidence.rail(rail).nic)
         return dict(sure)
 
+    def strangers(self) -> set[RailId]:
+        """Give the rails that may have failed only because nobody of their own fabric is here."""
+        return set(filter(self.reach.is_among_strangers, self._evidence.failures))
+
     def next_round(self) -> pairing.Round:
         """Give each node that has something to show or to learn its best free partner, and join all their rails."""
         evidence = self._evidence
         suspects = [rail for rail in sorted(evidence.failures) if rail not in evidence.good]
         # A node that merely had a bad partner goes first: it cannot speak against that one until it has passed.
-        suspects.sort(key=lambda rail: rail in evidence.at_fault)
+        # Strangers go last, as many of them would use up every partner in every round.
+        strangers = self.strangers()
+        suspects.sort(key=lambda rail: (rail in strangers, rail in evidence.at_fault))
         wishes = [(rail, self._partners_for(rail)) for rail in suspects]
         wishes += [
             (rail, self._other_islands(rail)) for rail in sorted(evidence.good) if self._is_lonely(rail)
@@ -90,9 +96,11 @@ class Grounds:
         )
         tried = list(evidence.tried_with(rail))
         strangers = [other for other in untried if not self._islands.joins(other, tried)]
+        # One that reaches nobody here either is the likeliest to share another fabric with it.
+        strangers.sort(key=lambda other: other in evidence.good)
         if self._has_witnesses(rail):
             # A stranger may be on its fabric even so. One that reaches nobody else gets a round only in a later check.
-            is_thorough = self._has_failed_before(rail)
+            is_thorough = self._has_failed_before(rail.node)
             yield from (other.node for other in strangers if is_thorough or other in evidence.good)
             return
         yield from (other.node for other in untried if self.reach.includes(rail, other))
@@ -101,10 +109,11 @@ class Grounds:
         if len(witnesses) >= PARTNERS_TO_BLAME:
             yield from (other.node for other in witnesses if other in able)
             return
-        yield from (other.node for other in sorted(strangers, key=lambda other: other in evidence.good))
+        yield from (other.node for other in strangers)
 
-    def _has_failed_before(self, rail: RailId) -> bool:
-        last = self._past.records.get(rail.node)
+    def _has_failed_before(self, node: str) -> bool:
+        """Say whether a node has failed its last check, so that this one has nodes from all over its pool."""
+        last = self._past.records.get(node)
         return bool(last and last.failures)
 
     def _has_witnesses(self, rail: RailId) -> bool:
@@ -120,7 +129,7 @@ class Grounds:
         A first failure brings a second check at once, with nodes from all over the pool. A rail does without it only
         where its own agent has seen errors, and its own partners are here.
         """
-        if self._past.is_final or self._has_failed_before(rail):
+        if self._past.is_final or self._has_failed_before(rail.node):
             return False
         last = self._past.records.get(rail.node)
         has_seen_errors = last and any(one.reason == Reason.ERRORS for one in last.served)

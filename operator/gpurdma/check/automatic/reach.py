@@ -58,13 +58,18 @@ class Reach:
 
     def includes(self, rail: RailId, other: RailId) -> bool:
         """Say whether a rail should reach another."""
-        if self._has_passed_before(rail):
-            known = (RailId(name, rail.place) for name in self.acquaintances(rail))
-            if self.islands.joins(other, known):
-                return True
+        if self._has_passed_before(rail) and self._is_known_to(rail, other):
+            return True
         if self._past.are_more_coming or not self._searches(rail) or self.left_to_search(rail):
             return False
         return self._are_joined(rail.node, other.node)
+
+    def is_among_strangers(self, rail: RailId) -> bool:
+        """Say whether nothing shows that a rail should reach any of those that it has failed with."""
+        others = self._evidence.failed_with(rail)
+        if self._has_passed_before(rail):
+            return not any(self._is_known_to(rail, other) for other in others) and not self._searches(rail)
+        return not any(self._are_joined(rail.node, other.node) for other in others)
 
     def left_to_search(self, rail: RailId) -> list[str]:
         """List the nodes, in their order, that a rail might still reach. It is empty for a rail that does not search."""
@@ -93,26 +98,31 @@ class Reach:
     def _has_passed_before(self, rail: RailId) -> bool:
         return self._evidence.rail(rail).nic in self._past.passed.get(rail.node, ())
 
+    def _is_known_to(self, rail: RailId, other: RailId) -> bool:
+        """Say whether another rail is one of this one's acquaintances, or reaches one in this check."""
+        return self.islands.joins(other, (RailId(name, rail.place) for name in self.acquaintances(rail)))
+
     def _are_joined(self, node: str, other: str) -> bool:
         """Say whether any rail leads from one node to another in this check."""
         places = self._evidence.nodes[node].rails
         return any(self.islands.joins(RailId(other, place), [RailId(node, place)]) for place in places)
 
     def _searches(self, rail: RailId) -> bool:
-        """Say whether a rail fails where its node's other rails pass, and has no partners of its own to go back to.
+        """Say whether a rail has lost its own partners, or has had none and fails where its node's other rails pass.
 
-        Where those are merely away, or its only one has broken, it is sound although it reaches nobody.
+        Where its partners are merely away, or its only one has broken, it is sound although it reaches nobody.
         """
         evidence = self._evidence
         if rail not in evidence.at_fault:
             return False
-        if not any(self._are_joined(rail.node, other.node) for other in evidence.failed_partners(rail)):
-            return False
-        lost = {other.node for other in evidence.failed_with(rail)}.intersection(self.acquaintances(rail))
-        has_partners = self._has_passed_before(rail) and self.earlier_partners(rail)
-        if has_partners and len(lost) < PARTNERS_TO_BLAME:
-            return False
-        return rail.node in self._candidates
+        if self._has_passed_before(rail) and self.earlier_partners(rail):
+            lost = {other.node for other in evidence.failed_with(rail)}.intersection(self.acquaintances(rail))
+            is_astray = len(lost) >= PARTNERS_TO_BLAME
+        else:
+            is_astray = any(
+                self._are_joined(rail.node, other.node) for other in evidence.failed_partners(rail)
+            )
+        return is_astray and rail.node in self._candidates
 
     def _not_ruled_out(self, rail: RailId) -> list[str]:
         """Take from a rail's search the nodes that it has tried, and the circles of those that work and fail with it."""

@@ -1,8 +1,9 @@
 """Where in a pool a rail that reaches nobody may still have its fabric.
 
 Some rails may join all nodes, and others only those of a rack. So a rail that fails with nodes which its neighbours
-reach may be sound, and merely among strangers. Only a search of the whole pool can tell. That need not try every node:
-a *circle* is all nodes that earlier checks have linked on one rail, and any of them that works answers for the rest.
+reach may be sound, and merely among strangers. So may one that has been moved. Only a search of the pool can tell.
+That need not try every node: a *circle* is all nodes that earlier checks have linked on one rail, and any of them that
+works answers for the rest.
 """
 
 import math

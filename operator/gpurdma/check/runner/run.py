@@ -101,7 +101,8 @@ class CheckRun:
         reach = weighed.reach if weighed else None
         outcomes = {name: outcome_of(evidence, name, reach) for name in self._nodes}
         sure = weighed.sure_nics() if weighed else None
-        return Ending(conclude(evidence, unfinished), outcomes, sure)
+        strangers = weighed.strangers() if weighed else set()
+        return Ending(conclude(evidence, unfinished, strangers), outcomes, sure)
 
     async def _run_rounds(self, progress: Progress, limit: asyncio.Timeout) -> None:
         await progress("Probing the nodes." if self._spec.mode == "bandwidth" else "Calling the agents.")
