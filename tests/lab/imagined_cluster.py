@@ -57,6 +57,11 @@ class ImaginedCluster:
         for name in names:
             self.hosts[name].request = Request(f"{reason}-{self.now}", reason)
 
+    def boot(self) -> None:
+        """Have every node ask as it does after a boot, and run those checks."""
+        self.ask(self.hosts, "Boot")
+        self.settle()
+
     def settle(self) -> None:
         """Run checks until none is due. Each takes a second."""
         while checks := self._plan():

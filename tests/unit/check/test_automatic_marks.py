@@ -24,8 +24,7 @@ def booted(sizes, rails, random=None):
     cluster.fabrics = [
         [name for name in fabric_of if fabric_of[name] == index] for index in range(len(sizes))
     ]
-    cluster.ask(cluster.hosts, "Boot")
-    cluster.settle()
+    cluster.boot()
     return cluster
 
 

@@ -29,8 +29,7 @@ def booted_in_racks(sizes, random, fault=None):
     cluster.first_rack = [member.name for member, rack in zip(members, racks, strict=True) if rack == 0]
     if fault:
         cluster.fabric.faults[cluster.first_rack[0], "mlx5_1"] = fault
-    cluster.ask(cluster.hosts, "Boot")
-    cluster.settle()
+    cluster.boot()
     return cluster
 
 
@@ -68,8 +67,7 @@ def test_a_new_nodes_dead_rail_is_marked_in_a_large_pool_without_a_storm(nodes, 
     *members, new = fleet(nodes, gpus=2, mode="reach")
     cluster = ImaginedCluster(members, Fabric({(new.name, "mlx5_1"): "black hole"}))
     cluster.settings = type(cluster.settings)(interval=1000 * HOUR)
-    cluster.ask(cluster.hosts, "Boot")
-    cluster.settle()
+    cluster.boot()
     cluster.made.clear()
     cluster.hosts[new.name] = Host(new)
     cluster.ask([new.name], "Boot")
@@ -94,8 +92,7 @@ def test_the_first_node_of_a_new_rack_loses_its_mark_as_soon_as_the_second_boots
     first, *members, second = fleet(42, gpus=2, mode="reach")
     fabric = Fabric(cabled_to={(node.name, "mlx5_1"): "the new rack's switch" for node in (first, second)})
     cluster = ImaginedCluster([first, *members], fabric)
-    cluster.ask(cluster.hosts, "Boot")
-    cluster.settle()
+    cluster.boot()
     assert cluster.marks == {first.name: ["mlx5_1"]}
     cluster.hosts[second.name] = Host(second)
     cluster.ask([second.name], "Boot")
