@@ -45,11 +45,14 @@ echo 1 > accept_local; echo 0 > rp_filter; echo 1 > arp_ignore; echo 2 > arp_ann
 ip netns add switch
 """
 # Without a queue of its own, a veth tells its sender of a drop at the far end, which no cable does.
+# Nor does a cable reorder packets, as two CPUs would that both receive them. soft-RoCE counts that as loss.
 _CABLE = """
 ip link add e{nic} mtu 4200 type veth peer name {nic} mtu 4200 netns switch
 ip address add 198.18.{rail}.{host}/24 dev e{nic}
 ip link set e{nic} up
 tc qdisc add dev e{nic} root pfifo limit 10000
+echo 1 > /sys/class/net/e{nic}/queues/rx-0/rps_cpus
+ip netns exec switch sh -c 'echo 1 > /sys/class/net/{nic}/queues/rx-0/rps_cpus'
 ip -netns switch link set {nic} master rail{rail} up
 rdma link add {nic} type rxe netdev e{nic}
 """
