@@ -186,7 +186,7 @@ class Agent:
         if self._tracker.watcher.take_gpu_error():
             self._next_health_look = min(self._next_health_look, self._last_health_look + _LEAST_HEALTH_PAUSE)
         if self._unfinished and self._sysfs.is_up_to_date:
-            self._finish_work(at)
+            self._finish_work(self._unfinished(), at)
         self._tracker.see_clear_request(spec.clear_request, at)
         if self._work is None and self._due_work(now):
             self._start_work(now, after_a_fresh_look=is_fresh)
@@ -290,8 +290,7 @@ class Agent:
         self._unfinished = partial(work.finish, result)
         self._sysfs.ask()
 
-    def _finish_work(self, at: Moment) -> None:
-        used = self._unfinished() if self._unfinished else ()
+    def _finish_work(self, used: Collection[str], at: Moment) -> None:
         self._users.end_test(used, at.seconds)
         self._tracker.watcher.end_test(used, self._prober.supervisor.take_failed_connections(), at)
         self._watch.read_at(at.seconds + COUNTERS_LAG_SECONDS)
