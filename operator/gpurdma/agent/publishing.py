@@ -87,6 +87,8 @@ class Publisher:
         self._complaint = ""
         self._refusal = ""
         self._published: Report | None = None
+        self._without_news: Report | None = None
+        """The last report that was held against the published one, and is not worth a write."""
 
     def next_time(self, now: float) -> float:
         """Give the time at which there is next something to do, unless the report changes first."""
@@ -129,12 +131,19 @@ class Publisher:
                 self._owes_a_write = False
                 return False
             must_restore = stored.overwritten and now >= self._restore_at
-            if self._owes_a_write or must_restore or stored.missing or is_news(report, self._published):
+            if self._owes_a_write or must_restore or stored.missing or self._has_news(report):
                 self._write(report.status.but(memory=encode(report.memory)))
                 self._note_written(report)
                 # Two agents on one node must not take turns as fast as they can.
                 self._restore_at = now + self._settings.retry_min if must_restore else now
             return True
+        return False
+
+    def _has_news(self, report: Report) -> bool:
+        """Say whether a report is worth a write. That takes a walk through it, and most turns bring the same one."""
+        if report != self._without_news and is_news(report, self._published):
+            return True
+        self._without_news = report
         return False
 
     def _write(self, status: Status) -> None:
@@ -165,6 +174,7 @@ class Publisher:
         if (status.path, status.reason) != (earlier.path, earlier.reason):
             log.info("Reported: %s", status.message, extra={"path": status.path, "reason": status.reason})
         self._published = report
+        self._without_news = None
         self._owes_a_write = False
         self._failures = 0
         self._complaint = ""
