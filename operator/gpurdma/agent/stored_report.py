@@ -31,6 +31,8 @@ class StoredReport:
         self._stored: Json | None = None
         self._sent: Json | None = None
         self.driver_changing = False
+        self.overwritten = False
+        """Whether another has changed the status, as the operator does when it takes the agent for silent."""
 
     @property
     def spec(self) -> Spec:
@@ -63,17 +65,17 @@ class StoredReport:
         return self._owner != self._node_uid and self._stored["metadata"]["uid"] != self._refused_uid
 
     @property
-    def overwritten(self) -> bool:
-        """Whether another has changed the status, as the operator does when it takes the agent for silent."""
-        return self._sent is not None and self.status != self._sent
-
-    @property
     def _owner(self) -> str | None:
         owners = self._stored["metadata"].get("ownerReferences", []) if self._stored else []
         return next((owner["uid"] for owner in owners if owner["kind"] == "Node"), None)
 
+    def _keep(self, stored: Json | None) -> None:
+        """Take the server's answer for the copy."""
+        self._stored = stored
+        self.overwritten = self._sent is not None and self.status != self._sent
+
     def read(self) -> None:
-        self._stored = self._client.find(self._path)
+        self._keep(self._client.find(self._path))
         self.read_node()
 
     def read_node(self) -> None:
@@ -86,25 +88,26 @@ class StoredReport:
     def write(self, status: Json) -> None:
         """Store this status. That is one small patch where only the heartbeat is new."""
         if status == self.status and not self.missing:
-            self.beat()
             self._sent = status
+            self.beat()
             return
         if self._stored is None:
             self._create()
         replacement = [{"op": "add", "path": "/status", "value": status | _heartbeat()}]
-        self._stored = self._client.patch(f"{self._path}/status", replacement)
+        written = self._client.patch(f"{self._path}/status", replacement)
         self._sent = status
+        self._keep(written)
         if self.missing:
-            self._adopt(self._stored["metadata"]["uid"])
+            self._adopt(written["metadata"]["uid"])
 
     def beat(self) -> None:
-        self._stored = self._client.patch(f"{self._path}/status", {"status": _heartbeat()})
+        self._keep(self._client.patch(f"{self._path}/status", {"status": _heartbeat()}))
 
     def _create(self) -> None:
         metadata = {"name": self._node, "ownerReferences": self._ownership()}
         report = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": {}}
         try:
-            self._stored = self._client.request("POST", REPORTS, report)
+            self._keep(self._client.request("POST", REPORTS, report))
         except ApiError as error:
             if error.code == HTTPStatus.NOT_FOUND:
                 raise ClusterError("the GpuRdmaCapability CRD is not installed") from error
@@ -116,7 +119,7 @@ class StoredReport:
         if self._owner is not None:
             change["spec"] = dict.fromkeys(field.alias for field in Spec.model_fields.values())
         try:
-            self._stored = self._client.patch(self._path, change)
+            self._keep(self._client.patch(self._path, change))
         except ApiError as error:
             if error.code != HTTPStatus.FORBIDDEN:
                 raise
