@@ -6,6 +6,7 @@ again, with ETIMEDOUT for that file.
 """
 
 import errno
+import io
 import os
 import re
 import threading
@@ -46,18 +47,28 @@ def _is_set_aside(path: str) -> bool:
     return False
 
 
-def read_file(path: str, most: int = -1) -> bytes:
+def read_file(path: str, most: int | None = None) -> bytes:
     """Read a file, or its first `most` bytes. Raises OSError, at once where the file is set aside."""
     if _stalled and _is_set_aside(path):
         raise OSError(errno.ETIMEDOUT, "an earlier read has not returned", path)
     thread = threading.get_ident()
     _reads[thread] = _Read(path, time.monotonic())
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(most)
+        return _read(path, most)
     finally:
         del _reads[thread]
         _stalled.pop(thread, None)
+
+
+def _read(path: str, most: int | None) -> bytes:
+    """Read without a file object, which makes system calls of its own. The agent reads over a thousand files a look."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if most is not None:
+            return os.read(descriptor, most)
+        return b"".join(iter(lambda: os.read(descriptor, io.DEFAULT_BUFFER_SIZE), b""))
+    finally:
+        os.close(descriptor)
 
 
 def past_stalls(scan: Callable[[], T], timeout: float) -> T:
