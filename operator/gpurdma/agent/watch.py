@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from math import inf
 from pathlib import Path
 
 from gpurdma.agent.collectors.collector import Collector, Failed
@@ -35,9 +36,11 @@ class Watch:
         """`timeout` is that of a whole reading, and `read_timeout` that of one file."""
         self._watcher = watcher
         self._look_interval = look_interval
+        self._reading_interval = min(READING_SECONDS, look_interval)
         self._next_reading = 0.0
         self._asked_times: list[float] = []
         self._next_full_reading = 0.0
+        self._next_pcie_reading = 0.0
         self._reads_everything = True
         self._has_the_ways = False
         self._complaint = ""
@@ -59,7 +62,8 @@ class Watch:
     @property
     def next_time(self) -> float:
         """When there is next something to do, unless an answer comes first."""
-        return min(self._next_due, self._ports.deadline, self._log.deadline, self._pcie.deadline)
+        deadlines = (self._ports.deadline, self._log.deadline, self._pcie.deadline)
+        return min(self._next_due, self._next_pcie_reading, *deadlines)
 
     @property
     def _next_due(self) -> float:
@@ -72,6 +76,9 @@ class Watch:
     def turn(self, at: Moment) -> bool:
         """Begin the readings that are due, take in those that have ended, and say whether there were any."""
         now = at.seconds
+        if now >= self._next_pcie_reading:
+            self._next_pcie_reading = inf
+            self._pcie.ask()
         if now >= self._next_due:
             self._ask(now)
         pcie = self._pcie.poll(now)
@@ -92,11 +99,12 @@ class Watch:
         return (pcie, lines, ports) != (None, None, None)
 
     def _ask(self, now: float) -> None:
-        self._next_reading = now + min(READING_SECONDS, self._look_interval)
+        self._next_reading = now + self._reading_interval
         self._asked_times = [time for time in self._asked_times if time > now]
         self._reads_everything = now >= self._next_full_reading
         if self._reads_everything:
             self._next_full_reading = now + self._look_interval
-            self._pcie.ask()
+            # Two threads that read at once pass the GIL to and fro at every file, which takes a third more CPU.
+            self._next_pcie_reading = now + self._reading_interval / 2
         self._ports.ask()
         self._log.ask()

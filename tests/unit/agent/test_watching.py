@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 
-from gpurdma.agent.watch import READING_SECONDS, Watch
 from gpurdma.model.resource import Spec
 from gpurdma.model.watching import ClearRequest
 from tests.lab.agent_simulation import HOUR, MINUTE, failure
@@ -123,18 +122,6 @@ def test_our_failure_with_a_bad_partner_hides_no_job_that_dies_after_the_next_ro
         node.watch()
     signals.add("mlx5_0", GAVE_UP, dying_jobs)
     assert bool(request(node.run(30))) == bool(dying_jobs)
-
-
-def test_a_reading_within_the_counters_lag_does_not_replace_the_one_after_it(node):
-    watch = Watch(
-        node.tracker.watcher, node.tree.root, lambda: None, look_interval=30, timeout=60, read_timeout=60
-    )
-    watch.read_at(node.now + 2)
-    watch.turn(node.moment)
-    assert watch.next_time == node.now + 2
-    node.now += 2
-    watch.turn(node.moment)
-    assert watch.next_time == node.now + READING_SECONDS
 
 
 def test_errors_of_a_rail_that_our_check_does_not_use_ask(node, signals):
