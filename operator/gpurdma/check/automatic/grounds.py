@@ -95,13 +95,13 @@ class Grounds:
             if other.node in earlier and not self._islands.joins(other, witnesses)
         )
         tried = list(evidence.tried_with(rail))
-        strangers = [other for other in untried if not self._islands.joins(other, tried)]
+        on_other_islands = [other for other in untried if not self._islands.joins(other, tried)]
         # One that reaches nobody here either is the likeliest to share another fabric with it.
-        strangers.sort(key=lambda other: other in evidence.good)
+        on_other_islands.sort(key=lambda other: other in evidence.good)
         if self._has_witnesses(rail):
-            # A stranger may be on its fabric even so. One that reaches nobody else gets a round only in a later check.
+            # Another island may be its fabric even so. A node that reaches nobody gets a round only in a later check.
             is_thorough = self._has_failed_before(rail.node)
-            yield from (other.node for other in strangers if is_thorough or other in evidence.good)
+            yield from (other.node for other in on_other_islands if is_thorough or other in evidence.good)
             return
         yield from (other.node for other in untried if self.reach.includes(rail, other))
         at_hand = {other.node for other in untried}
@@ -109,7 +109,7 @@ class Grounds:
         if len(witnesses) >= PARTNERS_TO_BLAME:
             yield from (other.node for other in witnesses if other in able)
             return
-        yield from (other.node for other in strangers)
+        yield from (other.node for other in on_other_islands)
 
     def _has_failed_before(self, node: str) -> bool:
         """Say whether a node has failed its last check, so that this one has nodes from all over its pool."""

@@ -57,8 +57,8 @@ class PartnerPool:
             best = sorted(known, key=lambda partner: (partner.is_troubled, partner.name not in chosen))
             if len(chosen) + PARTNERS <= _MOST_KNOWN:
                 chosen |= {partner.name: partner for partner in best[:PARTNERS]}
-        for strangers in (self._proven, self._untroubled):
-            for partner in _nearest(node, strangers):
+        for candidates in (self._proven, self._untroubled):
+            for partner in _nearest(node, candidates):
                 if sum(not one.is_troubled for one in chosen.values()) < PARTNERS:
                     chosen[partner.name] = partner
         for partner in _nearest(node, self._nodes):
