@@ -3,8 +3,8 @@
 import pytest
 
 from gpurdma.diagnosis.judge import judge
-from tests.lab import chart
-from tests.lab.api import NODES, REPORTS, ApiError
+from tests.lab import remedies
+from tests.lab.api import NODES, REPORTS
 from tests.lab.dra import (
     DRANET,
     DRIVER,
@@ -12,15 +12,15 @@ from tests.lab.dra import (
     SLICES,
     eight_gpus,
     nic_device,
-    plane_with_taints,
     resource_slice,
     tainted,
 )
 from tests.lab.label_history import our_labels
-from tests.lab.operator_process import ACCOUNT, NAMESPACE
+from tests.lab.operator_process import NAMESPACE
 from tests.lab.operator_scene import Scene
 from tests.lab.proxy import Hold
 from tests.lab.publishing import publish
+from tests.lab.remedies import FOREIGN, STRATEGIC, UNHEALTHY
 from tests.lab.reports import changed, healthy, timed
 from tests.lab.sysfs import gpu_address
 from tests.lab.waiting import wait_for, wait_until_equal
@@ -28,63 +28,27 @@ from tests.lab.waiting import wait_for, wait_until_equal
 FLAGS = ("--device-taints", "--device-taints-owner=gpurdma-device-taints", "--node-condition")
 CLAIMS = f"/apis/resource.k8s.io/v1/namespaces/{NAMESPACE}/resourceclaims"
 CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
-STRATEGIC = "application/strategic-merge-patch+json"
 SOUND = healthy(8)
 RAIL_DOWN = changed(SOUND, nic={"active": False}, only=2)
-LABELS = {"app.kubernetes.io/name": "gpurdma", "app.kubernetes.io/component": "device-taint"}
-SELECTOR = {"driver": DRIVER, "pool": "a", "device": "gpu-0"}
-TAINT = {"key": "gpurdma.io/failing", "effect": "NoSchedule"}
-UNHEALTHY = {"key": "gpurdma.io/unhealthy", "effect": "NoSchedule"}
-FOREIGN = {"key": "example.com/reserved", "effect": "PreferNoSchedule"}
 
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
-    with plane_with_taints(tmp_path_factory.mktemp("remedies")) as plane:
-        values = {name: {"enabled": True} for name in ("nodeTaint", "deviceTaints", "nodeCondition")}
-        chart.install(plane, values | {"operator": {"replicas": 0}})
+    with remedies.installed(tmp_path_factory.mktemp("remedies")) as plane:
         plane.request("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
         plane.service_account(NAMESPACE, "default")
         yield plane
 
 
-@pytest.fixture(scope="module")
-def token(plane):
-    """Once both policies are in force."""
-    token = plane.token(chart.NAMESPACE, ACCOUNT)
-    plane.add_node("a")
-    wait_for(lambda: "Policy" in refusal(plane, token, "POST", RULES, rule(selector={})))
-    wait_for(lambda: "Policy" in refusal(plane, token, "PATCH", f"{NODES}/a/status", {"status": None}))
-    plane.request("DELETE", NODES)
-    return token
-
-
 @pytest.fixture
-def scene(plane, token, tmp_path):
-    with Scene(plane, token, tmp_path) as scene:
+def scene(plane, tmp_path):
+    with Scene(plane, remedies.operator_token(plane), tmp_path) as scene:
         yield scene
     logs = "".join(operator.output() for operator in scene.operators)
     print(logs[-20_000:])
     for collection in (REPORTS, NODES, SLICES, RULES):
         plane.request("DELETE", collection)
     assert "Traceback" not in logs
-
-
-def rule(selector=SELECTOR, taint=TAINT, labels=LABELS):
-    return {
-        "metadata": {"name": "rule", "labels": labels},
-        "spec": {"deviceSelector": selector, "taint": taint},
-    }
-
-
-def refusal(plane, token, method, path, body=None, **options):
-    try:
-        plane.request(method, f"{path}?dryRun=All", body, token=token, **options)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return error.message
-    return ""
 
 
 def add(scene, name, status):
@@ -346,56 +310,3 @@ def test_the_node_taint_and_the_condition_stop_at_their_caps_and_a_repair_makes_
     operator.kill()
     scene.start()
     wait_until_equal(lambda: state()[0], [])
-
-
-def test_the_policy_admits_only_the_one_node_taint(scene, token):
-    def setting(*taints):
-        return refusal(scene.plane, token, "PATCH", f"{NODES}/a", {"spec": {"taints": taints}})
-
-    scene.plane.add_node("a", taints=[FOREIGN])
-    assert setting(FOREIGN, UNHEALTHY) == ""
-    for change in ({"effect": "NoExecute"}, {"key": "gpurdma.io/other"}, {"value": "x"}):
-        assert "may add no taint but gpurdma.io/unhealthy:NoSchedule" in setting(FOREIGN, UNHEALTHY | change)
-    assert "only lift its start-up taint and" in setting(UNHEALTHY)
-
-
-def test_the_policy_admits_only_a_rule_for_one_device(scene, token):
-    def creating(**changes):
-        return refusal(scene.plane, token, "POST", RULES, rule(**changes))
-
-    assert creating() == ""
-    partial = [{key: value for key, value in SELECTOR.items() if key != part} for part in SELECTOR]
-    for selector in (None, {}, *partial):
-        assert "must name a driver, a pool and a device" in creating(selector=selector)
-    for taint in ({"effect": "NoExecute"}, {"key": "other"}):
-        assert "must be gpurdma.io/failing:NoSchedule" in creating(taint=TAINT | taint)
-    assert "carry its labels" in creating(labels={})
-    scene.plane.request("POST", RULES, rule(labels={}))
-    assert "carry its labels" in refusal(scene.plane, token, "DELETE", f"{RULES}/rule")
-    assert "cannot patch" in refusal(scene.plane, token, "PATCH", f"{RULES}/rule", {})
-
-
-def test_the_policy_admits_only_the_one_condition(scene, token):
-    def patching(patch, kind=STRATEGIC):
-        return refusal(scene.plane, token, "PATCH", f"{NODES}/a/status", patch, content_type=kind)
-
-    def condition(name, **fields):
-        return {"status": {"conditions": [{"type": name, **fields}]}}
-
-    scene.plane.add_node("a")
-    ours = condition("GpuRdmaProblem", status="True")
-    assert patching(ours) == ""
-    for refused in (
-        patching(ours, "application/merge-patch+json"),
-        patching(condition("Ready", status="False")),
-        patching(condition("Ready", **{"$patch": "delete"})),
-        patching(condition("Another", status="True")),
-    ):
-        assert "no condition but GpuRdmaProblem" in refused
-    for patch in (
-        {"metadata": {"labels": {"pool": "b"}}},
-        {"metadata": {"annotations": {"a": "b"}}},
-        {"status": {"allocatable": {"cpu": "0"}}},
-        {"status": {"addresses": [{"type": "Hostname", "address": "b"}]}},
-    ):
-        assert "nothing through a Node's status" in patching(patch)
