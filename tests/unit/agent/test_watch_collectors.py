@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -49,6 +50,15 @@ def test_only_counters_of_the_table_are_read_and_the_urgent_ones_alone_between_l
     first, second = read()
     assert (first.up, first.counters, second.counters) == (True, {SYMBOLS: 7, TIMEOUTS: 7}, {})
     assert read(everything=False)[0].counters == {TIMEOUTS: 7}
+
+
+def test_a_ports_first_counters_are_found_at_once_and_later_ones_after_a_scan(signals, rails, read):
+    assert read()[0].counters == {}
+    signals.set("mlx5_0", SYMBOLS, 1)
+    assert read()[0].counters == {SYMBOLS: 1}
+    signals.set("mlx5_0", TIMEOUTS, 2)
+    rails[0] = replace(rails[0])
+    assert read()[0].counters == {SYMBOLS: 1, TIMEOUTS: 2}
 
 
 @pytest.mark.parametrize("text", ["", "many", "-1", "1.5", "\x00\x1b", "9" * 5000, "\N{SUPERSCRIPT TWO}"])

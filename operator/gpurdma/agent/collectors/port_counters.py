@@ -31,6 +31,8 @@ class _Port:
     folder: str
     inode: int
     """sysfs gives the folder another when the device is made anew."""
+    listed_for: Rail | None = None
+    """Each scan makes its rails anew, and so has their counters listed again."""
     counters: list[str] = field(default_factory=list)
     urgent_counters: list[str] = field(default_factory=list)
     refused: set[str] = field(default_factory=set)
@@ -64,7 +66,7 @@ class PortCounters:
         return readings
 
     def _read_rail(self, rail: Rail, *, everything: bool) -> PortReading:
-        port = self._find(rail, afresh=everything)
+        port = self._find(rail)
         if port is None:
             return PortReading()
         state = read_bytes(f"{port.folder}/state", _LONGEST_VALUE)
@@ -95,7 +97,7 @@ class PortCounters:
         port.carrier_drops = None if is_off else drops
         return is_off
 
-    def _find(self, rail: Rail, *, afresh: bool) -> _Port | None:
+    def _find(self, rail: Rail) -> _Port | None:
         """Find a rail's port and the counters that it has, unless it is out of sight."""
         device, _, number = rail.nic.name.partition(":")
         folder = f"{self._root}/sys/class/infiniband/{device}/ports/{number or 1}"
@@ -106,9 +108,10 @@ class PortCounters:
         port = self._ports.get(rail.id)
         if port is None or port.inode != inode:
             port = self._ports[rail.id] = _Port(folder, inode)
-            afresh = True
         port.folder = folder
-        if afresh:
+        # The kernel makes a port's folder before its counters.
+        if rail is not port.listed_for or not port.counters:
+            port.listed_for = rail
             present = {
                 f"{kind}/{name}"
                 for kind in ("counters", "hw_counters")
